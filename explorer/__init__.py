@@ -1,0 +1,49 @@
+"""An autotuner for CUDA kernels. Names load on first use, so `import explorer` costs next to nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from explorer.errors import ExplorerError as ExplorerError
+    from explorer.errors import InputError as InputError
+    from explorer.errors import Unavailable as Unavailable
+    from explorer.model.arguments import InPlace as InPlace
+    from explorer.model.arguments import Input as Input
+    from explorer.model.arguments import Output as Output
+    from explorer.model.arguments import Scalar as Scalar
+    from explorer.model.case import Case as Case
+    from explorer.model.config import Params as Params
+    from explorer.model.plan import Launch as Launch
+    from explorer.model.plan import Plan as Plan
+    from explorer.model.plan import Struct as Struct
+    from explorer.model.plan import Workspace as Workspace
+    from explorer.model.plan import Zero as Zero
+    from explorer.model.plan import ceil_div as ceil_div
+    from explorer.model.plan import require as require
+    from explorer.model.problem import Family as Family
+    from explorer.model.problem import Inputs as Inputs
+    from explorer.model.problem import Option as Option
+    from explorer.model.problem import Problem as Problem
+    from explorer.model.problem import Tolerance as Tolerance
+    from explorer.model.variant import Flags as Flags
+
+__version__ = "0.1.0"
+
+_NAMES_BY_MODULE = {
+    "errors": ["ExplorerError", "InputError", "Unavailable"],
+    "model.arguments": ["InPlace", "Input", "Output", "Scalar"],
+    "model.case": ["Case"],
+    "model.config": ["Params"],
+    "model.plan": ["Launch", "Plan", "Struct", "Workspace", "Zero", "ceil_div", "require"],
+    "model.problem": ["Family", "Inputs", "Option", "Problem", "Tolerance"],
+    "model.variant": ["Flags"],
+}
+_MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+__all__ = sorted(_MODULE_BY_NAME)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_BY_NAME:
+        raise AttributeError(f"module 'explorer' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"explorer.{_MODULE_BY_NAME[name]}"), name)
+    return globals()[name]

@@ -1,0 +1,1 @@
+"""From a source and a config to a binary, in parallel and cached."""

@@ -1,0 +1,107 @@
+"""Cubins from NVRTC, which needs neither a driver nor an installed CUDA toolkit."""
+
+import hashlib
+import re
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from explorer.compiler.std_headers import ALWAYS, STD_HEADERS
+from explorer.compiler.toolchain import SIGNATURE_TEMPLATES, Binary, Kernel, Parameter
+from explorer.compiler.unit import Unit
+from explorer.errors import Unavailable
+from explorer.model.trial import Status, TrialFailure
+
+_PROBE = "template <class Codes> __device__ char explorer_signature_probe;\n"
+_NOISE = r"ptxas info|\s*#pragma nv_mangled|.* bytes stack frame"
+_MAX_MESSAGE_LINES = 30
+
+
+class Nvrtc:
+    def identity(self) -> str:
+        _, major, minor = _library().nvrtcVersion()
+        ours = repr([STD_HEADERS, SIGNATURE_TEMPLATES, _options()])
+        return f"nvrtc {major}.{minor} ({hashlib.sha256(ours.encode()).hexdigest()[:8]})"
+
+    def build(self, unit: Unit) -> Binary:
+        nvrtc = _library()
+        started = time.perf_counter()
+        text = ALWAYS + SIGNATURE_TEMPLATES + _PROBE + unit.text
+        names, bodies = ([each.encode() for each in part] for part in (STD_HEADERS, STD_HEADERS.values()))
+        _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"explorer_unit.cu", len(names), bodies, names)
+        try:
+            for kernel in unit.kernels:
+                nvrtc.nvrtcAddNameExpression(program, kernel.encode())
+                nvrtc.nvrtcAddNameExpression(program, _probe(kernel).encode())
+            includes = [f"-I{folder}" for folder in (*unit.include_dirs, *cuda_include_dirs())]
+            options = [option.encode() for option in (f"-arch={unit.arch}", *_options(), *includes, *unit.flags)]
+            (result,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+            log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).decode(errors="replace")
+            if result != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+                raise TrialFailure(Status.COMPILE_ERROR, _errors(log) or result.name)
+            return Binary(
+                image=_fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program),
+                kernels={kernel: _describe(program, kernel) for kernel in unit.kernels},
+                compile_ms=(time.perf_counter() - started) * 1e3,
+                registers=_most(r"Used (\d+) registers", log),
+                spill_bytes=_most(r"(\d+) bytes spill stores", log),
+                static_shared_bytes=_most(r"(\d+) bytes smem", log),
+            )
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+
+@cache
+def cuda_include_dirs() -> list[Path]:
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    found = (find_nvidia_header_directory(library) for library in ("cudart", "cccl"))
+    return list(dict.fromkeys(Path(folder) for folder in found if folder))
+
+
+@cache
+def _library() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError) as error:
+        raise Unavailable(f"NVRTC cannot be loaded ({error}); install cuda-bindings and cuda-toolkit[nvrtc]") from None
+    return nvrtc
+
+
+def _options() -> list[str]:
+    # A hit in NVRTC's own cache (12.9 and later) prints no register counts.
+    uncached = ["--no-cache"] if tuple(_library().nvrtcVersion()[1:]) >= (12, 9) else []
+    return ["-default-device", "--device-int128", "-lineinfo", "--ptxas-options=-v", *uncached]
+
+
+def _probe(kernel: str) -> str:
+    return f"&explorer_signature_probe<decltype(explorer_signature::of({kernel}))>"
+
+
+def _describe(program: Any, kernel: str) -> Kernel:
+    symbol, probe = (_library().nvrtcGetLoweredName(program, name.encode())[1] for name in (kernel, _probe(kernel)))
+    # The probe's mangled name spells each code as Li<number>E.
+    return Kernel(symbol.decode(), tuple(Parameter.decode(int(code)) for code in re.findall(rb"Li(\d+)E", probe)))
+
+
+def _fetch(get_size: Any, get: Any, program: Any) -> bytes:
+    buffer = bytearray(get_size(program)[1])  # not bytes: Python shares short ones, and NVRTC writes into this
+    get(program, buffer)
+    return bytes(buffer)
+
+
+def _most(pattern: str, log: str) -> int:
+    return max(map(int, re.findall(pattern, log)), default=0)
+
+
+def _errors(log: str) -> str:
+    """The log from its first error on, without what the signature probe adds to it."""
+    blocks = [block.strip() for block in log.rstrip("\0").split("\n\n")]
+    errors = [block for block in blocks if re.search(r"\b(error|fatal)\b ?\S* ?:", block)]
+    own = [block for block in errors if "explorer_signature" not in block] or errors or blocks
+    text = re.sub(r"__nv_name_map\(\d+\)", "the plan's kernel name", "\n".join(own))
+    lines = [line for line in text.splitlines() if not re.match(_NOISE, line)]
+    return "\n".join(lines[:_MAX_MESSAGE_LINES])

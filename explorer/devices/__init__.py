@@ -1,0 +1,1 @@
+"""Where trials run: a CUDA GPU, the CPU emulator or a recording."""

@@ -1,0 +1,1 @@
+"""Trials on a real GPU."""

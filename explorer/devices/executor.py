@@ -1,0 +1,39 @@
+"""What runs a binary inside the worker: the CUDA driver or the emulator."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from explorer.compiler.toolchain import Binary
+from explorer.model.plan import Plan
+from explorer.model.trial import Outcome
+
+Values = Mapping[str, int | float]  # each tensor's and workspace's address, and each scalar, by name
+
+
+class Program(Protocol):
+    """A plan, loaded. Its methods raise TrialFailure."""
+
+    def run(self, values: Values) -> None:
+        """Run or enqueue every step. A launch with an empty grid is skipped."""
+
+    def occupancy(self) -> float | None: ...
+
+    def close(self) -> None: ...
+
+
+class Executor(Protocol):
+    torch_device: str
+    runs_per_check: int  # a program cycles through this many thread orders, and must be right in each
+
+    def load(self, binary: Binary, plan: Plan) -> Program: ...
+
+    def time(self, calls: list[tuple[Callable[[], None], Callable[[], object]]]) -> list[float]:
+        """Microseconds for the second function of each pair, in order. The first prepares it, untimed."""
+
+    def plain_read(self, address: int, nbytes: int) -> Callable[[], None] | None:
+        """The fastest way found to read that memory and do nothing with it."""
+
+    def note_conditions(self, outcome: Outcome) -> None:
+        """Add the clocks, and a warning for whatever may have disturbed the timing."""
+
+    def free_bytes(self) -> int: ...

@@ -1,0 +1,35 @@
+"""Errors that reach the user as one message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ExplorerError(Exception):
+    """Something failed that was not the input's fault."""
+
+    exit_code = 1
+
+
+class InputError(ExplorerError, ValueError):
+    """An argument, a file or a definition that cannot be used as it is."""
+
+    exit_code = 2
+
+
+class Unavailable(InputError):
+    """This machine lacks what was asked for. A rival raises it to be left out, with the reason shown."""
+
+
+def match_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """The known name that `name` spells, in any letter case, or an error that offers the nearest."""
+    choices = list(known)
+    if name in choices:
+        return name
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    wanted = name.strip().lower()
+    if wanted in by_lower_case:
+        return by_lower_case[wanted]
+    nearest = difflib.get_close_matches(wanted, by_lower_case, n=1)
+    if nearest:
+        raise InputError(f"unknown {kind} {name!r}; did you mean {by_lower_case[nearest[0]]!r}?")
+    raise InputError(f"unknown {kind} {name!r}; known: {', '.join(choices) or 'none'}")

@@ -1,0 +1,1 @@
+"""Problems, cases, variants, launch plans and trials: plain data that every other layer shares."""

@@ -1,0 +1,63 @@
+"""What a problem takes and gives."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from explorer.model.case import Case, Shape
+from explorer.model.dtypes import DTYPES, dtype_name
+
+Dimension = str | int | Callable[[Case], int | Sequence[int]]
+
+
+class Tensor:
+    """A contiguous tensor. A dimension is an axis or option name, a number, or a function of the case that gives one
+    size or several. The dtype is the case's unless it is given, also as a function of the case."""
+
+    reads = True
+    writes = True
+
+    def __init__(self, *dimensions: Dimension, dtype: object = None, optional: bool = False) -> None:
+        self.dimensions = dimensions
+        self.declared_dtype = dtype
+        self.optional = optional  # may be None, which the kernel sees as a null pointer
+
+    def shape(self, case: Case) -> Shape:
+        sizes: list[int] = []
+        for dimension in self.dimensions:
+            if isinstance(dimension, str):
+                sizes.append(getattr(case, dimension))
+            else:
+                size = dimension(case) if callable(dimension) else dimension
+                sizes += size if isinstance(size, Sequence) else [size]
+        return tuple(sizes)
+
+    def dtype(self, case: Case) -> str:
+        declared = self.declared_dtype(case) if callable(self.declared_dtype) else self.declared_dtype
+        return case.dtype if declared is None else dtype_name(declared)
+
+    def nbytes(self, case: Case) -> int:
+        return math.prod(self.shape(case)) * DTYPES[self.dtype(case)].size
+
+
+class Input(Tensor):
+    """Read, and never written."""
+
+    writes = False
+
+
+class Output(Tensor):
+    """Written whole. It starts uninitialised: a plan that adds into it begins with `Zero`."""
+
+    reads = False
+
+
+class InPlace(Tensor):
+    """Read and written. Every check and every timed sample starts from a fresh copy."""
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A number that the caller passes. Sweeps, and calls that leave it out, use the default."""
+
+    default: int | float | bool

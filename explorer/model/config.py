@@ -1,0 +1,46 @@
+"""A variant with a value for each of its parameters."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from explorer.errors import match_name
+
+Value = int | float | bool | str
+
+
+@dataclass(frozen=True, eq=False)
+class Config:
+    variant: str
+    params: Mapping[str, Value]
+
+    @cached_property
+    def params_json(self) -> str:
+        return json.dumps(dict(self.params), sort_keys=True)
+
+    def replace(self, name: str, value: Value) -> "Config":
+        return Config(self.variant, {**self.params, name: value})
+
+    def __hash__(self) -> int:
+        return hash((self.variant, self.params_json))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Config) and (self.variant, self.params_json) == (other.variant, other.params_json)
+
+    def __str__(self) -> str:
+        return f"{self.variant}({', '.join(f'{name}={value}' for name, value in self.params.items())})"
+
+
+class Params:
+    """A config's values as a plan reads them: `params.block_size`, or `params["lambda"]` for a Python keyword."""
+
+    def __init__(self, values: Mapping[str, Value]) -> None:
+        vars(self).update(values)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"unknown parameter {name!r}; did you mean {match_name('parameter', name, vars(self))!r}?")

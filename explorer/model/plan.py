@@ -1,0 +1,152 @@
+"""The launches that make one call. The GPU worker, the emulator, the runtime and the exports all follow this plan."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from explorer.errors import InputError
+from explorer.model.config import Value
+from explorer.model.hardware import Hardware
+
+MAX_ALIGNMENT = 16
+MAX_THREADS = 1024
+MAX_GRID = (2**31 - 1, 65_535, 65_535)
+MAX_BLOCK = (1024, 1024, 64)
+MAX_CLUSTER = 16
+
+
+class Illegal(InputError):
+    """A config that cannot serve a case, with the reason."""
+
+
+def require(condition: object, reason: str) -> None:
+    """Rule this config out, for this case and device, unless the condition holds."""
+    if not condition:
+        raise Illegal(reason)
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return (dividend + divisor - 1) // divisor
+
+
+def alignment_of(address: int) -> int:
+    """The largest power of two, up to MAX_ALIGNMENT, that divides an address."""
+    address |= MAX_ALIGNMENT
+    return address & -address
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A tensor argument as a plan sees it."""
+
+    name: str
+    nbytes: int
+    alignment: int
+
+
+@dataclass(frozen=True)
+class Number:
+    """A scalar argument as a plan sees it: it can be passed on, but its value comes with each call."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Memory that the launches share. Scratch holds anything at first; a zeroed one must be left zero again."""
+
+    name: str
+    nbytes: int
+    zeroed: bool = False
+
+
+class Struct:
+    """A struct passed by value. `layout` has one of Python's `struct` codes for each field, and `P` for a pointer."""
+
+    def __init__(self, layout: str, *fields: Any) -> None:
+        self.layout = layout
+        self.fields = fields
+
+
+@dataclass(frozen=True)
+class Zero:
+    """Fill an output or a workspace with zeros. It is timed with the rest of the call."""
+
+    target: Pointer | Workspace
+
+
+def _three(sizes: int | Sequence[int]) -> tuple[int, ...]:
+    return (*sizes, 1, 1)[:3] if isinstance(sizes, Sequence) else (sizes, 1, 1)
+
+
+class Launch:
+    """One kernel launch. Numbers in `args` are converted to the types that the kernel declares."""
+
+    def __init__(
+        self,
+        kernel: str,
+        *,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        args: Sequence[Any],
+        shared: int = 0,
+        cluster: int | Sequence[int] = 1,
+        cooperative: bool = False,
+        overlap: bool = False,
+    ) -> None:
+        self.kernel = kernel  # a C++ name, with template arguments if it has any
+        self.grid = _three(grid)
+        self.block = _three(block)
+        self.args = tuple(args)
+        self.shared = shared  # dynamic shared memory, in bytes
+        self.cluster = _three(cluster)
+        self.cooperative = cooperative
+        self.overlap = overlap  # a programmatic dependent launch: it may start before the previous kernel ends
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] * self.block[1] * self.block[2]
+
+    @property
+    def cluster_size(self) -> int:
+        return self.cluster[0] * self.cluster[1] * self.cluster[2]
+
+    def require_fits(self, device: Hardware) -> None:
+        if not all(isinstance(size, int) for size in (*self.grid, *self.block, *self.cluster, self.shared)):
+            raise InputError(f"the launch of {self.kernel} has a size that is no integer: divide with // or ceil_div")
+        require(0 < self.threads <= MAX_THREADS, f"a block must have 1 to {MAX_THREADS} threads")
+        require(all(n <= most for n, most in zip(self.block, MAX_BLOCK, strict=True)), "the block is too deep")
+        require(all(0 <= n <= most for n, most in zip(self.grid, MAX_GRID, strict=True)), "the grid is too large")
+        require(
+            self.shared <= device.shared_per_block,
+            f"needs {self.shared} bytes of shared memory, and a block can have {device.shared_per_block}",
+        )
+        require(device.arch >= 90 or not self.overlap, "overlapped launches need sm_90")
+        if self.cluster_size > 1:
+            require(device.arch >= 90, "clusters need sm_90")
+            require(self.cluster_size <= MAX_CLUSTER, f"a cluster can have {MAX_CLUSTER} blocks")
+            require(
+                all(n % c == 0 for n, c in zip(self.grid, self.cluster, strict=True)), "clusters must tile the grid"
+            )
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Steps in stream order. `constants` reach the source like parameters: use them to specialise on a size."""
+
+    steps: Sequence[Launch | Zero]
+    constants: Mapping[str, Value] = field(default_factory=dict)
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step in self.steps if isinstance(step, Launch)]
+
+    @property
+    def workspaces(self) -> list[Workspace]:
+        used = (step.args if isinstance(step, Launch) else [step.target] for step in self.steps)
+        return list({arg.name: arg for args in used for arg in flatten(args) if isinstance(arg, Workspace)}.values())
+
+
+def flatten(args: Sequence[Any]) -> Iterator[Any]:
+    for arg in args:
+        yield from arg.fields if isinstance(arg, Struct) else [arg]

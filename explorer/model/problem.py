@@ -1,0 +1,202 @@
+"""What is computed, how its results are judged, and the variants that compute it."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from explorer.errors import InputError, match_name
+from explorer.model.arguments import Scalar, Tensor
+from explorer.model.case import Case, Shape, parse_shape, shape_text
+from explorer.model.config import Config, Value
+from explorer.model.dtypes import dtype_name
+from explorer.model.hardware import Hardware
+from explorer.model.plan import MAX_ALIGNMENT, Illegal, Number, Plan, Pointer, require
+from explorer.model.user_code import blaming_user_code
+from explorer.model.variant import Default, PlanFunction, Variant, distinct_values
+
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
+_TAKEN_BY_CASE = {each.name for each in fields(Case)} | {"case", "device", "itemsize", "torch_dtype"}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element passes within `absolute + relative * |expected|`.
+    Unless it is given, `absolute` is `relative` times the root mean square of the expected values."""
+
+    relative: float
+    absolute: float | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """An input maker whose results are judged by a tolerance of their own: 0 where they must be exact."""
+
+    make: Callable[[Case], Any]
+    tolerance: Tolerance | float | None = None
+
+
+@dataclass(frozen=True)
+class Option:
+    default: Value
+    allowed: Sequence[Value]
+
+    def parse(self, name: str, given: object) -> Value:
+        text = str(given).strip()
+        if not isinstance(self.allowed, range):
+            by_text = {str(value): value for value in self.allowed}
+            return by_text[match_name(f"value of {name}", text, by_text)]
+        if not (re.fullmatch(r"-?[0-9]+", text) and int(text) in self.allowed):
+            raise InputError(f"{name} must be a whole number from {self.allowed[0]} to {self.allowed[-1]}, not {text}")
+        return int(text)
+
+
+Maker = Inputs | Callable[[Case], Any]
+
+
+@dataclass(eq=False)
+class Problem:
+    """The fields are described in docs/kernels.md."""
+
+    name: str
+    _: KW_ONLY
+    axes: Sequence[str]
+    arguments: Mapping[str, Tensor | Scalar]
+    reference: Callable[..., Any]
+    shapes: Sequence[Sequence[int]] = ()
+    dtypes: Sequence[Any] = ("float32",)
+    options: Mapping[str, Option] = field(default_factory=dict)
+    inputs: Maker | None = None
+    awkward: Mapping[str, Maker] | Callable[[Case], Mapping[str, Maker]] = field(default_factory=dict)
+    tolerance: Tolerance | float | Callable[[Case], Tolerance | float | None] | None = None
+    rivals: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    bytes_moved: Callable[[Case], int] | None = None
+    flops: Callable[[Case], int] | None = None
+    requires: Callable[[Case], None] | None = None
+    check_shapes: Sequence[Sequence[int]] = ()
+    fold: Callable[[Shape], Sequence[int]] | None = None
+    family: str = ""
+    variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not NAME.fullmatch(self.name):
+            raise InputError(f"{self.name!r} cannot name a problem: use letters, digits, _ and -")
+        self.dtypes = [dtype_name(dtype) for dtype in self.dtypes]
+        self.family = self.family or self.name
+        names = [*self.axes, *self.options, *self.arguments]
+        for name in names:
+            if name in _TAKEN_BY_CASE or names.count(name) > 1:
+                raise InputError(f"{self.name}: the name {name!r} is taken; rename that axis, option or argument")
+        for tensor in self.tensors.values():
+            for dimension in tensor.dimensions:
+                if isinstance(dimension, str) and dimension not in (*self.axes, *self.options):
+                    raise InputError(f"{self.name}: {dimension!r} is not one of its axes ({', '.join(self.axes)})")
+        if not self.results:
+            raise InputError(f"{self.name} needs an Output or an InPlace argument")
+
+    def variant(
+        self,
+        source: str | Path,
+        params: Mapping[str, Iterable[Value] | Value] | None = None,
+        *,
+        default: Default | None = None,
+        arch: str = "sm_75",
+        alignment: int = MAX_ALIGNMENT,
+        flags: Sequence[str] = (),
+        include_dirs: Sequence[str | Path] = (),
+    ) -> Callable[[PlanFunction], PlanFunction]:
+        """Decorates a launch plan, whose name becomes the variant's. Paths are relative to the plan's file."""
+
+        def register(plan: PlanFunction) -> PlanFunction:
+            home = Path(inspect.getfile(plan))
+            folder = home.resolve().parent if home.is_file() else Path.cwd()  # a notebook's cell is no file
+            values = {name: distinct_values(each) for name, each in (params or {}).items()}
+            includes = [folder / each for each in include_dirs]
+            name = plan.__name__
+            self.variants[name] = Variant(
+                name, folder / source, values, plan, default or {}, arch, alignment, flags, includes
+            )
+            return plan
+
+        return register
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: argument for name, argument in self.arguments.items() if isinstance(argument, Tensor)}
+
+    @property
+    def operands(self) -> list[str]:
+        """What a caller passes, in order: inputs, in-place tensors and scalars."""
+        return [name for name, argument in self.arguments.items() if isinstance(argument, Scalar) or argument.reads]
+
+    @property
+    def results(self) -> list[str]:
+        """What a call returns, in order: outputs and in-place tensors."""
+        return [name for name, tensor in self.tensors.items() if tensor.writes]
+
+    def case(self, shape: object, dtype: object = None, options: Mapping[str, object] | None = None) -> Case:
+        """A checked case, from a shape, dtype and options as users spell them."""
+        sizes = parse_shape(shape)
+        with blaming_user_code(f"folding the shape of {self.name}"):
+            folded = self.fold(sizes) if self.fold else sizes
+        if len(folded) != len(self.axes):
+            raise InputError(f"the shape of {self.name} is {','.join(self.axes)}, which {shape_text(sizes)} is not")
+        name = self.dtypes[0] if dtype is None else dtype_name(dtype)
+        if name not in self.dtypes:
+            raise InputError(f"{self.name} takes {', '.join(self.dtypes)}, not {name}")
+        chosen = {key: option.default for key, option in self.options.items()}
+        for spelling, value in (options or {}).items():
+            key = match_name(f"option of {self.name}", spelling, self.options)
+            chosen[key] = self.options[key].parse(key, value)
+        case = Case(self.name, sizes, name, dict(zip(self.axes, folded, strict=True)), chosen)
+        try:
+            with blaming_user_code(f"`requires` of {self.name}"):
+                if self.requires:
+                    self.requires(case)
+        except Illegal as reason:
+            raise Illegal(f"{case}: {reason}") from None
+        return case
+
+    def bind(self, case: Case, device: Hardware, alignments: Mapping[str, int] | None = None) -> Case:
+        """The case as plans see it: on a device, with its arguments' addresses aligned as given (fully, by default)."""
+        bound: dict[str, Any] = {"device": device}
+        for name, argument in self.arguments.items():
+            if isinstance(argument, Scalar):
+                bound[name] = Number(name)
+            else:
+                with blaming_user_code(f"the shape of {name}"):
+                    bound[name] = Pointer(name, argument.nbytes(case), (alignments or {}).get(name, MAX_ALIGNMENT))
+        return replace(case, bound=bound)
+
+    def plan(self, case: Case, config: Config) -> Plan:
+        require(config.variant in self.variants, "the variant no longer exists")
+        return self.variants[config.variant].plan(case, config.params)
+
+    def why_illegal(self, case: Case, config: Config) -> str | None:
+        try:
+            self.plan(case, config)
+        except Illegal as reason:
+            return str(reason)
+        return None
+
+    def traffic(self, case: Case) -> int:
+        """Bytes that a call must move: unless `bytes_moved` is given, each tensor read once or written once."""
+        with blaming_user_code(f"`bytes_moved` of {self.name}"):
+            if self.bytes_moved:
+                return self.bytes_moved(case)
+        return sum(tensor.nbytes(case) * (tensor.reads + tensor.writes) for tensor in self.tensors.values())
+
+
+@dataclass(frozen=True)
+class Family:
+    """Problems that are built on demand from a name, such as `min_dim1`. `pattern`'s groups go to `build`."""
+
+    pattern: str
+    build: Callable[..., Problem]
+    examples: Sequence[str]  # the names that `list` shows and that a misspelling is compared with
+
+    def problem(self, name: str) -> Problem | None:
+        found = re.fullmatch(self.pattern, name)
+        return self.build(*found.groups()) if found else None

@@ -1,0 +1,63 @@
+"""The configs that a case may try. It is listed only on request, so it may be of any size."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from explorer.model.config import Config, Value
+
+
+@dataclass(frozen=True)
+class Space:
+    variants: Mapping[str, Mapping[str, Sequence[Value]]]  # variant -> parameter -> values, in the order declared
+    why_illegal: Callable[[Config], str | None]
+    defaults: Sequence[Config] = ()  # a starting point for each variant; not always legal
+
+    @property
+    def size(self) -> int:
+        """Combinations, legal or not."""
+        return sum(self.variant_size(variant) for variant in self.variants)
+
+    def variant_size(self, variant: str) -> int:
+        return math.prod(len(values) for values in self.variants[variant].values())
+
+    def is_legal(self, config: Config) -> bool:
+        return self.why_illegal(config) is None
+
+    def spans(self, config: Config) -> bool:
+        """Whether the config is made of this space's values, legal or not."""
+        params = self.variants.get(config.variant)
+        if params is None or params.keys() != config.params.keys():
+            return False
+        return all(config.params[name] in values for name, values in params.items())
+
+    def combinations(self, variant: str) -> Iterator[Config]:
+        params = self.variants[variant]
+        for values in itertools.product(*params.values()):
+            yield Config(variant, dict(zip(params, values, strict=True)))
+
+    def legal_configs(self) -> Iterator[Config]:
+        return (config for variant in self.variants for config in self.combinations(variant) if self.is_legal(config))
+
+    def draw(self, variant: str, rng: random.Random) -> Config:
+        """A random combination, legal or not."""
+        return Config(variant, {name: rng.choice(values) for name, values in self.variants[variant].items()})
+
+    def neighbours(self, config: Config) -> Iterator[Config]:
+        """Every combination that differs in one parameter, legal or not."""
+        for name, values in self.variants[config.variant].items():
+            yield from (config.replace(name, value) for value in values if value != config.params[name])
+
+    def nearest_legal(self, start: Config, limit: int = 20_000) -> Config | None:
+        """The legal config that the fewest changed parameters reach, looking at `limit` combinations at most."""
+        queue, seen = [start], {start}
+        for config in queue:
+            if self.is_legal(config):
+                return config
+            if len(seen) < limit:
+                fresh = [neighbour for neighbour in self.neighbours(config) if neighbour not in seen]
+                seen.update(fresh)
+                queue += fresh
+        return None

@@ -1,0 +1,56 @@
+"""What came of running a config or a rival."""
+
+import statistics
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+PLAIN_READ = "plain read"  # the rival that only reads the largest input: a memory-bound problem's floor
+
+
+class Status(StrEnum):
+    OK = "ok"
+    STOPPED = "stopped"  # right, and dropped early as slow
+    WRONG = "wrong"
+    COMPILE_ERROR = "compile_error"
+    LAUNCH_ERROR = "launch_error"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    NOT_EMULATED = "not_emulated"  # the emulator cannot run this code, so it has neither passed nor failed
+
+    @property
+    def is_right(self) -> bool:
+        return self in (Status.OK, Status.STOPPED)
+
+
+class Phase(StrEnum):
+    SEARCH = "search"
+    RUNOFF = "runoff"
+    RIVAL = "rival"
+
+
+class TrialFailure(Exception):
+    """Ends one trial with a status. The sweep goes on."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(status, message)
+        self.status = status
+        self.message = message
+
+
+@dataclass
+class Outcome:
+    status: Status
+    message: str = ""
+    samples_us: list[float] = field(default_factory=list)
+    registers: int | None = None
+    spill_bytes: int | None = None
+    shared_bytes: int | None = None
+    occupancy: float | None = None  # resident threads over the most that an SM can hold
+    compile_ms: float | None = None
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    warnings: list[str] = field(default_factory=list)  # throttling, or another process on the GPU
+
+    @property
+    def time_us(self) -> float | None:
+        return statistics.median(self.samples_us) if self.samples_us else None

@@ -1,0 +1,37 @@
+"""Where things are kept, and how a file is replaced safely."""
+
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel holds variants/ and sweeps/ inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+VARIANTS = SHIPPED / "variants"
+SHIPPED_CONFIGS = SHIPPED / "sweeps" / "configs"
+RECORDINGS = SHIPPED / "sweeps" / "recordings"
+
+
+def results_folder(given: str | os.PathLike[str] | None = None) -> Path:
+    return Path(given or os.environ.get("EXPLORER_RESULTS") or "sweeps/results").expanduser()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("EXPLORER_CACHE") or platformdirs.user_cache_dir("explorer"))
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("EXPLORER_DATA") or platformdirs.user_data_dir("explorer"))
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the whole new one. The temporary name starts with `_`, which pandas skips."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f"_{uuid.uuid4().hex}.tmp")
+    try:
+        temporary.write_bytes(content)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

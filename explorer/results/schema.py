@@ -1,0 +1,134 @@
+"""A stored trial. The same columns serve searched configs, run-off entrants and rivals."""
+
+import json
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from explorer.model.case import Case, parse_shape
+from explorer.model.config import Config
+
+FORMAT = 1
+
+SCHEMA = pa.schema(
+    [
+        ("format", pa.int32()),
+        ("trial_id", pa.string()),
+        ("run_id", pa.string()),
+        ("timestamp", pa.float64()),
+        ("elapsed_s", pa.float64()),
+        ("phase", pa.string()),
+        ("problem", pa.string()),
+        ("family", pa.string()),
+        ("shape", pa.string()),
+        ("axes", pa.string()),
+        ("dtype", pa.string()),
+        ("options", pa.string()),
+        ("device", pa.string()),
+        ("variant", pa.string()),
+        ("params", pa.string()),
+        ("status", pa.string()),
+        ("message", pa.string()),
+        ("time_us", pa.float64()),
+        ("time_low_us", pa.float64()),
+        ("time_high_us", pa.float64()),
+        ("samples_us", pa.list_(pa.float64())),
+        ("bytes_moved", pa.int64()),
+        ("flops", pa.float64()),
+        ("registers", pa.int32()),
+        ("spill_bytes", pa.int32()),
+        ("shared_bytes", pa.int32()),
+        ("occupancy", pa.float64()),
+        ("compile_ms", pa.float64()),
+        ("source_digest", pa.string()),
+        ("cache_mode", pa.string()),
+        ("sm_clock_mhz", pa.int32()),
+        ("memory_clock_mhz", pa.int32()),
+        ("warnings", pa.list_(pa.string())),
+        ("driver", pa.string()),
+        ("compiler", pa.string()),
+        ("torch_version", pa.string()),
+        ("extra", pa.string()),
+    ]
+)
+
+# Rows that agree on these are of one case on one kind of device, and may be compared.
+CASE_COLUMNS = ("problem", "shape", "dtype", "options", "device", "cache_mode")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    format: int = FORMAT
+    trial_id: str
+    run_id: str  # one for each sweep
+    timestamp: float  # seconds since the epoch
+    elapsed_s: float = 0.0  # since this run began this case
+    phase: str
+    problem: str
+    family: str = ""
+    shape: str  # "128,4096,4095"
+    axes: str  # JSON, as are options, params and extra
+    dtype: str
+    options: str = "{}"
+    device: str  # the GPU's name, "cpu" or "replay:<GPU>"
+    variant: str  # or the rival's name
+    params: str = "{}"
+    status: str
+    message: str = ""
+    time_us: float | None = None  # the median of the samples
+    time_low_us: float | None = None  # its 95% interval, for run-off entrants and rivals
+    time_high_us: float | None = None
+    samples_us: list[float] = field(default_factory=list)
+    bytes_moved: int | None = None  # for the plain read, the bytes that it read
+    flops: float | None = None  # set only for a compute-bound problem
+    registers: int | None = None
+    spill_bytes: int | None = None
+    shared_bytes: int | None = None
+    occupancy: float | None = None
+    compile_ms: float | None = None
+    source_digest: str = ""
+    cache_mode: str = "cold"
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    warnings: list[str] = field(default_factory=list)
+    driver: str = ""
+    compiler: str = ""
+    torch_version: str = ""
+    # A finalist has "rank" (0 won), "tie" (with the winner), "default" (the untuned choice), "command" (reproduces it)
+    # and "definition" (what names the problem).
+    extra: str = "{}"
+
+    @cached_property
+    def config(self) -> Config:
+        return Config(self.variant, json.loads(self.params))
+
+    @cached_property
+    def extras(self) -> dict[str, Any]:
+        return json.loads(self.extra)
+
+    @property
+    def case(self) -> Case:
+        shape = parse_shape(self.shape) if self.shape else ()
+        return Case(self.problem, shape, self.dtype, json.loads(self.axes), json.loads(self.options))
+
+    @property
+    def case_key(self) -> tuple[str, ...]:
+        return tuple(getattr(self, column) for column in CASE_COLUMNS)
+
+    @property
+    def is_measured(self) -> bool:
+        """False for the emulator's and a replay's rows, which say nothing of a GPU here."""
+        return self.device != "cpu" and not self.device.startswith("replay:")
+
+
+assert [each.name for each in fields(Row)] == SCHEMA.names
+
+
+def to_table(rows: list[Row]) -> pa.Table:
+    return pa.table({name: [getattr(row, name) for row in rows] for name in SCHEMA.names}, schema=SCHEMA)
+
+
+def to_rows(table: pa.Table) -> list[Row]:
+    return [Row(**record) for record in table.to_pylist()]

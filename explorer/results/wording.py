@@ -1,0 +1,36 @@
+"""Figures and failures in words, the same in the terminal and in reports."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from explorer.model.trial import Phase, Status
+from explorer.results.schema import Row
+
+
+def duration(time_us: float) -> str:
+    scale, unit = (1e6, "s") if time_us >= 1e6 else (1e3, "ms") if time_us >= 1e3 else (1, "µs")
+    value = time_us / scale
+    return f"{value:.{3 if value < 10 and scale > 1 else 2 if value < 100 else 1}f} {unit}"
+
+
+def size(nbytes: float) -> str:
+    scale, unit = next(((scale, unit) for scale, unit in [(1e12, "TB"), (1e9, "GB")] if nbytes >= scale), (1e6, "MB"))
+    return f"{nbytes / scale:,.1f} {unit}"
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    status: str
+    rows: list[Row]  # the first one's message stands for all
+
+
+def group_failures(rows: Iterable[Row]) -> list[FailureGroup]:
+    """Failed configs by cause, the most common first. Messages that differ only in their numbers are one cause."""
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.phase != Phase.RIVAL and not Status(row.status).is_right:
+            first_line = row.message.partition("\n")[0]
+            groups[row.status, re.sub(r"[-+]?(\d[\d.e+-]*|\bnan\b|\binf\b)", "#", first_line)].append(row)
+    return sorted((FailureGroup(status, rows) for (status, _), rows in groups.items()), key=lambda g: -len(g.rows))

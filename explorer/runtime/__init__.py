@@ -1,0 +1,1 @@
+"""Choose a tuned config and launch it on a caller's tensors."""

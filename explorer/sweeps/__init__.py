@@ -1,0 +1,1 @@
+"""The loop that joins search, device and store."""

@@ -1,0 +1,34 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+
+def pytest_collection_modifyitems(items):
+    import torch
+
+    if not torch.cuda.is_available():
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compile_cache(tmp_path_factory):
+    """One cache for the whole run, shared by pytest-xdist's workers, unless the caller names one."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if os.environ.get("PYTEST_XDIST_WORKER") else base
+    os.environ.setdefault("EXPLORER_CACHE", str(shared / "cache"))
+    os.environ["EXPLORER_DATA"] = str(base / "data")
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, monkeypatch):
+    """Each test works in an empty folder, and never sees the user's results or tuned configs."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EXPLORER_DATA", str(tmp_path / "data"))
+    monkeypatch.delenv("EXPLORER_RESULTS", raising=False)
+    monkeypatch.delenv("EXPLORER_CONFIGS", raising=False)
