@@ -1,0 +1,35 @@
+"""A space as Optuna sees it: a choice of `variant`, then a choice for each `<variant>.<parameter>`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from optuna import Trial
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+
+from explorer.model.config import Config
+from explorer.model.space import Space
+
+VARIANT = "variant"
+
+
+def distributions(space: Space) -> dict[str, BaseDistribution]:
+    return {VARIANT: CategoricalDistribution(list(space.variants))} | {
+        f"{variant}.{name}": CategoricalDistribution(values)
+        for variant, params in space.variants.items()
+        for name, values in params.items()
+    }
+
+
+def suggest_config(trial: Trial, space: Space) -> Config:
+    variant = trial.suggest_categorical(VARIANT, list(space.variants))
+    params = space.variants[variant]
+    return Config(variant, {name: trial.suggest_categorical(f"{variant}.{name}", params[name]) for name in params})
+
+
+def to_params(config: Config) -> dict[str, Any]:
+    return {VARIANT: config.variant} | {f"{config.variant}.{name}": value for name, value in config.params.items()}
+
+
+def to_config(params: Mapping[str, Any]) -> Config:
+    variant = params[VARIANT]
+    return Config(variant, {key.removeprefix(f"{variant}."): params[key] for key in params if key != VARIANT})

@@ -1,0 +1,22 @@
+"""The samplers by name. Importing this does not import Optuna."""
+
+from typing import TYPE_CHECKING
+
+from explorer.errors import match_name
+from explorer.model.space import Space
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
+SAMPLERS = ("default", "tpe", "random")
+
+
+def make_sampler(name: str, space: Space, seed: int) -> "BaseSampler":
+    from optuna.samplers import RandomSampler, TPESampler
+
+    seed %= 1 << 32  # the range that NumPy takes
+    match match_name("sampler", name, SAMPLERS):
+        case "random":
+            return RandomSampler(seed)
+        case _:
+            return TPESampler(seed=seed)

@@ -1,0 +1,98 @@
+"""The search of one case: an in-memory Optuna study, driven by ask and tell."""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+import optuna
+from optuna.trial import TrialState
+
+from explorer.model.config import Config
+from explorer.model.space import Space
+from explorer.search.distributions import distributions, suggest_config, to_params
+from explorer.search.draws import Draws
+from explorer.search.samplers import make_sampler
+
+ATTEMPTS = 8  # Optuna's own samplers propose repeats and illegal configs; after this many, one is drawn for them
+
+
+class Search:
+    def __init__(self, space: Space, *, sampler: str = "default", seed: int = 0, hints: Sequence[Config] = ()) -> None:
+        self.space = space
+        self.study = _quiet_study(make_sampler(sampler, space, seed))
+        self._distributions = distributions(space)
+        self._taken: set[Config] = set()
+        self._pending: dict[Config, optuna.Trial] = {}
+        self._draws = Draws(space, self._taken, random.Random(seed))
+        self._openers = self._opening_configs(hints)
+
+    def recall(self, config: Config, time_us: float | None) -> None:
+        """Takes in a trial of an earlier run. A time of None means that it failed."""
+        if config in self._taken or not self.space.spans(config):
+            return
+        params = to_params(config)
+        used = {name: self._distributions[name] for name in params}
+        self.study.add_trial(optuna.create_trial(params=params, distributions=used, value=_value(time_us)))
+        self._take(config)
+
+    def ask(self, count: int) -> list[Config]:
+        """Legal configs that were never asked for or recalled. Fewer than `count` means that none is left."""
+        asked: list[Config] = []
+        while len(asked) < count and (config := self._opener() or self._proposal() or self._drawn()):
+            asked.append(config)
+        return asked
+
+    def tell(self, config: Config, time_us: float | None) -> None:
+        self.study.tell(self._pending.pop(config), _value(time_us))
+
+    def _opening_configs(self, hints: Sequence[Config]) -> Iterator[Config]:
+        yield from (hint for hint in hints if self.space.spans(hint) and self.space.is_legal(hint))
+        for default in self.space.defaults:
+            if self.space.spans(default) and (legal := self.space.nearest_legal(default)):
+                yield legal
+
+    def _opener(self) -> Config | None:
+        return self._force(next((config for config in self._openers if config not in self._taken), None))
+
+    def _drawn(self) -> Config | None:
+        return self._force(self._draws.draw())
+
+    def _proposal(self) -> Config | None:
+        for _ in range(ATTEMPTS):
+            trial = self.study.ask()
+            config = suggest_config(trial, self.space)
+            if config in self._taken:
+                self.study.tell(trial, state=TrialState.FAIL)
+            elif not self.space.is_legal(config):
+                self.study.tell(trial, math.inf)
+            else:
+                self._pending[config] = trial
+                return self._take(config)
+        return None
+
+    def _force(self, config: Config | None) -> Config | None:
+        if config is None:
+            return None
+        self.study.enqueue_trial(to_params(config))
+        trial = self.study.ask()
+        self._pending[config] = trial
+        return self._take(suggest_config(trial, self.space))
+
+    def _take(self, config: Config) -> Config:
+        self._taken.add(config)
+        self._draws.note_legal(config)
+        return config
+
+
+def _value(time_us: float | None) -> float:
+    return math.inf if time_us is None else time_us
+
+
+def _quiet_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
+    """Creating a study is the one step that logs. The caller's own verbosity is put back."""
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        return optuna.create_study(sampler=sampler, direction="minimize")
+    finally:
+        optuna.logging.set_verbosity(verbosity)
