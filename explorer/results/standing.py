@@ -36,6 +36,12 @@ class Standing:
         return next((row for row in self.finalists if row.extras.get("default")), None)
 
     @property
+    def fastest_rival(self) -> Row | None:
+        """Of those that gave the right result."""
+        right = [row for row in self.rivals if row.time_us and Status(row.status).is_right]
+        return min(right, key=lambda row: row.time_us or 0, default=None)
+
+    @property
     def gigabytes_per_s(self) -> float:
         return (self.winner.bytes_moved or 0) / self.time_us / 1e3
 

@@ -1,0 +1,105 @@
+"""A case's stored rows, sorted out: which trials still count, and what its latest run-off said."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from explorer.model.trial import Phase, Status
+from explorer.results.schema import Row
+from explorer.results.standing import Standing, standings
+from explorer.results.wording import FailureGroup, group_failures
+
+
+@dataclass(frozen=True)
+class Timed:
+    """A right config's time, and when the search came to it."""
+
+    row: Row
+    time_us: float
+    number: int  # the first trial is 1
+    seconds: float  # of sweeping this case, over all its runs
+
+
+@dataclass(frozen=True)
+class History:
+    rows: list[Row]  # of one case on one device, oldest first
+
+    @property
+    def latest(self) -> Row:
+        return self.rows[-1]
+
+    @cached_property
+    def standing(self) -> Standing | None:
+        return next(iter(standings(self.rows)), None)
+
+    @cached_property
+    def trials(self) -> list[Row]:
+        """The searched configs of each variant's newest source, compiler and driver."""
+        return [row for row in self.rows if row.phase == Phase.SEARCH and self.is_current(row)]
+
+    @property
+    def outdated_count(self) -> int:
+        return sum(row.phase == Phase.SEARCH for row in self.rows) - len(self.trials)
+
+    @cached_property
+    def failures(self) -> list[FailureGroup]:
+        return group_failures([*self.trials, *self.rejected_finalists])
+
+    @cached_property
+    def rejected_finalists(self) -> list[Row]:
+        """Configs that passed their trial and then failed a run-off's harder checks."""
+        last_word = {row.config: row for row in self.rows if row.phase == Phase.RUNOFF and self.is_current(row)}
+        return [row for row in last_word.values() if not Status(row.status).is_right]
+
+    @cached_property
+    def timed(self) -> list[Timed]:
+        rejected = {row.config for row in self.rejected_finalists}
+        seconds_by_run: dict[str, float] = {}
+        timed, seconds = [], 0.0
+        for number, row in enumerate(self.trials, 1):
+            seconds += max(row.elapsed_s - seconds_by_run.get(row.run_id, 0.0), 0.0)
+            seconds_by_run[row.run_id] = max(row.elapsed_s, seconds_by_run.get(row.run_id, 0.0))
+            if row.time_us and Status(row.status).is_right and row.config not in rejected:
+                timed.append(Timed(row, row.time_us, number, seconds))
+        return timed
+
+    @cached_property
+    def by_variant(self) -> dict[str, list[Timed]]:
+        """Each config's latest time, fastest first, under its variant; the fastest variant comes first."""
+        latest = {trial.row.config: trial for trial in self.timed}
+        groups = defaultdict(list)
+        for trial in sorted(latest.values(), key=lambda trial: trial.time_us):
+            groups[trial.row.variant].append(trial)
+        return dict(groups)
+
+    @property
+    def leader(self) -> Row | None:
+        """The run-off's winner or, where there is none, the fastest trial."""
+        if self.standing:
+            return self.standing.winner
+        return next((trials[0].row for trials in self.by_variant.values()), None)
+
+    def is_current(self, row: Row) -> bool:
+        return self._newest_builds.get(row.variant) == _build(row)
+
+    @cached_property
+    def _newest_builds(self) -> dict[str, tuple[str, ...]]:
+        return {row.variant: _build(row) for row in self.rows if row.phase in (Phase.SEARCH, Phase.RUNOFF)}
+
+
+def histories(rows: Iterable[Row]) -> list[History]:
+    """One for each case and device, in the order of their problems and sizes."""
+    by_case = defaultdict(list)
+    for row in rows:
+        by_case[row.case_key].append(row)
+    return sorted(map(History, by_case.values()), key=_reading_order)
+
+
+def _build(row: Row) -> tuple[str, ...]:
+    return row.source_digest, row.compiler, row.driver
+
+
+def _reading_order(history: History) -> tuple[object, ...]:
+    row = history.latest
+    return not row.is_measured, row.device, row.problem, row.dtype, row.case.shape, row.options, row.cache_mode

@@ -1,0 +1,87 @@
+"""Which of a variant's parameters decide its speed, and how the two strongest play together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+
+from explorer.model.config import Value
+from explorer.report.history import History, Timed
+
+MIN_CONFIGS = 12
+MIN_CONFIGS_PER_PARAMETER = 2
+MIN_EXPLAINED = 0.3  # of the variance in configs that a tree did not see; under this a ranking is mostly luck
+MIN_SPREAD = 1.02  # configs closer than this differ by little more than the timer's noise
+MAX_FITTED = 2000
+MAX_HEAT_VALUES = 12
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    across: str
+    down: str | None  # None where only one parameter varies
+    columns: list[Value]
+    rows: list[Value | None]
+    cells: dict[tuple[Value | None, Value], float]  # (row, column) -> the best time with those two values
+
+
+@dataclass(frozen=True)
+class Importance:
+    variant: str
+    trials: list[Timed]  # fastest first
+    shares: dict[str, float]  # largest first; they sum to 1
+    explained: float
+
+    def best_by_value(self, name: str) -> dict[Value, float]:
+        """The best time with each value of a parameter, fastest first."""
+        best: dict[Value, float] = {}
+        for trial in self.trials:
+            best.setdefault(trial.row.config.params[name], trial.time_us)
+        return best
+
+    @property
+    def heat_map(self) -> HeatMap:
+        across, down = [*self.shares, None][:2]
+        assert across is not None
+        cells: dict[tuple[Value | None, Value], float] = {}
+        for trial in self.trials:
+            params = trial.row.config.params
+            cells.setdefault((params[down] if down else None, params[across]), trial.time_us)
+        return HeatMap(across, down, self._best_values(across), [*self._best_values(down)] if down else [None], cells)
+
+    def _best_values(self, name: str) -> list[Value]:
+        return sorted(list(self.best_by_value(name))[:MAX_HEAT_VALUES], key=_numbers_first)
+
+
+def importance(history: History) -> Importance | None:
+    """For the leader's variant, or else the fastest one whose trials are enough to tell."""
+    leading = history.leader.variant if history.leader else None
+    variants = sorted(history.by_variant, key=lambda variant: variant != leading)
+    return next(filter(None, (_fit(variant, history.by_variant[variant]) for variant in variants)), None)
+
+
+def _fit(variant: str, trials: list[Timed]) -> Importance | None:
+    trials = [trial for trial in trials if trial.row.config.params.keys() == trials[0].row.config.params.keys()]
+    fitted = trials[:: len(trials) // MAX_FITTED + 1]
+    columns = {name: [trial.row.config.params[name] for trial in fitted] for name in trials[0].row.config.params}
+    varied = {name: values for name, values in columns.items() if len(set(values)) > 1}
+    too_few = len(trials) < max(MIN_CONFIGS, MIN_CONFIGS_PER_PARAMETER * len(varied))
+    if too_few or not varied or trials[-1].time_us < trials[0].time_us * MIN_SPREAD:
+        return None
+    # Speed, not time: one config that is 1,000 times slower must not decide the ranking.
+    speeds = [trials[0].time_us / trial.time_us for trial in fitted]
+    forest = ExtraTreesRegressor(n_estimators=40, bootstrap=True, oob_score=True, random_state=0)
+    forest.fit(np.column_stack([_ranks(values) for values in varied.values()]), speeds)
+    if forest.oob_score_ < MIN_EXPLAINED:
+        return None
+    shares = sorted(zip(varied, map(float, forest.feature_importances_), strict=True), key=lambda pair: -pair[1])
+    return Importance(variant, trials, dict(shares), float(forest.oob_score_))
+
+
+def _ranks(values: list[Value]) -> list[int]:
+    rank = {value: index for index, value in enumerate(sorted(set(values), key=_numbers_first))}
+    return [rank[value] for value in values]
+
+
+def _numbers_first(value: Value) -> tuple[bool, Value]:
+    return isinstance(value, str), value

@@ -1,0 +1,125 @@
+"""Reads the trials, and puts the page together."""
+
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pyarrow.compute as pc
+from markupsafe import Markup
+
+from explorer import __version__
+from explorer.errors import InputError
+from explorer.paths import write_atomically
+from explorer.report import phrases
+from explorer.report.canvas import COLOURS, MARKERS, Canvas, open_canvas
+from explorer.report.charts import Charts, draw_charts
+from explorer.report.findings import cautions, findings, origin
+from explorer.report.history import History, histories
+from explorer.report.importance import Importance, importance
+from explorer.report.overview import family_of, overviews
+from explorer.report.trial_table import trial_table
+from explorer.results.compare import Timing, verdict
+from explorer.results.schema import CASE_COLUMNS, Row, to_rows
+from explorer.results.store import read_table
+from explorer.results.wording import duration, size
+
+
+@dataclass(frozen=True)
+class Section:
+    """All that the page shows of one case."""
+
+    anchor: str
+    history: History
+    series: dict[str, int]  # each variant's colour and shape
+    importance: Importance | None
+    findings: list[Markup]
+    cautions: list[str]
+    charts: Charts | None
+    table: dict[str, Any]
+
+
+def write_report(
+    results: Path,
+    problem: str | None = None,
+    output: Path | None = None,
+    cases: Collection[tuple[str, ...]] | None = None,
+) -> Path:
+    """Write the page for one problem or all of them, or only for `cases` (values of `Row.case_key`)."""
+    rows = _read(results, problem, cases)
+    if not rows:
+        raise InputError(f"there are no trials{f' of {problem}' if problem else ''} in {results}")
+    path = output or Path("reports", re.sub(r"[^\w.-]", "_", problem or "all") + ".html")
+    page = render(rows).encode()
+    try:
+        write_atomically(path, page)
+    except OSError as error:
+        raise InputError(f"cannot write the report to {path}: {error.strerror}") from None
+    return path
+
+
+def render(rows: list[Row]) -> str:
+    """The page for these rows, which come oldest first."""
+    cases = histories(rows)
+    variants = defaultdict(set)
+    for history in cases:
+        finalists = history.standing.finalists if history.standing else []
+        variants[family_of(history.latest)] |= {row.variant for row in [*history.trials, *finalists]}
+    with open_canvas() as canvas:
+        sections = {
+            history.latest.case_key: _section(canvas, number, history, variants[family_of(history.latest)])
+            for number, history in enumerate(cases, 1)
+        }
+    return _templates().get_template("page.html").render(sections=sections, overviews=overviews(cases))
+
+
+def _section(canvas: Canvas, number: int, history: History, variants: set[str]) -> Section:
+    series = {variant: index for index, variant in enumerate(sorted(variants))}
+    ranking = importance(history)
+    return Section(
+        anchor=f"case-{number}",
+        history=history,
+        series=series,
+        importance=ranking,
+        findings=findings(history, ranking),
+        cautions=list(cautions(history)),
+        charts=draw_charts(canvas, history, series),
+        table=trial_table(history),
+    )
+
+
+def _read(results: Path, problem: str | None, cases: Collection[tuple[str, ...]] | None) -> list[Row]:
+    table = read_table(results, pc.field("problem") == problem if problem else None)
+    if cases is None:
+        return to_rows(table)
+    wanted = set(cases)
+    keys = zip(*(table[column].to_pylist() for column in CASE_COLUMNS), strict=True)
+    indices = [index for index, key in enumerate(keys) if key in wanted]
+    return to_rows(table.take(indices)) if indices else []
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("explorer.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    wording = phrases.behind, phrases.case_details, phrases.code, phrases.counted, phrases.device_name, phrases.times
+    templates.filters |= {each.__name__: each for each in (*wording, duration, size, origin, statistics.geometric_mean)}
+    templates.filters["date"] = lambda timestamp: f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
+    templates.filters["percent"] = "{:.0%}".format
+    templates.filters["series_class"] = lambda index: f"c{index % COLOURS} m{index % len(MARKERS)}"
+    templates.tests["too_close_to"] = lambda one, other: not verdict(Timing.of(one), Timing.of(other)).is_clear
+    templates.filters["timing"] = Timing.of
+    templates.globals["version"] = __version__
+    return templates

@@ -1,0 +1,43 @@
+"""Small pieces of wording that the sentences and templates share."""
+
+from collections.abc import Sequence
+
+from markupsafe import Markup
+
+from explorer.model.config import Value
+from explorer.results.schema import Row
+
+
+def code(value: Value) -> Markup:
+    return Markup("<code>{}</code>").format('""' if value == "" else value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[Markup]) -> Markup:
+    return Markup(" and ").join([Markup(", ").join(items[:-1]), items[-1]] if len(items) > 1 else items)
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}×"
+
+
+def slower_by(ratio: float) -> str:
+    return f"{ratio - 1:.0%} slower" if ratio < 2 else f"{times(ratio)} slower"
+
+
+def behind(ratio: float) -> str:
+    """A time over the best one's, as short as a table cell needs it."""
+    return f"{ratio - 1:+.{1 if ratio < 1.0995 else 0}%}" if ratio < 1.995 else times(ratio)
+
+
+def case_details(row: Row) -> str:
+    """A case without its problem's name."""
+    details = str(row.case).removeprefix(row.problem).strip()
+    return details if row.cache_mode == "cold" else f"{details}, {row.cache_mode} cache"
+
+
+def device_name(device: str) -> str:
+    return "CPU emulator" if device == "cpu" else device.replace("replay:", "replay of ", 1)
