@@ -49,10 +49,10 @@ def linear_scale(low: float, high: float, label: Callable[[float], str] = "{:,g}
 def time_scale(low_us: float, high_us: float) -> Scale:
     margin = max((high_us / low_us) ** 0.05, 1.005)
     low, high = low_us / margin, high_us * margin
-    if high / low < 4:
-        ticks = list(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high))
+    if high / low < 2.5:
+        ticks = list(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high))
     else:
-        steps = [1, 2, 3, 5] if high / low < 12 else [1, 2, 5] if high / low < 100 else [1]
+        steps = [1, 1.5, 2, 3, 5, 7] if high / low < 12 else [1, 2, 5] if high / low < 150 else [1]
         decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         ticks = [step * 10.0**decade for decade in decades for step in steps]
     return Scale(low, high, {tick: _round_duration(tick) for tick in ticks if low <= tick <= high}, is_log=True)

@@ -20,6 +20,7 @@ class Chart:
     title: str
     svg: Markup | None = None
     instead: str = ""  # what to say where there is nothing to draw
+    slots: tuple[str, ...] = ()  # names along the bottom, which the page sets as text
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class _Painter:
             self._dots(trials, [slot + 0.2 + 0.6 * ((0.5 + rank * GOLDEN_RATIO) % 1) for rank in range(len(trials))])
             self.canvas.line([slot + 0.15, slot + 0.85], [statistics.median(trial.time_us for trial in trials)] * 2)
         title = "Each variant's spread and median"
-        return Chart(title, self.canvas.svg(title))
+        return Chart(title, self.canvas.svg(title), slots=tuple(variants))
 
     def resource(self, title: str, amount: Callable[[Timed], float | None], unit: str = "") -> Chart:
         known = [(trial, x) for trial in self.history.timed if (x := amount(trial)) is not None]

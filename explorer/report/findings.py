@@ -9,8 +9,7 @@ from markupsafe import Markup
 from explorer.model.trial import Phase, Status
 from explorer.report.history import History
 from explorer.report.importance import Importance
-from explorer.report.phrases import code, counted, listed, slower_by
-from explorer.results.wording import duration
+from explorer.report.phrases import code, counted, listed, longer_than
 
 MIN_TRIALS = 12
 MIN_IN_GROUP = 5  # configs on each side of a comparison
@@ -64,8 +63,8 @@ def _variants(history: History) -> Iterator[Markup]:
     if ratio < NOTABLE:
         yield Markup("The best {} and {} configs are within 3% of each other.").format(code(first), code(second))
     elif first == history.leader.variant:
-        sentence = Markup("The design mattered: the best config of the next variant, {}, is {} than the best of {}.")
-        yield sentence.format(code(second), slower_by(ratio), code(first))
+        sentence = Markup("The best config of the next variant, {}, takes {} the best of {}.")
+        yield sentence.format(code(second), longer_than(ratio), code(first))
 
 
 def _parameters(importance: Importance | None) -> Iterator[Markup]:
@@ -79,8 +78,8 @@ def _parameters(importance: Importance | None) -> Iterator[Markup]:
     else:
         sentence = Markup("In {}, only {} varied").format(code(importance.variant), code(name))
     if worst_us / best_us >= NOTABLE:
-        detail = Markup(": the best trial with {} took {}, and the best with {} took {}")
-        sentence += detail.format(code(best), duration(best_us), code(worst), duration(worst_us))
+        detail = Markup(": the best trial with {} takes {} the best with {}")
+        sentence += detail.format(code(worst), longer_than(worst_us / best_us), code(best))
     yield sentence + "."
     idle = [code(name) for name, share in importance.shares.items() if share < LITTLE_SHARE]
     if idle:
@@ -94,8 +93,8 @@ def _spills(history: History) -> Iterator[Markup]:
     if min(len(spilled), len(clean)) >= MIN_IN_GROUP:
         ratio = statistics.median(spilled) / statistics.median(clean)
         if ratio >= NOTABLE:
-            sentence = Markup("The {} configs of {} that spill registers are {} than the rest, at the median.")
-            yield sentence.format(len(spilled), code(variant), slower_by(ratio))
+            sentence = Markup("The {} configs of {} that spill registers take {} the rest, at the median.")
+            yield sentence.format(len(spilled), code(variant), longer_than(ratio))
 
 
 def _progress(history: History) -> Iterator[Markup]:

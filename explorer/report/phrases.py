@@ -24,8 +24,8 @@ def times(ratio: float) -> str:
     return f"{ratio:,.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}×"
 
 
-def slower_by(ratio: float) -> str:
-    return f"{ratio - 1:.0%} slower" if ratio < 2 else f"{times(ratio)} slower"
+def longer_than(ratio: float) -> str:
+    return f"{ratio - 1:.0%} longer than" if ratio < 1.995 else f"{times(ratio)} as long as"
 
 
 def behind(ratio: float) -> str:
