@@ -1,0 +1,75 @@
+// How partial results are merged across threads and across blocks. The order is fixed, so results repeat bit for bit.
+#pragma once
+#include "common/last_block.cuh"
+#include "common/warp.cuh"
+#include "thread.cuh"
+
+template <class Op> __device__ __forceinline__ typename Op::Partial merge_group(typename Op::Partial mine, int lanes) {
+  return merge_lanes(mine, lanes, [](auto a, auto b) { return Op::merge(a, b); });
+}
+
+// Each of `width` columns goes to `lanes` neighbouring threads. `gather(column, lane)` is a thread's share of it.
+template <class Op, class Gather, class Emit>
+__device__ __forceinline__ void for_columns(int width, int lanes, Gather gather, Emit emit) {
+  const int shift = __ffs(lanes) - 1, lane = threadIdx.x & (lanes - 1);
+#pragma unroll 1
+  for (int first = 0; first < width; first += block_size >> shift) {
+    const int column = first + (threadIdx.x >> shift);
+    const auto partial = merge_group<Op>(column < width ? gather(column, lane) : Op::identity(), lanes);
+    if (column < width && lane == 0) emit(column, partial);
+  }
+}
+
+// Merges each column of a table of partial results, with as many threads to a column as the block can spare.
+template <class Op, class Emit>
+__device__ __forceinline__ void merge_table(const typename Op::Partial* table, int height, int width, int pitch,
+                                            Emit emit) {
+  int lanes = 1;
+#pragma unroll
+  for (int more = 2; more <= warp_lanes; more *= 2) {
+    if (more <= height && more * width <= block_size) lanes = more;
+  }
+  const auto gather = [&](int column, int lane) {
+    constexpr int batch_size = 4;
+    auto partial = table[lane * pitch + column];
+#pragma unroll 1
+    for (int row = lane + lanes; row < height; row += batch_size * lanes) {
+      typename Op::Partial batch[batch_size];
+#pragma unroll
+      for (int i = 0; i < batch_size; ++i) {
+        batch[i] = row + i * lanes < height ? table[(row + i * lanes) * pitch + column] : Op::identity();
+      }
+#pragma unroll
+      for (const auto& each : batch) partial = Op::merge(partial, each);
+    }
+    return partial;
+  };
+  for_columns<Op>(width, lanes, gather, emit);
+}
+
+// Where the blocks that share a tile of outputs leave their partial results, and count their arrivals.
+template <class Op> struct Meeting {
+  typename Op::Partial* partials;
+  unsigned* arrivals;
+};
+
+// Merges the block's table, which its threads have just written, and emits the results.
+// If the tile is shared, the block that ends last does that for all of its pieces.
+template <class Op, class Emit>
+__device__ __forceinline__ void finish_tile(const typename Op::Partial* table, int height, int width, int pitch,
+                                            Meeting<Op> meeting, unsigned tile, Piece piece, Emit emit) {
+  __syncthreads();
+  auto* pieces = meeting.partials + static_cast<long long>(tile) * piece.count * width;
+  merge_table<Op>(table, height, width, pitch, [&](int column, auto partial) {
+    if (piece.count == 1) emit(column, partial);
+    else pieces[piece.number * width + column] = partial;
+  });
+  if (piece.count > 1 && arrives_last(meeting.arrivals + tile, piece.count)) {
+    merge_table<Op>(pieces, piece.count, width, width, emit);
+  }
+}
+
+template <class T> __device__ __forceinline__ T* shared_table() {
+  extern __shared__ uint4 shared_memory[];
+  return reinterpret_cast<T*>(shared_memory);
+}

@@ -1,0 +1,76 @@
+// What one thread does: load vectors in batches, and reduce them in registers.
+#pragma once
+#include "operations.cuh"
+
+constexpr int vector_size = vector_bytes / sizeof(scalar_t);
+using Loaded = Vector<scalar_t, vector_size>;
+
+// Which of the blocks that share an output this one is.
+struct Piece {
+  unsigned number, count;
+};
+
+// Gives `sink` the vectors first[step * stride] for each step below `steps`, in order, `unroll` loads at a time.
+// Pieces take turns at batches, so that together they move through memory in order.
+template <class Op, class Sink, class Stride>
+__device__ __forceinline__ void stream(const Loaded* first, Stride stride, index_t steps, Piece piece, Sink& sink) {
+  const index_t hop = piece.count * unroll;
+  index_t step = piece.number * unroll;
+  const Loaded* next = first + static_cast<long long>(step) * stride;
+#pragma unroll 1
+  for (; step < steps; step += hop, next += static_cast<long long>(hop) * stride) {
+    Loaded batch[unroll];
+#pragma unroll
+    for (int i = 0; i < unroll; ++i) {
+      batch[i] = i == 0 || i < steps - step ? load_once(next + i * stride) : Loaded::filled(Op::neutral());
+    }
+#pragma unroll
+    for (int i = 0; i < unroll; ++i) sink.add(batch[i], step + i);
+  }
+}
+
+// A partial result for each place in a vector, for vectors that lie across the reduced axis. Indices count steps.
+template <class Op> struct PerPlace {
+  typename Op::Partial places[vector_size];
+
+  __device__ PerPlace() {
+#pragma unroll
+    for (auto& place : places) place = Op::identity();
+  }
+  __device__ void add(const Loaded& vector, index_t step) {
+#pragma unroll
+    for (int i = 0; i < vector_size; ++i) places[i] = Op::append(places[i], Op::lift(vector[i], step));
+  }
+  __device__ typename Op::Partial operator[](int i) const { return places[i]; }
+};
+
+template <class Op> __device__ __forceinline__ typename Op::Partial reduce_vector(const Loaded& vector) {
+  typename Op::Partial partial = Op::lift(vector[0], 0);
+#pragma unroll
+  for (int i = 1; i < vector_size; ++i) partial = Op::append(partial, Op::lift(vector[i], i));
+  return partial;
+}
+
+// One partial result, for vectors that lie along the reduced axis: the one of a step starts at step * scale + offset.
+template <class Op, bool = Op::indexed> struct Along {
+  typename Op::Partial partial = Op::identity();
+
+  __device__ void add(const Loaded& vector, index_t) { partial = Op::merge(partial, reduce_vector<Op>(vector)); }
+  __device__ typename Op::Partial result(index_t, index_t) const { return partial; }
+};
+
+// Following an index costs more than finding an extreme, so this keeps the best vector and searches only that one.
+template <class Op> struct Along<Op, true> {
+  using Values = typename Op::Values;
+  typename Values::Partial best = Values::identity();
+  Loaded best_vector = Loaded::filled(Op::neutral());
+  index_t best_step = 0;
+
+  __device__ void add(const Loaded& vector, index_t step) {
+    const auto value = reduce_vector<Values>(vector);
+    if (beyond<Op::largest>(value, best)) best = value, best_vector = vector, best_step = step;
+  }
+  __device__ typename Op::Partial result(index_t scale, index_t offset) const {
+    return Op::reindex(reduce_vector<Op>(best_vector), 1, best_step * scale + offset);
+  }
+};
