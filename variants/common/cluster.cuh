@@ -1,0 +1,90 @@
+// Thread-block clusters (sm_90): a block's rank, the cluster-wide barrier, and stores into a neighbour's shared memory.
+#pragma once
+
+__device__ inline int rank_in_cluster() {
+#ifdef EXPLORER_EMULATOR
+  return emulator::cluster_rank();
+#else
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+#endif
+}
+
+// Every thread of the cluster calls this. It orders their memory accesses, global ones too.
+__device__ inline void sync_cluster() {
+#ifdef EXPLORER_EMULATOR
+  emulator::cluster_sync();
+#else
+  asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+// An mbarrier in shared memory. A phase ends when one thread has said how many bytes to expect and all have come.
+// Call `init` from one thread and then `sync_cluster` before any other use.
+class alignas(8) ByteBarrier {
+ public:
+#ifdef EXPLORER_EMULATOR
+  void init() { *this = {}; }
+
+  void expect(int bytes) {
+    announced = true;
+    count(bytes);
+  }
+
+  void wait(unsigned phase) {
+    while (parity == phase % 2) emulator::yield();
+  }
+
+  void send(int rank, uint4* target, uint4 value) {
+    *emulator::map_shared(target, rank) = value;
+    emulator::map_shared(this, rank)->count(-int(sizeof value));
+  }
+
+ private:
+  void count(int bytes) {
+    missing += bytes;
+    if (announced && missing == 0) announced = false, parity = !parity;
+  }
+
+  int missing;
+  bool announced, parity;
+#else
+  __device__ void init() {
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;\n\tfence.mbarrier_init.release.cluster;" ::"r"(address(this))
+                 : "memory");
+  }
+
+  __device__ void expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address(this)), "r"(bytes) : "memory");
+  }
+
+  // Phases count from 0.
+  __device__ void wait(unsigned phase) {
+    asm volatile(
+        "{\n\t.reg .pred over;\n"
+        "again:\n\tmbarrier.try_wait.parity.shared.b64 over, [%0], %1;\n\t@!over bra again;\n}" ::"r"(address(this)),
+        "r"(phase % 2)
+        : "memory");
+  }
+
+  // Stores to block `rank`'s copy of `target`, and counts the bytes on that block's copy of this barrier.
+  __device__ void send(int rank, uint4* target, uint4 value) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                     address(target, rank)),
+                 "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(address(this, rank))
+                 : "memory");
+  }
+
+ private:
+  __device__ static unsigned address(const void* local) { return unsigned(__cvta_generic_to_shared(local)); }
+
+  __device__ static unsigned address(const void* local, int rank) {
+    unsigned remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address(local)), "r"(rank));
+    return remote;
+  }
+
+  unsigned long long state;
+#endif
+};

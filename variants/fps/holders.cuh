@@ -1,0 +1,173 @@
+// Where a block keeps its share of a cloud: in registers, or in global memory. Each kind of holder has:
+//   load(cloud)           takes the block's points
+//   apply(picks, count)   lowers their distances
+//   offer(keys)           writes the warp's `offers_per_warp` highest keys, in order
+//   point(index), retire(index)   for any of the block's points; a barrier must come between `retire` and `apply`
+#pragma once
+#include "cloud.cuh"
+
+struct alignas(16) Pick {
+  Point point;
+};
+
+// Points are dealt to the team's warps in rows, one each, and every row starts at another warp. Far points are often
+// neighbours or a scan line apart, and a round ends where the first warp or block runs out of offers.
+struct Seat {
+  static constexpr unsigned team_warps = blocks_per_cloud * warps;
+  unsigned row, warp;
+
+  __device__ static unsigned turn(unsigned row) { return __umulhi(row * 0x9e3779b1u, team_warps); }
+
+  __device__ static Seat of(unsigned index) {
+    const unsigned row = index / team_warps;
+    return {row, (index + team_warps - turn(row)) % team_warps / blocks_per_cloud};
+  }
+
+  __device__ int index(int rank) const {
+    return row * team_warps + (warp * blocks_per_cloud + rank + turn(row)) % team_warps;
+  }
+};
+
+template <int size>
+__device__ void apply_picks(Tile<size>& tile, const Pick* picks, int count) {
+#pragma unroll(size <= 4 ? 4 : 2)
+  for (int pick = 0; pick < count; ++pick) tile.apply(picks[pick].point);
+}
+
+// A lane holds consecutive rows, so among equal distances the lowest lane has the lowest index.
+struct RegisterHolder {
+  static_assert(points_per_thread <= 32, "a bit for each slot");
+
+  struct Shared {
+    Point points[points_per_thread][block_size];
+    unsigned retired_slots[block_size];
+  };
+
+  Shared& shared;
+  int rank;
+  Tile<points_per_thread> tile;
+
+  __device__ int index_of(int slot) const {
+    return Seat{unsigned(lane_id() * points_per_thread + slot), unsigned(warp_id())}.index(rank);
+  }
+
+  __device__ static unsigned thread_of(Seat seat) { return seat.warp * 32 + seat.row / points_per_thread; }
+
+  __device__ void load(const Cloud& cloud) {
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot) tile.load(slot, cloud, index_of(slot));
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot) shared.points[slot][threadIdx.x] = tile.points[slot];
+    shared.retired_slots[threadIdx.x] = 0;
+  }
+
+  __device__ void apply(const Pick* picks, int count) {
+    const unsigned retired_slots = shared.retired_slots[threadIdx.x];
+    apply_picks(tile, picks, count);
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot)
+      if (retired_slots >> slot & 1) tile.distances[slot] = retired;
+  }
+
+  __device__ void offer(Key* keys) const {
+    Real left[points_per_thread];
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot) left[slot] = tile.distances[slot];
+#pragma unroll
+    for (int offer = 0; offer < offers_per_warp; ++offer) {
+      const Farthest mine = farthest_of(left);
+      const Key key = Key::of(mine.distance, index_of(mine.slot));
+      const unsigned holders = __ballot_sync(all_lanes, mine.distance == warp_max(mine.distance));
+      const bool wins = holders << (31 - lane_id()) == 1u << 31;
+      overwrite(left, wins ? mine.slot : -1, real_of(no_bits));
+      if (wins) keys[offer] = key;
+    }
+  }
+
+  __device__ Point point(int index) const {
+    const Seat seat = Seat::of(index);
+    return shared.points[seat.row % points_per_thread][thread_of(seat)];
+  }
+
+  __device__ void retire(int index) {
+    const Seat seat = Seat::of(index);
+    atomicOr(&shared.retired_slots[thread_of(seat)], 1u << seat.row % points_per_thread);
+  }
+};
+
+// Keeps a copy in which a warp's rows are neighbours, and passes over it once a round, a tile at a time.
+struct MemoryHolder {
+  struct Shared {};
+
+  struct alignas(16) Entry {
+    Point point;
+    Real distance;
+  };
+
+  Entry* entries;  // this block's
+  int rank;
+  int steps;
+  Key best[offers_per_warp];  // this thread's, in order
+
+  __device__ int index_of(int step) const { return Seat{unsigned(step * 32 + lane_id()), unsigned(warp_id())}.index(rank); }
+  __device__ Entry& own_entry(int step) const { return entries[step * block_size + threadIdx.x]; }
+
+  __device__ Entry& entry(int index) const {
+    const Seat seat = Seat::of(index);
+    return entries[seat.row / 32 * block_size + seat.warp * 32 + seat.row % 32];
+  }
+
+  __device__ void load(const Cloud& cloud) {
+    constexpr int team_tile = blocks_per_cloud * block_size * points_per_thread;
+    steps = (cloud.length + team_tile - 1) / team_tile * points_per_thread;
+#pragma unroll 4
+    for (int step = 0; step < steps; ++step) {
+      const Point point = Point::from(cloud[index_of(step)]);
+      own_entry(step) = {point, cloud.first_distance(index_of(step), point)};
+    }
+  }
+
+  __device__ void apply(const Pick* picks, int count) {
+#pragma unroll
+    for (Key& key : best) key = Key::lowest();
+    for (int first = 0; first < steps; first += points_per_thread) {
+      Tile<points_per_thread> tile;
+      Real before[points_per_thread];
+#pragma unroll
+      for (int slot = 0; slot < points_per_thread; ++slot) {
+        const Entry loaded = own_entry(first + slot);
+        tile.points[slot] = loaded.point;
+        tile.distances[slot] = before[slot] = loaded.distance;
+      }
+      apply_picks(tile, picks, count);
+#pragma unroll
+      for (int slot = 0; slot < points_per_thread; ++slot) {
+        const Real after = tile.distances[slot];
+        if (after != before[slot]) own_entry(first + slot).distance = after;
+        if (bits_of(after) > best[offers_per_warp - 1].distance) remember(Key::of(bits_of(after), index_of(first + slot)));
+      }
+    }
+  }
+
+  __device__ void remember(Key key) {
+#pragma unroll
+    for (Key& kept : best) {
+      const Key old = kept;
+      if (key > old) kept = key, key = old;
+    }
+  }
+
+  __device__ void offer(Key* keys) {
+#pragma unroll
+    for (int offer = 0; offer < offers_per_warp; ++offer) {
+      const Key top = warp_highest(best[0]);
+      if (top > best[0]) continue;
+      keys[offer] = top;
+#pragma unroll
+      for (int i = 0; i < offers_per_warp; ++i) best[i] = i + 1 < offers_per_warp ? best[i + 1] : Key::lowest();
+    }
+  }
+
+  __device__ Point point(int index) const { return entry(index).point; }
+  __device__ void retire(int index) { entry(index).distance = retired; }
+};
