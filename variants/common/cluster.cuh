@@ -70,10 +70,11 @@ class alignas(8) ByteBarrier {
 
   // Stores to block `rank`'s copy of `target`, and counts the bytes on that block's copy of this barrier.
   __device__ void send(int rank, uint4* target, uint4 value) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
-                     address(target, rank)),
-                 "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(address(this, rank))
-                 : "memory");
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+            address(target, rank)),
+        "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w), "r"(address(this, rank))
+        : "memory");
   }
 
  private:

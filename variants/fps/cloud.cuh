@@ -59,6 +59,7 @@ struct Cloud {
   // Writes what needs no search: the first pick, and -1 past a short cloud's end.
   __device__ void write_ends() const {
     if (threadIdx.x == 0 && length > 0) indices[0] = start;
+#pragma unroll 1
     for (int sample = wanted() + threadIdx.x; sample < samples; sample += block_size) indices[sample] = -1;
   }
 };

@@ -28,10 +28,15 @@ struct Seat {
   }
 };
 
+// Small tiles take picks in groups, to hide the loads. The last group runs on into older picks, which change nothing.
 template <int size>
 __device__ void apply_picks(Tile<size>& tile, const Pick* picks, int count) {
-#pragma unroll(size <= 4 ? 4 : 2)
-  for (int pick = 0; pick < count; ++pick) tile.apply(picks[pick].point);
+  constexpr int group = size <= 4 ? 4 : size <= 12 ? 2 : 1;
+#pragma unroll 1
+  for (int first = 0; first < count; first += group) {
+#pragma unroll
+    for (int i = 0; i < group; ++i) tile.apply(picks[first + i].point);
+  }
 }
 
 // A lane holds consecutive rows, so among equal distances the lowest lane has the lowest index.
@@ -109,7 +114,9 @@ struct MemoryHolder {
   int steps;
   Key best[offers_per_warp];  // this thread's, in order
 
-  __device__ int index_of(int step) const { return Seat{unsigned(step * 32 + lane_id()), unsigned(warp_id())}.index(rank); }
+  __device__ int index_of(int step) const {
+    return Seat{unsigned(step * 32 + lane_id()), unsigned(warp_id())}.index(rank);
+  }
   __device__ Entry& own_entry(int step) const { return entries[step * block_size + threadIdx.x]; }
 
   __device__ Entry& entry(int index) const {
@@ -144,7 +151,8 @@ struct MemoryHolder {
       for (int slot = 0; slot < points_per_thread; ++slot) {
         const Real after = tile.distances[slot];
         if (after != before[slot]) own_entry(first + slot).distance = after;
-        if (bits_of(after) > best[offers_per_warp - 1].distance) remember(Key::of(bits_of(after), index_of(first + slot)));
+        if (bits_of(after) > best[offers_per_warp - 1].distance)
+          remember(Key::of(bits_of(after), index_of(first + slot)));
       }
     }
   }

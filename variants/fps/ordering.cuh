@@ -19,7 +19,8 @@ __device__ inline void write_in_order(const Cloud& cloud, const Key* log, int co
   __syncthreads();
 
   constexpr int group = 8;  // the picks that a warp places at once
-  for (int first = (warp_id() * blocks_per_cloud + rank) * group; first < count; first += blocks_per_cloud * warps * group) {
+  for (int first = (warp_id() * blocks_per_cloud + rank) * group; first < count;
+       first += blocks_per_cloud * warps * group) {
     Key picks[group];
     Range range;
 #pragma unroll

@@ -9,7 +9,7 @@
 #include "holders.cuh"
 #include "ordering.cuh"
 
-static_assert(offers_per_warp <= 8 && offers_per_block <= warps * offers_per_warp);
+static_assert(offers_per_warp <= 8 && offers_per_block % 4 == 0 && offers_per_block <= warps * offers_per_warp);
 constexpr int team_offers = blocks_per_cloud * offers_per_block;
 
 struct Candidate {
@@ -59,9 +59,9 @@ struct Rounds {
   RoundsShared<Holder>& shared;
   Key* log;  // room for samples + 2 * team_offers keys
 
-  int logged = 0;                            // picks of earlier rounds, the start aside
+  int logged = 0;                             // picks of earlier rounds, the start aside
   Key cutoff = Key::of(bits_of(retired), 0);  // only higher keys are of use
-  Key lowest_pick = ~Key::lowest();          // of those that this thread collected
+  Key lowest_pick = ~Key::lowest();           // of those that this thread collected
 
   // Each warp finds its offers' places among the block's, with a few lanes counting for each.
   __device__ void shortlist(Shortlist& list) const {
@@ -100,7 +100,8 @@ struct Rounds {
     for (int i = 0; i < per_warp; ++i) held_back |= __any_sync(all_lanes, held[i]) ? 1u << i : 0;
 
     if (lane_id() >= per_warp) return;
-    int verdict = held_back >> lane_id() & 1 ? needs_another_round : accepted | (mine.is_last ? needs_another_round : 0);
+    int verdict =
+        held_back >> lane_id() & 1 ? needs_another_round : accepted | (mine.is_last ? needs_another_round : 0);
     if (!(mine.key > cutoff)) verdict = 0;
     report(first + lane_id(), mine, verdict);
     if (verdict & accepted) holder.retire(mine.key.index());
@@ -129,12 +130,14 @@ struct Rounds {
     if constexpr (blocks_per_cloud == 1) {
       judge(candidates, follow);
     } else {
-      judge(candidates, [&](int place, const Candidate&, int verdict) { shared.verdicts[team.rank].of[place] = verdict; });
+      judge(candidates,
+            [&](int place, const Candidate&, int verdict) { shared.verdicts[team.rank].of[place] = verdict; });
       team.template share<1>(shared.verdicts);
 #pragma unroll
       for (int first = 0; first < team_offers; first += block_size) {
         const unsigned i = first + threadIdx.x;
-        if (i < team_offers) follow(i, Candidate(candidates[i]), shared.verdicts[i / offers_per_block].of[i % offers_per_block]);
+        if (i < team_offers)
+          follow(i, Candidate(candidates[i]), shared.verdicts[i / offers_per_block].of[i % offers_per_block]);
       }
     }
     return __syncthreads_or(seen & needs_another_round);
@@ -143,11 +146,10 @@ struct Rounds {
   __device__ void sample(const Cloud& cloud) {
     if (team.rank == 0) cloud.write_ends();
     if (cloud.wanted() <= 1) return;
-    if (threadIdx.x == 0) {
-      shared.picks[0].point = Point::from(cloud[cloud.start]);
-      shared.picks_made = 0;
-    }
+    const Point start = Point::from(cloud[cloud.start]);
     holder.load(cloud);
+    for (int i = threadIdx.x; i < team_offers; i += block_size) shared.picks[i].point = start;
+    if (threadIdx.x == 0) shared.picks_made = 0;
     __syncthreads();
 
     bool has_enough = false;

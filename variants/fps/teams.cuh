@@ -39,7 +39,8 @@ struct ClusterTeam {
 #pragma unroll
     for (int first = 0; first < sends; first += block_size) {
       const unsigned send = first + threadIdx.x, piece = send % pieces;
-      if (send < sends) barriers[channel].send((rank + 1 + send / pieces) % blocks_per_cloud, mine + piece, mine[piece]);
+      if (send < sends)
+        barriers[channel].send((rank + 1 + send / pieces) % blocks_per_cloud, mine + piece, mine[piece]);
     }
     barriers[channel].wait(calls++ / 2);
   }
