@@ -4,7 +4,7 @@
 #include "block.cuh"
 
 template <class Op>
-__global__ void __launch_bounds__(block_size)
+__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     reduce_columns(const scalar_t* __restrict__ x, typename Op::Out out, Meeting<Op> meeting, long long outputs,
                    long long inner) {
   constexpr int threads_down = block_size / threads_across, width = threads_across * vector_size;

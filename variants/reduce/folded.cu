@@ -45,7 +45,7 @@ template <class Op> struct FoldedSlab {
 
 // A line fits in a block, which therefore reads contiguous memory and merges the folded rows itself.
 template <class Op>
-__global__ void __launch_bounds__(block_size)
+__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     reduce_narrow(const scalar_t* __restrict__ x, typename Op::Out out, Meeting<Op> meeting, unsigned inner,
                   unsigned line_rows) {
   const FoldedSlab<Op> slab(x, blockIdx.x, out.length, inner, line_rows);
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(block_size)
 
 // A line spans many blocks. Tiles are numbered along the line first, so that blocks that run together are neighbours.
 template <class Op>
-__global__ void __launch_bounds__(block_size)
+__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     reduce_lines(const scalar_t* __restrict__ x, typename Op::Partial* tables, long long length, unsigned inner,
                  unsigned line_rows, unsigned pieces, unsigned tiles_per_line, unsigned tiles) {
   for (unsigned tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(block_size)
 
 // Merges the tables of `reduce_lines`, `width` columns to a block.
 template <class Op>
-__global__ void __launch_bounds__(block_size)
+__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     unfold_lines(const scalar_t* __restrict__ x, typename Op::Out out, const typename Op::Partial* __restrict__ tables,
                  unsigned inner, unsigned height, unsigned width) {
   const unsigned tiles_per_slab = (inner + width - 1) / width;

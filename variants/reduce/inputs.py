@@ -93,16 +93,11 @@ def _lone_witnesses(case: Case) -> Any:
     """Two outputs in three hang on one element, and the rest have none."""
     import torch
 
-    wanted, other = ([1] if case.dtype == "bool" else [1, 2, 64]), [0]
-    if not operation_of(case).largest:
-        wanted, other = other, wanted
+    true, false = [1] if case.dtype == "bool" else [1, 2, 64], [0]
+    witness, other = (true, false) if operation_of(case).largest else (false, true)
     x = _filled(case, lambda count: _pick(other, count, case))
     return _plant(
-        x,
-        case,
-        lambda count: _pick([*wanted[:1] * 2, other[0]], count, case).where(
-            torch.arange(count) > 0, _pick(wanted, count, case)
-        ),
+        x, case, lambda count: _pick(witness, count, case).where(torch.arange(count) % 3 < 2, _pick(other, count, case))
     )
 
 
@@ -111,9 +106,8 @@ def _exact_sums(case: Case) -> Any:
     import torch
 
     if case.dtype not in FLOATS:
-        return _filled(
-            case, lambda count: torch.randint(case.dtype != "bool", 2 if case.dtype == "bool" else 100, (count,))
-        )
+        lowest = {"bool": 0, "uint8": 1}.get(case.dtype, -100)
+        return _filled(case, lambda count: torch.randint(lowest, 5 if case.dtype == "bool" else 128, (count,)))
     if accumulator_dtype(case) in HALVES:  # only a few terms add up exactly
         x = _filled(case, lambda count: torch.zeros(count))
         for _ in range(8):

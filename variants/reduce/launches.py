@@ -20,9 +20,12 @@ def outputs(case: Case) -> Struct:
     return Struct("PPq", case.bound.get("values"), case.bound.get("indices"), case.length)
 
 
-def plan_of(case: Case, launches: list[Launch], **constants: Any) -> Plan:
+def plan_of(case: Case, launches: list[Launch], steps: int = 0, **constants: Any) -> Plan:
+    """`steps` is how many loads it takes to get down the axis, where vectors lie across it."""
     types = {"accumulator_t": accumulator_dtype(case), "result_t": value_dtype(case)}
-    return Plan(launches, {**types, "index_t": "int32" if case.length < SHORT_INDEX_LIMIT else "int64", **constants})
+    types["index_t"] = "int32" if case.length < SHORT_INDEX_LIMIT else "int64"
+    packs_steps = operation_of(case).indexed and case.dtype in HALVES and steps <= 1 << 16
+    return Plan(launches, {**types, "steps_fit_16_bits": packs_steps, **constants})
 
 
 def partial_bytes(case: Case) -> int:

@@ -32,7 +32,7 @@ enum class Arithmetic { sum, mean, product };
 
 template <class T, class Accumulator, Arithmetic Kind> struct Accumulate {
   using Element = T;
-  static constexpr bool floating = Numeric<Accumulator>::floating;
+  static constexpr bool selects = false, floating = Numeric<Accumulator>::floating;
   // Integers are unsigned until the end, as only those may wrap.
   using Partial = choose<floating, Accumulator, choose<sizeof(Accumulator) == 8, unsigned long long, unsigned>>;
 
@@ -52,7 +52,7 @@ template <class T, class Accumulator, Arithmetic Kind> struct Accumulate {
 template <class T, bool Largest> struct Select {
   using Element = T;
   using Partial = wide<T>;
-  static constexpr bool largest = Largest;
+  static constexpr bool selects = true, largest = Largest;
 
   static __device__ T neutral() { return from_bits<T>(Largest ? Numeric<T>::lowest_bits : Numeric<T>::highest_bits); }
   static __device__ Partial lift(T element) { return widen(element); }
@@ -63,6 +63,7 @@ template <class T, bool Largest> struct Select {
 template <class T, bool Every> struct Test {
   using Element = T;
   using Partial = int;
+  static constexpr bool selects = false;
 
   static __device__ T neutral() { return narrow_to<T>(Every); }
   static __device__ Partial lift(T element) { return widen(element) != 0; }
@@ -75,7 +76,7 @@ template <class T, bool Largest> struct Locate {
   using Element = T;
   using Values = Unindexed<Select<T, Largest>, T>;
   using Out = Outputs<T>;
-  static constexpr bool indexed = true, largest = Largest;
+  static constexpr bool indexed = true, selects = true, largest = Largest;
   struct alignas(sizeof(wide<T>) + sizeof(index_t) > 8 ? 16 : 8) Partial {
     wide<T> value;
     index_t index;

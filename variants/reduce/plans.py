@@ -168,7 +168,7 @@ def narrow(case: Case, params: Params) -> Plan:
         shared=line_rows * case.inner * partial_bytes(case),
         args=[case.x, outputs(case), meeting(case, case.outer, pieces, case.inner), case.inner, line_rows],
     )
-    return plan_of(case, [launch], vector_bytes=WIDEST_LOAD)
+    return plan_of(case, [launch], steps, vector_bytes=WIDEST_LOAD)
 
 
 def narrow_default(case: Case) -> dict[str, int]:
@@ -208,7 +208,7 @@ def folded(case: Case, params: Params) -> Plan:
         block=params.block_size,
         args=[case.x, outputs(case), tables, case.inner, height, width],
     )
-    return plan_of(case, [reduce, unfold])
+    return plan_of(case, [reduce, unfold], ceil_div(case.length, params.fold))
 
 
 def folded_default(case: Case) -> dict[str, int]:
@@ -258,7 +258,7 @@ def columns(case: Case, params: Params) -> Plan:
         shared=down * (width + 1) * partial_bytes(case),
         args=[case.x, outputs(case), meeting(case, tiles, pieces, width), count, case.inner],
     )
-    return plan_of(case, [launch])
+    return plan_of(case, [launch], steps)
 
 
 def columns_default(case: Case) -> dict[str, int]:

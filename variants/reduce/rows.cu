@@ -4,7 +4,7 @@
 #include "block.cuh"
 
 template <class Op>
-__global__ void __launch_bounds__(block_size)
+__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     reduce_rows(const scalar_t* __restrict__ x, typename Op::Out out, Meeting<Op> meeting, long long rows) {
   constexpr int rows_per_block = block_size / threads_per_row;
   const long long first_row = static_cast<long long>(blockIdx.x) * rows_per_block;

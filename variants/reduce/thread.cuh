@@ -1,9 +1,19 @@
 // What one thread does: load vectors in batches, and reduce them in registers.
 #pragma once
+#include "common/pairs.cuh"
 #include "operations.cuh"
 
 constexpr int vector_size = vector_bytes / sizeof(scalar_t);
 using Loaded = Vector<scalar_t, vector_size>;
+
+template <class Op> constexpr bool works_in_pairs = Op::selects && has_pairs<scalar_t> && vector_size > 1;
+
+// The second launch bound. Without one, the compiler saves registers by waiting for each load before the next.
+template <class Op> constexpr int resident_blocks() {
+  const int registers = 24 + (unroll * (vector_bytes < 4 ? 4 : vector_bytes) + vector_size * sizeof(typename Op::Partial)) / 4;
+  const int threads = registers <= 64 ? 1024 : 512;
+  return block_size < threads ? threads / block_size : 1;
+}
 
 // Which of the blocks that share an output this one is.
 struct Piece {
@@ -30,7 +40,7 @@ __device__ __forceinline__ void stream(const Loaded* first, Stride stride, index
 }
 
 // A partial result for each place in a vector, for vectors that lie across the reduced axis. Indices count steps.
-template <class Op> struct PerPlace {
+template <class Op, bool = works_in_pairs<Op> && (steps_fit_16_bits || !Op::indexed)> struct PerPlace {
   typename Op::Partial places[vector_size];
 
   __device__ PerPlace() {
@@ -44,11 +54,38 @@ template <class Op> struct PerPlace {
   __device__ typename Op::Partial operator[](int i) const { return places[i]; }
 };
 
-template <class Op> __device__ __forceinline__ typename Op::Partial reduce_vector(const Loaded& vector) {
-  typename Op::Partial partial = Op::lift(vector[0], 0);
+// The same for 16-bit floats, two places to a register and to an instruction.
+template <class Op> struct PerPlace<Op, true> {
+  Loaded best = Loaded::filled(Op::neutral());
+  Vector<unsigned short, vector_size> best_steps = {};
+
+  __device__ void add(const Loaded& vector, index_t step) {
 #pragma unroll
-  for (int i = 1; i < vector_size; ++i) partial = Op::append(partial, Op::lift(vector[i], i));
-  return partial;
+    for (int i = 0; i < Loaded::word_count; ++i) {
+      if constexpr (Op::indexed) {
+        const unsigned better = beyond_pairs<Op::largest, scalar_t>(vector.words[i], best.words[i]);
+        best.words[i] = blend(better, vector.words[i], best.words[i]);
+        best_steps.words[i] = blend(better, step * 0x00010001u, best_steps.words[i]);
+      } else {
+        best.words[i] = extreme_pairs<Op::largest, scalar_t>(vector.words[i], best.words[i]);
+      }
+    }
+  }
+  __device__ typename Op::Partial operator[](int i) const { return Op::lift(best[i], best_steps[i]); }
+};
+
+template <class Op, class Whole> __device__ __forceinline__ typename Op::Partial reduce_vector(const Whole& vector) {
+  if constexpr (works_in_pairs<Op> && !Op::indexed) {
+    unsigned pair = vector.words[0];
+#pragma unroll
+    for (int i = 1; i < Whole::word_count; ++i) pair = extreme_pairs<Op::largest, scalar_t>(pair, vector.words[i]);
+    return Op::merge(half_of<typename Op::Element>(pair, 0), half_of<typename Op::Element>(pair, 1));
+  } else {
+    typename Op::Partial partial = Op::lift(vector[0], 0);
+#pragma unroll
+    for (int i = 1; i < Whole::size; ++i) partial = Op::append(partial, Op::lift(vector[i], i));
+    return partial;
+  }
 }
 
 // One partial result, for vectors that lie along the reduced axis: the one of a step starts at step * scale + offset.
