@@ -30,6 +30,9 @@ def to_params(config: Config) -> dict[str, Any]:
     return {VARIANT: config.variant} | {f"{config.variant}.{name}": value for name, value in config.params.items()}
 
 
-def to_config(params: Mapping[str, Any]) -> Config:
-    variant = params[VARIANT]
-    return Config(variant, {key.removeprefix(f"{variant}."): params[key] for key in params if key != VARIANT})
+def to_config(params: Mapping[str, Any], space: Space) -> Config | None:
+    """None for a trial that has not yet drawn a whole config of this space."""
+    variant = params.get(VARIANT, "")
+    keys = {name: f"{variant}.{name}" for name in space.variants.get(variant, ())}
+    config = Config(variant, {name: params[key] for name, key in keys.items() if key in params})
+    return config if space.spans(config) else None

@@ -14,9 +14,13 @@ SAMPLERS = ("default", "tpe", "random")
 def make_sampler(name: str, space: Space, seed: int) -> "BaseSampler":
     from optuna.samplers import RandomSampler, TPESampler
 
+    from explorer.search.bayesian import BayesianSampler
+
     seed %= 1 << 32  # the range that NumPy takes
     match match_name("sampler", name, SAMPLERS):
         case "random":
             return RandomSampler(seed)
-        case _:
+        case "tpe":
             return TPESampler(seed=seed)
+        case _:
+            return BayesianSampler(space, seed)

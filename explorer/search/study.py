@@ -9,6 +9,7 @@ from optuna.trial import TrialState
 
 from explorer.model.config import Config
 from explorer.model.space import Space
+from explorer.search.bayesian import Exhausted
 from explorer.search.distributions import distributions, suggest_config, to_params
 from explorer.search.draws import Draws
 from explorer.search.samplers import make_sampler
@@ -25,6 +26,7 @@ class Search:
         self._pending: dict[Config, optuna.Trial] = {}
         self._draws = Draws(space, self._taken, random.Random(seed))
         self._openers = self._opening_configs(hints)
+        self._exhausted = False
 
     def recall(self, config: Config, time_us: float | None) -> None:
         """Takes in a trial of an earlier run. A time of None means that it failed."""
@@ -38,8 +40,11 @@ class Search:
     def ask(self, count: int) -> list[Config]:
         """Legal configs that were never asked for or recalled. Fewer than `count` means that none is left."""
         asked: list[Config] = []
-        while len(asked) < count and (config := self._opener() or self._proposal() or self._drawn()):
-            asked.append(config)
+        while len(asked) < count and not self._exhausted:
+            if config := self._opener() or self._proposal():
+                asked.append(config)
+            else:
+                self._exhausted = True
         return asked
 
     def tell(self, config: Config, time_us: float | None) -> None:
@@ -54,13 +59,14 @@ class Search:
     def _opener(self) -> Config | None:
         return self._force(next((config for config in self._openers if config not in self._taken), None))
 
-    def _drawn(self) -> Config | None:
-        return self._force(self._draws.draw())
-
     def _proposal(self) -> Config | None:
         for _ in range(ATTEMPTS):
             trial = self.study.ask()
-            config = suggest_config(trial, self.space)
+            try:
+                config = suggest_config(trial, self.space)
+            except Exhausted:
+                self.study.tell(trial, state=TrialState.PRUNED)
+                return None
             if config in self._taken:
                 self.study.tell(trial, state=TrialState.FAIL)
             elif not self.space.is_legal(config):
@@ -68,7 +74,7 @@ class Search:
             else:
                 self._pending[config] = trial
                 return self._take(config)
-        return None
+        return self._force(self._draws.draw())
 
     def _force(self, config: Config | None) -> Config | None:
         if config is None:

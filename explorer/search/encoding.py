@@ -1,0 +1,144 @@
+"""Configs as arrays, so that a thousand candidates can be bred and scored at once.
+
+Every value of every variant's parameters has a number. A config's code is a row of those numbers: its variant's first,
+then one for each parameter, padded to the longest variant. Parameters of one name share their features across variants,
+so what one variant shows about `block_size` informs the others."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from explorer.model.config import Config, Value
+from explorer.model.space import Space
+
+# The squared distance that each kind of difference is expected to be worth, until the trials say otherwise.
+OTHER_VARIANT = 1.0
+OTHER_CHOICE = 0.3  # between unordered values, or the only two
+OTHER_NUMBER = 0.08
+WHOLE_RANGE = 0.6  # from the smallest number to the largest
+POWER_OF_TWO = 0.3  # between a power of two and a size that is none
+
+# How much likelier a random draw is to take such a value. GPU kernels tend to peak at them.
+POWER_OF_TWO_ODDS = 3.0
+RANGE_END_ODDS = 2.0
+
+MOST_TOLD_APART = 64  # a longer list of values reuses indicator columns
+
+
+@dataclass(frozen=True)
+class Aspect:
+    """One way in which a parameter's values differ: a row of features for each value."""
+
+    features: np.ndarray
+    weight: float
+
+
+def is_ordered(values: Sequence[Value]) -> bool:
+    return len(values) > 2 and all(isinstance(value, int | float) and np.isfinite(float(value)) for value in values)
+
+
+def powers_of_two(values: Sequence[Value]) -> np.ndarray:
+    """Which values are powers of two. None is, in a list that is too short or does not look like sizes."""
+    sizes = [value for value in values if isinstance(value, int) and value > 0]
+    if not 3 < len(sizes) == len(values):
+        return np.zeros(len(values), bool)
+    return np.array([size.bit_count() == 1 for size in sizes])
+
+
+def indicators(count: int) -> np.ndarray:
+    width = min(count, MOST_TOLD_APART)
+    return np.eye(width)[np.arange(count) % width] * np.sqrt(0.5)
+
+
+def aspects(values: Sequence[Value]) -> Iterator[Aspect]:
+    if len(values) > 1:
+        yield Aspect(indicators(len(values)), OTHER_NUMBER if is_ordered(values) else OTHER_CHOICE)
+    if is_ordered(values):
+        numbers = np.array(values, float)
+        position = numbers.argsort().argsort() / (len(values) - 1)
+        if 0 < numbers.min() < numbers.max():
+            position = (position + np.log(numbers / numbers.min()) / np.log(numbers.max() / numbers.min())) / 2
+        yield Aspect(position[:, None] - 0.5, WHOLE_RANGE)
+    if 0 < (powers := powers_of_two(values)).sum() < len(values):
+        yield Aspect(~powers[:, None] * 1.0, POWER_OF_TWO)
+
+
+def chances(values: Sequence[Value]) -> np.ndarray:
+    odds = np.where(powers_of_two(values), POWER_OF_TWO_ODDS, 1.0)
+    if is_ordered(values):
+        odds[np.array(values, float).argsort()[[0, -1]]] *= RANGE_END_ODDS
+    return odds / odds.sum()
+
+
+class Encoding:
+    def __init__(self, space: Space) -> None:
+        self.variants = list(space.variants)
+        self._width = 1 + max(map(len, space.variants.values()), default=0)
+        # By number: what each value is, and where it goes in a code.
+        self._entries: list[tuple[str, int, str | None, Value]] = [(name, 0, None, name) for name in self.variants]
+        ladder = [np.zeros(len(self.variants))]
+        for variant, params in space.variants.items():
+            padding: list[tuple[None, list[Value]]] = [(None, [0])] * (self._width - 1 - len(params))
+            for place, (name, values) in enumerate([*params.items(), *padding], 1):
+                self._entries += [(variant, place, name, value) for value in values]
+                ladder.append(len(ladder) - 1 + np.minimum(chances(values).cumsum(), 1))
+        self._ladder = np.concatenate(ladder)  # the k-th list of values divides the range from k to k + 1
+        self._numbers = {(variant, name, value): n for n, (variant, _, name, value) in enumerate(self._entries) if name}
+        self._places = np.array([place for _, place, _, _ in self._entries])
+        owners = np.array([variant if name else "" for variant, _, name, _ in self._entries])
+        self._owned = [np.flatnonzero(owners == variant) for variant in self.variants]
+        self._hashes = np.random.default_rng(0).integers(1 << 63, size=len(self._entries))
+        self._blanks = self.draw(np.arange(len(self.variants)), np.random.default_rng(0))
+        self._table, self.aspect_of_feature, self.aspect_weights = self._feature_table()
+
+    def encode(self, config: Config) -> np.ndarray:
+        code = self._blanks[self.variants.index(config.variant)].copy()
+        numbers = [self._numbers[config.variant, name, value] for name, value in config.params.items()]
+        code[self._places[numbers]] = numbers
+        return code
+
+    def decode(self, code: np.ndarray) -> Config:
+        entries = [self._entries[number] for number in code.tolist()]
+        return Config(self.variants[code[0]], {name: value for _, _, name, value in entries if name})
+
+    def keys(self, codes: np.ndarray) -> np.ndarray:
+        """A 64-bit hash of each code."""
+        return np.bitwise_xor.reduce(self._hashes[codes], axis=-1)
+
+    def features(self, codes: np.ndarray) -> np.ndarray:
+        features = self._table[codes[:, 0]]
+        for place in range(1, self._width):
+            features += self._table[codes[:, place]]
+        return features
+
+    def draw(self, variants: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A random code, legal or not, for each of the given variant numbers."""
+        lists = variants[:, None] * (self._width - 1) + np.arange(self._width - 1)
+        heights = lists + rng.uniform(1e-9, 1 - 1e-9, lists.shape)
+        return np.column_stack([variants, np.searchsorted(self._ladder, heights)])
+
+    def neighbours(self, code: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+        """Codes that differ from this one in one parameter at most."""
+        numbers = self._owned[code[0]]
+        if len(numbers) > most:
+            numbers = rng.choice(numbers, most, replace=False)
+        codes = np.tile(code, (len(numbers), 1))
+        codes[np.arange(len(numbers)), self._places[numbers]] = numbers
+        return codes
+
+    def _feature_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Features by value number, such that a code's features are the sum of its rows."""
+        members: dict[str, dict[Value, list[int]]] = {}
+        for (_, name, value), number in self._numbers.items():
+            members.setdefault(name, {}).setdefault(value, []).append(number)
+        blocks, weights = [np.eye(len(self._entries), len(self.variants)) * np.sqrt(0.5)], [OTHER_VARIANT]
+        for by_value in members.values():
+            for aspect in aspects(list(by_value)):
+                block = np.zeros((len(self._entries), aspect.features.shape[1]))
+                for numbers, row in zip(by_value.values(), aspect.features, strict=True):
+                    block[numbers] = row
+                blocks.append(block)
+                weights.append(aspect.weight)
+        widths = [block.shape[1] for block in blocks]
+        return np.hstack(blocks), np.repeat(np.arange(len(blocks)), widths), np.array(weights)
