@@ -1,0 +1,46 @@
+"""Builds CUDA text and runs it on NumPy arrays."""
+
+from functools import cache
+
+import numpy as np
+
+from explorer.compiler.unit import Unit
+from explorer.devices.cpu.executor import Emulator
+from explorer.devices.cpu.toolchain import Gxx
+from explorer.model.plan import Launch, Plan, Pointer
+
+
+def unit(source, *kernels, flags=(), arch="sm_90"):
+    return Unit("", f'#line 1 "mine.cu"\n{source}\n', kernels, tuple(flags), (), arch)
+
+
+@cache
+def build(source, *kernels, sanitize=False, **options):
+    return Gxx(sanitize).build(unit(source, *kernels, **options))
+
+
+def run(binary, kernel, *args, grid=1, block=32, **options):
+    """Runs in both orders, each on fresh copies of the arrays. Returns the last array of each run."""
+    arrays = {f"a{index}": arg for index, arg in enumerate(args) if isinstance(arg, np.ndarray)}
+    passed = [Pointer(f"a{i}", arg.nbytes, 16) if f"a{i}" in arrays else arg for i, arg in enumerate(args)]
+    program = Emulator().load(binary, Plan([Launch(kernel, grid=grid, block=block, args=passed, **options)]))
+    results = []
+    try:
+        for _ in range(Emulator.runs_per_check):
+            copies = {name: array.copy() for name, array in arrays.items()}
+            program.run({name: array.ctypes.data for name, array in copies.items()})
+            results.append(list(copies.values())[-1])
+    finally:
+        program.close()
+    return results
+
+
+def result(binary, kernel, *args, **options):
+    """The last array, on which both orders must agree."""
+    first, second = run(binary, kernel, *args, **options)
+    np.testing.assert_array_equal(first, second)
+    return first
+
+
+def ints(*shape):
+    return np.zeros(shape, np.int32)
