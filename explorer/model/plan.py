@@ -104,6 +104,10 @@ class Launch:
         self.overlap = overlap  # a programmatic dependent launch: it may start before the previous kernel ends
 
     @property
+    def blocks(self) -> int:
+        return self.grid[0] * self.grid[1] * self.grid[2]
+
+    @property
     def threads(self) -> int:
         return self.block[0] * self.block[1] * self.block[2]
 

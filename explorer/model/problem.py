@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from explorer.model.config import Config, Value
 from explorer.model.dtypes import dtype_name
 from explorer.model.hardware import Hardware
 from explorer.model.plan import MAX_ALIGNMENT, Illegal, Number, Plan, Pointer, require
+from explorer.model.space import Space
 from explorer.model.user_code import blaming_user_code
 from explorer.model.variant import Default, PlanFunction, Variant, distinct_values
 
@@ -69,7 +71,7 @@ class Problem:
     dtypes: Sequence[Any] = ("float32",)
     options: Mapping[str, Option] = field(default_factory=dict)
     inputs: Maker | None = None
-    awkward: Mapping[str, Maker] | Callable[[Case], Mapping[str, Maker]] = field(default_factory=dict)
+    awkward: Mapping[str, Maker] | Callable[[Case], Mapping[str, Maker]] | None = None
     tolerance: Tolerance | float | Callable[[Case], Tolerance | float | None] | None = None
     rivals: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     bytes_moved: Callable[[Case], int] | None = None
@@ -180,6 +182,12 @@ class Problem:
         except Illegal as reason:
             return str(reason)
         return None
+
+    def space(self, case: Case) -> Space:
+        """The configs of a bound case."""
+        params = {name: variant.params for name, variant in self.variants.items()}
+        defaults = [variant.default_config(case) for variant in self.variants.values()]
+        return Space(params, partial(self.why_illegal, case), defaults)
 
     def traffic(self, case: Case) -> int:
         """Bytes that a call must move: unless `bytes_moved` is given, each tensor read once or written once."""

@@ -50,6 +50,11 @@ class Space:
         for name, values in self.variants[config.variant].items():
             yield from (config.replace(name, value) for value in values if value != config.params[name])
 
+    def untuned(self) -> Iterator[Config]:
+        """What to run with no tuning, best guess first: the legal defaults, then the legal configs nearest the rest."""
+        yield from filter(self.is_legal, self.defaults)
+        yield from filter(None, (self.nearest_legal(each) for each in self.defaults if not self.is_legal(each)))
+
     def nearest_legal(self, start: Config, limit: int = 20_000) -> Config | None:
         """The legal config that the fewest changed parameters reach, looking at `limit` combinations at most."""
         queue, seen = [start], {start}

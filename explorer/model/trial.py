@@ -1,5 +1,6 @@
 """What came of running a config or a rival."""
 
+import re
 import statistics
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -54,3 +55,8 @@ class Outcome:
     @property
     def time_us(self) -> float | None:
         return statistics.median(self.samples_us) if self.samples_us else None
+
+
+def cause_of(message: str) -> str:
+    """Failures whose messages differ only in their numbers have one cause."""
+    return re.sub(r"[-+]?(\d[\d.,e+-]*|\bnan\b|\binf\b)", "#", message.partition("\n")[0])
