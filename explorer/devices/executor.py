@@ -1,6 +1,6 @@
 """What runs a binary inside the worker: the CUDA driver or the emulator."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from explorer.compiler.toolchain import Binary
@@ -27,8 +27,11 @@ class Executor(Protocol):
 
     def load(self, binary: Binary, plan: Plan) -> Program: ...
 
-    def time(self, calls: list[tuple[Callable[[], None], Callable[[], object]]]) -> list[float]:
+    def time(self, calls: Sequence[tuple[Callable[[], None], Callable[[], object]]]) -> list[float]:
         """Microseconds for the second function of each pair, in order. The first prepares it, untimed."""
+
+    def synchronize(self) -> None:
+        """Wait for everything that was enqueued."""
 
     def plain_read(self, address: int, nbytes: int) -> Callable[[], None] | None:
         """The fastest way found to read that memory and do nothing with it."""

@@ -1,0 +1,95 @@
+"""The CUDA driver: whether there is a GPU, what it is, and errors by name."""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from explorer.errors import Unavailable
+from explorer.model.hardware import Hardware
+from explorer.model.trial import Status, TrialFailure
+
+_NVIDIA_PCI_VENDOR = "0x10de"
+_DISPLAY_PCI_CLASS = "0x03"
+_KERNEL_FAULTS = range(700, 720)  # illegal address, assert and their like, which spoil the context
+_OUT_OF_RESOURCES = 701  # the exception: that launch never began
+
+
+def gpu_is_present() -> bool:
+    """Whether this machine has an NVIDIA GPU, usable or not."""
+    for vendor in Path("/sys/bus/pci/devices").glob("*/vendor"):
+        kind = vendor.with_name("class").read_text()
+        if vendor.read_text().strip() == _NVIDIA_PCI_VENDOR and kind.startswith(_DISPLAY_PCI_CLASS):
+            return True
+    # Sandboxes and WSL show no PCI bus.
+    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists()
+
+
+@cache
+def api() -> Any:
+    """The driver's functions, initialised."""
+    try:
+        from cuda.bindings import driver
+
+        (result,) = driver.cuInit(0)
+    except (ImportError, RuntimeError, OSError) as error:
+        cause = f"the NVIDIA driver cannot be loaded ({str(error).splitlines()[0]})"
+    else:
+        if not result:
+            return driver
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES")
+        cause = f"the NVIDIA driver says {result.name}"
+        cause += "" if hidden is None else f", and CUDA_VISIBLE_DEVICES is {hidden!r}"
+    state = "this machine's NVIDIA GPU cannot be used" if gpu_is_present() else "this machine has no NVIDIA GPU"
+    raise Unavailable(f"{state}: {cause}")
+
+
+def checked(returned: tuple[Any, ...]) -> Any:
+    """The value of a driver call that succeeded."""
+    result = returned[0]
+    if result:
+        is_fault = result in _KERNEL_FAULTS and result != _OUT_OF_RESOURCES
+        text = f"{result.name}: {api().cuGetErrorString(result)[1].decode()}"
+        raise TrialFailure(Status.CRASHED if is_fault else Status.LAUNCH_ERROR, text)
+    return returned[1] if len(returned) > 1 else None
+
+
+def gpu_count() -> int:
+    return checked(api().cuDeviceGetCount())
+
+
+def _handle(index: int) -> Any:
+    if index >= gpu_count():
+        raise Unavailable(f"there is no cuda:{index}; this machine has {gpu_count()} GPU(s)")
+    return checked(api().cuDeviceGet(index))
+
+
+@cache
+def describe(index: int) -> Hardware:
+    """Needs no context, so the sweep's own process can ask."""
+    cu, device = api(), _handle(index)
+
+    def attribute(name: str) -> int:
+        return checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
+
+    return Hardware(
+        name=checked(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
+        arch=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
+        sm_count=attribute("MULTIPROCESSOR_COUNT"),
+        threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        shared_per_block=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        shared_per_sm=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        memory_bytes=checked(cu.cuDeviceTotalMem(device)),
+    )
+
+
+def bus_id(index: int) -> str:
+    """Names one physical GPU, however CUDA_VISIBLE_DEVICES has numbered them."""
+    return checked(api().cuDeviceGetPCIBusId(32, _handle(index))).split(b"\0")[0].decode()
+
+
+@cache
+def primary_context(index: int) -> Any:
+    """The context that torch uses too."""
+    return checked(api().cuDevicePrimaryCtxRetain(_handle(index)))

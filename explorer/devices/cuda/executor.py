@@ -1,0 +1,117 @@
+"""Loads and times programs on a GPU, inside the worker."""
+
+import ctypes
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from explorer.compiler.cache import build_here
+from explorer.compiler.nvrtc import Nvrtc
+from explorer.compiler.toolchain import Binary
+from explorer.devices.cuda import driver
+from explorer.devices.cuda.driver import checked
+from explorer.devices.cuda.monitor import Monitor
+from explorer.devices.cuda.program import CudaProgram, Module
+from explorer.devices.cuda.timing_kernels import READ_KERNELS, timing_unit
+from explorer.errors import Unavailable
+from explorer.model.plan import Launch, Number, Plan, Pointer, ceil_div
+from explorer.model.trial import Outcome
+
+GATE_PATIENCE_NS = 10_000_000
+L2_EVICTION_FACTOR = 4
+_DATA = Pointer("data", 0, 16)
+
+
+class Gpu:
+    runs_per_check = 1
+
+    def __init__(self, index: int, cold: bool = True) -> None:
+        self.hardware = driver.describe(index)
+        if not torch.cuda.is_available():
+            raise Unavailable(f"torch {torch.__version__} cannot use the {self.hardware.name}: install a CUDA build")
+        self.torch_device = f"cuda:{index}"
+        self._cu = driver.api()
+        torch.cuda.set_device(index)
+        checked(self._cu.cuCtxSetCurrent(driver.primary_context(index)))
+        self._monitor = Monitor(index)
+        self._events: list[Any] = []
+
+        self._kernels = Module(build_here(Nvrtc(), timing_unit(self.hardware)))
+        self._queued = ctypes.c_int64.from_address(checked(self._cu.cuMemAllocHost(8)))
+        self._queued.value = 0
+        self._gate = self._program(Launch("gate", grid=1, block=1, args=[_DATA, Number("ticket"), GATE_PATIENCE_NS]))
+        self._evictor = torch.ones(self.hardware.l2_bytes * L2_EVICTION_FACTOR * cold, dtype=torch.uint8, device=index)
+        self._evict = self._read(self._evictor.data_ptr(), self._evictor.nbytes, (4, False), 512, 4)
+
+    def load(self, binary: Binary, plan: Plan) -> CudaProgram:
+        module = Module(binary)
+        try:
+            return CudaProgram(module, plan, self.hardware)
+        except Exception:
+            module.unload()
+            raise
+
+    def time(self, calls: Sequence[tuple[Callable[[], None], Callable[[], object]]]) -> list[float]:
+        cu = self._cu
+        self._events += [checked(cu.cuEventCreate(0)) for _ in range(2 * len(calls) - len(self._events))]
+        pairs = list(zip(self._events[: 2 * len(calls) : 2], self._events[1 : 2 * len(calls) : 2], strict=True))
+        waits_for_gpu: set[Callable[[], object]] = set()
+        for (prepare, call), (start, end) in zip(calls, pairs, strict=True):
+            prepare()
+            if call not in waits_for_gpu:
+                self._gate.run({"data": ctypes.addressof(self._queued), "ticket": self._queued.value + 1})
+            try:
+                self._evict()
+                checked(cu.cuEventRecord(start, 0))
+                began = time.perf_counter_ns()
+                call()
+                if time.perf_counter_ns() - began > GATE_PATIENCE_NS // 2 and not cu.cuEventQuery(start)[0]:
+                    waits_for_gpu.add(call)
+                checked(cu.cuEventRecord(end, 0))
+            finally:
+                self._queued.value += 1
+        self.synchronize()
+        return [checked(cu.cuEventElapsedTime(start, end)) * 1e3 for start, end in pairs]
+
+    def synchronize(self) -> None:
+        checked(self._cu.cuCtxSynchronize())
+
+    def plain_read(self, address: int, nbytes: int) -> Callable[[], None]:
+        shapes = itertools.product(READ_KERNELS, (256, 1024), (self.hardware.threads_per_sm // 1024, None))
+        reads = [
+            self._read(address, nbytes, kernel, block, fill and fill * 1024 // block) for kernel, block, fill in shapes
+        ]
+        for rounds, kept in ((1 if nbytes > 1 << 30 else 5, 4), (3 if nbytes > 1 << 30 else 15, 1)):
+            samples = self.time([(_nothing, read) for read in reads] * rounds)
+            medians = {read: statistics.median(samples[index :: len(reads)]) for index, read in enumerate(reads)}
+            reads = sorted(reads, key=medians.__getitem__)[:kept]
+        return reads[0]
+
+    def note_conditions(self, outcome: Outcome) -> None:
+        self._monitor.note(outcome)
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+
+    def _read(
+        self, address: int, nbytes: int, kernel: tuple[int, bool], block: int, blocks_per_sm: int | None
+    ) -> Callable[[], None]:
+        """With no `blocks_per_sm`, a block for each tile."""
+        skipped = -address % 16
+        vectors = max(nbytes - skipped, 0) // 16
+        tiles = ceil_div(vectors, block * kernel[0])
+        grid = min(tiles, self.hardware.sm_count * blocks_per_sm) if blocks_per_sm else tiles
+        launch = Launch(READ_KERNELS[kernel], grid=max(grid, nbytes > 0), block=block, args=[_DATA, vectors, None])
+        return partial(self._program(launch).run, {"data": address + skipped})
+
+    def _program(self, launch: Launch) -> CudaProgram:
+        return CudaProgram(self._kernels, Plan([launch]), self.hardware)
+
+
+def _nothing() -> None:
+    pass

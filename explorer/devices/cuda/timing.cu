@@ -1,0 +1,29 @@
+// The timer's own kernels.
+
+// Holds the stream until the host has queued a whole sample, so that no launch gap falls between its events.
+// It gives up after `patience_ns`, because the call being queued may itself wait for the stream.
+__global__ void gate(const volatile long long* queued, long long ticket, long long patience_ns) {
+  long long start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  while (*queued < ticket && now - start < patience_ns);
+}
+
+// Reads memory and does nothing with it: this evicts L2, and is the floor for a memory-bound kernel.
+// A block reads a contiguous tile, then moves on by the width of the grid.
+template <int unroll, bool streaming>
+__global__ void plain_read(const uint4* data, long long vectors, unsigned* never_written) {
+  const long long tile = blockDim.x * unroll;
+  unsigned mixed = 0;
+  for (long long first = blockIdx.x * tile + threadIdx.x; first < vectors; first += gridDim.x * tile) {
+    uint4 loaded[unroll];
+#pragma unroll
+    for (int u = 0; u < unroll; ++u) {
+      const long long i = first + u * blockDim.x;
+      loaded[u] = i >= vectors ? uint4{} : streaming ? __ldcs(data + i) : __ldg(data + i);
+    }
+#pragma unroll
+    for (int u = 0; u < unroll; ++u) mixed += loaded[u].x ^ loaded[u].y ^ loaded[u].z ^ loaded[u].w;
+  }
+  if (mixed == 0x9e3779b9 && never_written) *never_written = mixed;
+}

@@ -1,0 +1,95 @@
+"""What a sweep needs of a device, and the choice of one by name."""
+
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Protocol
+
+from explorer.errors import InputError, match_name
+from explorer.model.case import Case
+from explorer.model.config import Config
+from explorer.model.problem import Problem
+from explorer.model.space import Space
+from explorer.model.trial import Outcome
+
+CACHE_MODES = ("cold", "hot")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where and how timings are taken. They are reused only under the same setting, torch's version aside."""
+
+    device: str
+    cache_mode: str
+    driver: str
+    compiler: str
+    torch_version: str
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A case that is ready for trials."""
+
+    setting: Setting
+    space: Space
+    digests: Mapping[str, str]  # of each variant's source and definition
+
+
+class Device(Protocol):
+    depth: int  # how many trials to keep submitted, so that neither the compilers nor the device wait
+    best_us: float | None  # set by the sweep, for dropping clear losers early
+
+    def stage(self, problem: Problem, case: Case) -> Stage:
+        """Raises InputError, at once, for a case that this device cannot take."""
+
+    def open(self, problem: Problem, case: Case, seed: int) -> None:
+        """Make this the case that the calls below work on."""
+
+    def submit(self, config: Config) -> Future[Outcome]:
+        """Compile, check and time. A trial that has not begun can be cancelled."""
+
+    def verify(self, configs: Sequence[Config]) -> dict[Config, Outcome]:
+        """Check on all the case's inputs, the awkward ones too."""
+
+    def rivals(self) -> dict[str, Outcome | str]:
+        """Each rival, checked, or the reason why it is left out."""
+
+    def race(self, entrants: Sequence[Config | str], seconds: float, least: int, most: int) -> list[Outcome]:
+        """Time configs and rivals afresh, interleaved, for about that long and within those numbers of rounds."""
+
+    def close(self) -> None: ...
+
+
+def resolve_device(name: str | None, without_gpu: str) -> str:
+    """`cuda:N`, `cpu` or `replay`. With no name, `without_gpu` is taken only where there is no NVIDIA GPU at all."""
+    from explorer.devices.cuda.driver import gpu_is_present
+
+    if name is None:
+        return "cuda:0" if gpu_is_present() else without_gpu
+    if found := re.fullmatch(r"cuda(?::(\d+))?", name.strip().lower()):
+        return f"cuda:{int(found[1] or 0)}"
+    return match_name("device", name, ["cuda:0", "cpu", "replay"])
+
+
+def open_device(name: str, *, cache: str = "cold", timeout_s: float = 10.0, sanitizer: str | None = None) -> Device:
+    """`name` comes from `resolve_device`. `sanitizer` is one of `sanitizers(name)`."""
+    cache = match_name("cache mode", cache, CACHE_MODES)
+    if name == "replay":
+        from explorer.devices.replay import ReplayDevice
+
+        return ReplayDevice(cache)
+    from explorer.devices.backends import cuda_backend, emulator_backend
+    from explorer.devices.live import LiveDevice
+
+    if name == "cpu":
+        return LiveDevice(emulator_backend(sanitizer is not None), cache, timeout_s)
+    return LiveDevice(cuda_backend(int(name.removeprefix("cuda:")), cache, sanitizer), cache, timeout_s)
+
+
+def sanitizers(name: str) -> Sequence[str]:
+    from explorer.devices.cuda.sanitizer import TOOLS
+
+    if name == "replay":
+        raise InputError("a recording cannot be checked again: use --device cuda or --device cpu")
+    return ["address"] if name == "cpu" else TOOLS

@@ -1,0 +1,155 @@
+"""Trials that really run, on a GPU or on the emulator: a compile pool feeding one worker."""
+
+import sys
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+from explorer.catalog import Bundle
+from explorer.compiler.pool import CompilePool
+from explorer.compiler.toolchain import Binary
+from explorer.compiler.unit import make_unit
+from explorer.devices.backends import Backend
+from explorer.devices.device import Setting, Stage
+from explorer.devices.worker_handle import WorkerHandle
+from explorer.errors import ExplorerError, InputError
+from explorer.model.case import Case
+from explorer.model.config import Config
+from explorer.model.dtypes import DTYPES
+from explorer.model.fingerprint import variant_digests
+from explorer.model.plan import MAX_ALIGNMENT, Plan
+from explorer.model.problem import Problem
+from explorer.model.trial import Outcome, Status, TrialFailure
+
+Compiling = tuple[Future[Binary], Plan]
+
+
+class LiveDevice:
+    def __init__(self, backend: Backend, cache: str, timeout_s: float) -> None:
+        self.hardware = backend.hardware
+        self._pool = CompilePool(backend.toolchain)
+        for unit in backend.own_units:
+            self._pool.submit(unit)
+        self._setting = Setting(self.hardware.name, cache, backend.driver, self._pool.identity, version("torch"))
+        self._worker = WorkerHandle(backend, timeout_s)
+        self._lane = ThreadPoolExecutor(1, thread_name_prefix="device")  # every call to the worker goes through it
+        self.depth = self._pool.size + 4
+        self.best_us: float | None = None
+
+    def stage(self, problem: Problem, case: Case) -> Stage:
+        bound = problem.bind(case, self.hardware)
+        # A result is held twice, as written and as expected, and an in-place one also as it was before.
+        needed = sum(tensor.nbytes(case) * (tensor.reads + 2 * tensor.writes) for tensor in problem.tensors.values())
+        if needed > self.hardware.memory_bytes:
+            sizes = f"{needed / 1e9:,.1f} GB, and {self.hardware.name} has {self.hardware.memory_bytes / 1e9:,.1f} GB"
+            raise InputError(f"{case} needs {sizes}")
+        return Stage(self._setting, problem.space(bound), variant_digests(problem))
+
+    def open(self, problem: Problem, case: Case, seed: int) -> None:
+        self._problem, self._case, self.best_us = problem, case, None
+        self._bound = problem.bind(case, self.hardware)
+        self._opened = self._lane.submit(self._worker.open, Bundle.of(problem), case, seed)
+
+    def submit(self, config: Config) -> Future[Outcome]:
+        outcome: Future[Outcome] = Future()
+        compiling = self._compile(config, self._bound)
+
+        def enqueue(_: object) -> None:
+            with suppress(RuntimeError):  # closed meanwhile
+                self._lane.submit(self._run_trial, outcome, compiling, self._opened)
+
+        compiling[0].add_done_callback(enqueue)
+        return outcome
+
+    def verify(self, configs: Sequence[Config]) -> dict[Config, Outcome]:
+        aligned = {config: self._compile(config, self._bound) for config in configs}
+        itemsizes = {name: DTYPES[tensor.dtype(self._case)].size for name, tensor in self._problem.tensors.items()}
+        off_alignment = self._problem.bind(self._case, self.hardware, itemsizes)
+        shifted = {
+            config: self._compile(config, off_alignment)
+            for config in configs
+            if self._problem.variants[config.variant].alignment < MAX_ALIGNMENT
+            and self._problem.why_illegal(off_alignment, config) is None
+        }
+        outcomes = dict.fromkeys(configs, Outcome(Status.OK))
+        timed, *awkward = self._opened.result()
+        # Inputs outermost, since a huge set is made again each time. The timed ones go last and stay for the race.
+        passes = [*((name, aligned) for name in awkward), (timed, shifted), (timed, aligned)]
+        for inputs, group in passes:
+            for config, compiling in group.items():
+                if outcomes[config].status.is_right:
+                    call = self._lane.submit(self._attempt, "check", compiling, inputs, group is shifted)
+                    outcomes[config] = call.result()
+        return outcomes
+
+    def rivals(self) -> dict[str, Outcome | str]:
+        found: dict[str, Outcome | str] = {}
+        for name in self._call("rival_names"):
+            try:
+                found[name] = self._call("check_rival", name)
+            except TrialFailure as failure:
+                found[name] = Outcome(failure.status, failure.message)
+        return found
+
+    def race(self, entrants: Sequence[Config | str], seconds: float, least: int, most: int) -> list[Outcome]:
+        compiling = {each: self._compile(each, self._bound) for each in entrants if isinstance(each, Config)}
+
+        def run(some: Sequence[Config | str], *rounds: float) -> list[Outcome]:
+            sent = [
+                each if isinstance(each, str) else (compiling[each][0].result(), compiling[each][1]) for each in some
+            ]
+            return self._call("race", sent, *rounds) if sent else []
+
+        outcomes: dict[Config | str, Outcome] = {}
+        try:
+            return run(entrants, seconds, least, most)
+        except TrialFailure:
+            for entrant in entrants:  # one of them fails only now and then: find which
+                try:
+                    run([entrant], seconds, least, most)
+                except TrialFailure as failure:
+                    outcomes[entrant] = Outcome(failure.status, failure.message)
+        survivors = [entrant for entrant in entrants if entrant not in outcomes]
+        try:
+            outcomes |= zip(survivors, run(survivors, seconds, least, most), strict=True)
+        except TrialFailure as failure:
+            raise ExplorerError(
+                f"the run-off failed twice, though each entrant runs alone: {failure.message}"
+            ) from None
+        return [outcomes[entrant] for entrant in entrants]
+
+    def close(self) -> None:
+        self._lane.shutdown(wait=False, cancel_futures=True)
+        self._pool.close()
+        self._worker.close(orderly=sys.exception() is None)
+
+    def _compile(self, config: Config, bound: Case) -> Compiling:
+        plan = self._problem.plan(bound, config)
+        return self._pool.submit(make_unit(self._problem.variants[config.variant], bound, config, plan)), plan
+
+    def _call(self, method: str, *args: Any) -> Any:
+        self._opened.result()
+        return self._lane.submit(self._worker.call, method, *args).result()
+
+    def _run_trial(self, outcome: Future[Outcome], compiling: Compiling, opened: Future[list[str]]) -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                opened.result()
+                outcome.set_result(self._attempt("trial", compiling, self.best_us))
+            except Exception as error:
+                outcome.set_exception(error)
+
+    def _attempt(self, method: str, compiling: Compiling, *args: Any) -> Outcome:
+        binary, plan = None, compiling[1]
+        try:
+            binary = compiling[0].result()
+            outcome = self._worker.call(method, binary, plan, *args)
+        except TrialFailure as failure:
+            outcome = Outcome(failure.status, failure.message)
+        if binary:
+            outcome.registers, outcome.spill_bytes = binary.registers, binary.spill_bytes
+            outcome.shared_bytes = binary.static_shared_bytes + max((each.shared for each in plan.launches), default=0)
+            outcome.compile_ms = binary.compile_ms
+        return outcome

@@ -1,0 +1,74 @@
+"""Answers each trial from a recording of a real GPU, so that the search loop runs on a machine with none."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import fields, replace
+
+from explorer import paths
+from explorer.devices.device import Setting, Stage
+from explorer.errors import InputError
+from explorer.model.case import Case
+from explorer.model.config import Config
+from explorer.model.problem import Problem
+from explorer.model.trial import Outcome, Status
+from explorer.results.recording import Recording
+from explorer.results.schema import Row
+
+
+class ReplayDevice:
+    depth = 8
+
+    def __init__(self, cache: str) -> None:
+        self.best_us: float | None = None
+        self._cache = cache
+        self._recordings = [Recording.read(path) for path in sorted(paths.RECORDINGS.glob("*.parquet"))]
+
+    def stage(self, problem: Problem, case: Case) -> Stage:
+        recording = self._find(case)
+        row = recording.sample_row
+        setting = Setting(f"replay:{row.device}", row.cache_mode, row.driver, row.compiler, row.torch_version)
+        return Stage(setting, recording.space, {each.variant: each.source_digest for each in recording.trials.values()})
+
+    def open(self, problem: Problem, case: Case, seed: int) -> None:
+        self._recording = self._find(case)
+
+    def submit(self, config: Config) -> Future[Outcome]:
+        outcome: Future[Outcome] = Future()
+        outcome.set_result(_outcome(self._recording.trials[config]))
+        return outcome
+
+    def verify(self, configs: Sequence[Config]) -> dict[Config, Outcome]:
+        return {config: _outcome(self._row(config)) for config in configs}
+
+    def rivals(self) -> dict[str, Outcome | str]:
+        return {name: _outcome(row) for name, row in self._recording.rivals.items()}
+
+    def race(self, entrants: Sequence[Config | str], seconds: float, least: int, most: int) -> list[Outcome]:
+        outcomes = [_outcome(self._row(entrant)) for entrant in entrants]
+        for outcome in outcomes:
+            outcome.status = Status.OK if outcome.samples_us else outcome.status
+        return outcomes
+
+    def close(self) -> None:
+        pass
+
+    def _row(self, entrant: Config | str) -> Row:
+        if isinstance(entrant, str):
+            return self._recording.rivals[entrant]
+        return self._recording.finalists.get(entrant) or self._recording.trials[entrant]
+
+    def _find(self, case: Case) -> Recording:
+        rows = [recording.sample_row for recording in self._recordings]
+        for recording, row in zip(self._recordings, rows, strict=True):
+            if row.case == case and row.cache_mode == self._cache:
+                return recording
+        raise InputError(
+            f"{case} ({self._cache} cache) was not recorded, so timing it needs an NVIDIA GPU. "
+            "`explorer check --device cpu` checks it without one. These cases can be replayed:"
+            + "".join(f"\n  {row.problem} --shape {row.shape}  ({row.case}, {row.device})" for row in rows)
+        )
+
+
+def _outcome(row: Row) -> Outcome:
+    outcome = Outcome(**{each.name: getattr(row, each.name) for each in fields(Outcome)})
+    return replace(outcome, status=Status(row.status))

@@ -1,0 +1,1 @@
+"""What runs inside the worker process: inputs, checks and timing. Only this part of a sweep imports torch."""

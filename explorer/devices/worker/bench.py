@@ -1,0 +1,234 @@
+"""The object that the worker process holds: it checks and times configs and rivals on one case at a time."""
+
+import pkgutil
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from explorer.catalog import Bundle
+from explorer.compiler.toolchain import Binary
+from explorer.devices import sampling
+from explorer.devices.executor import Executor, Program
+from explorer.devices.worker.buffers import GUARD_BYTES, Guarded
+from explorer.devices.worker.fixture import NAN_BYTE, Fixture, Verdict, first_fault, stray_write
+from explorer.devices.worker.makers import PLANTED, TIMED, recipes
+from explorer.errors import ExplorerError, Unavailable
+from explorer.model.case import Case
+from explorer.model.plan import Plan
+from explorer.model.trial import PLAIN_READ, Outcome, Status, TrialFailure
+from explorer.model.user_code import blaming_user_code
+from explorer.processes import deadline
+
+HUGE_BYTE = 0x7B  # a large positive number in every dtype: the second poison, for results that are NaN or -1
+RESIDENT_BYTES = 1 << 30
+RIVAL_SETUP_SECONDS = 600  # its first call may build an extension
+_SLOW_CHECK_US = 100_000
+
+Entrant = tuple[Binary, Plan] | str  # a config, or a rival's name
+
+
+class Loaded:
+    """A program with its workspaces."""
+
+    def __init__(self, program: Program, plan: Plan, workspaces: dict[str, Guarded]) -> None:
+        self.program = program
+        self.workspaces = workspaces
+        self.zeroed = [workspace.name for workspace in plan.workspaces if workspace.zeroed]
+
+    def poison(self, byte: int) -> None:
+        for workspace in self.workspaces.values():
+            workspace.poison(byte)
+        for name in self.zeroed:
+            self.workspaces[name].bytes.zero_()
+
+    def call(self, fixture: Fixture) -> Callable[[], None]:
+        addresses = {name: workspace.address for name, workspace in self.workspaces.items()}
+        return partial(self.program.run, fixture.values | addresses)
+
+    def verdicts(self) -> Iterator[Verdict]:
+        for name, workspace in self.workspaces.items():
+            yield stray_write(f"the workspace {name}", workspace)
+        for name in self.zeroed:
+            yield self.workspaces[name].bytes.any(), partial("left the zeroed workspace {} dirty".format, name)
+
+
+class Bench:
+    def __init__(self, executor: str, arguments: Sequence[Any], sanitized: bool) -> None:
+        torch.set_grad_enabled(False)
+        self.executor: Executor = pkgutil.resolve_name(executor)(*arguments)
+        self.guard = 0 if sanitized else GUARD_BYTES  # a sanitizer must see the true edges
+        self._fixtures: dict[tuple[str, bool], Fixture] = {}
+
+    def open(self, bundle: Bundle, case: Case, seed: int, timeout_s: float) -> list[str]:
+        """Makes the inputs that every trial is checked on. Returns the names of all the case's inputs."""
+        self._fixtures.clear()
+        self.problem, self.case, self.seed, self.timeout_s = bundle.open(), case, seed, timeout_s
+        self.recipes = recipes(self.problem, case)
+        self._slowest_s = 0.0
+        footprint = sum(tensor.nbytes(case) * (1 + tensor.writes) for tensor in self.problem.tensors.values())
+        self.roomy = footprint * 5 < self.executor.free_bytes()
+        self._every_trial = list(self.recipes)[: 2 if self.roomy and footprint <= RESIDENT_BYTES else 1]
+        for name in self._every_trial:
+            self._fixture(name)
+        return list(self.recipes)
+
+    def trial(self, binary: Binary, plan: Plan, best_us: float | None) -> Outcome:
+        with self._loaded(binary, plan) as loaded:
+            for name in self._every_trial:
+                check_us = self._check(loaded, name)
+            if best_us is not None and check_us > max(_SLOW_CHECK_US, 10 * best_us):
+                outcome = Outcome(Status.STOPPED, samples_us=[check_us])  # at this length the host's clock will do
+            else:
+                fixture = self._fixture(TIMED)
+                pair = (fixture.restore, loaded.call(fixture))
+                status, samples = sampling.sample(lambda count: self._time([pair] * count), best_us)
+                outcome = Outcome(status, samples_us=samples)
+            outcome.occupancy = loaded.program.occupancy()
+        self.executor.note_conditions(outcome)
+        return outcome
+
+    def check(self, binary: Binary, plan: Plan, inputs: str, shifted: bool) -> Outcome:
+        with self._loaded(binary, plan) as loaded:
+            if self.roomy or not shifted:
+                self._check(loaded, inputs, shifted)
+        return Outcome(Status.OK)
+
+    def rival_names(self) -> list[str]:
+        has_floor = self.problem.flops is None and self.executor.torch_device != "cpu" and self._largest_input()[1] > 0
+        return [*self._rivals(), *[PLAIN_READ] * has_floor]
+
+    def check_rival(self, name: str) -> Outcome | str:
+        """Its outcome, or the reason why it is left out."""
+        if name == PLAIN_READ:
+            return Outcome(Status.OK)
+        fixture = self._fixture(TIMED)
+        fixture.poison(NAN_BYTE)
+        try:
+            with deadline(RIVAL_SETUP_SECONDS), blaming_user_code(name):
+                returned = fixture.bind(self._rivals()[name])()
+                self.executor.synchronize()
+                fault = first_fault(fixture.verdicts(fixture.as_results(returned, name)))
+        except Unavailable as reason:
+            return str(reason)
+        except ExplorerError as error:
+            self.executor.synchronize()  # raises if the rival has spoilt the context
+            return Outcome(Status.LAUNCH_ERROR, str(error))
+        if fault:
+            self._drop_damaged_fixtures()
+        return Outcome(Status.WRONG if fault else Status.OK, fault or "")
+
+    def race(self, entrants: list[Entrant], seconds: float, least: int, most: int) -> list[Outcome]:
+        """Times everyone in turn, for as many rounds as fit. The order reverses each round, which cancels drift."""
+        fixture = self._fixture(TIMED)
+        with ExitStack() as stack:
+            pairs = [(fixture.restore, self._call(entrant, fixture, stack)) for entrant in entrants]
+            began = time.perf_counter()
+            for pair in pairs:  # warms up, and shows how long a round takes
+                self._time([pair])
+            rounds = max(least, min(most, int(seconds / (time.perf_counter() - began))))
+            order = [index for turn in range(rounds) for index in range(len(pairs))[:: -1 if turn % 2 else 1]]
+            outcomes = [Outcome(Status.OK) for _ in entrants]
+            for index, sample in zip(order, self._time([pairs[index] for index in order]), strict=True):
+                outcomes[index].samples_us.append(sample)
+        for outcome in outcomes:
+            self.executor.note_conditions(outcome)
+        return outcomes
+
+    def _call(self, entrant: Entrant, fixture: Fixture, stack: ExitStack) -> Callable[[], object]:
+        if entrant == PLAIN_READ:
+            read = self.executor.plain_read(*self._largest_input())
+            assert read
+            return read
+        if isinstance(entrant, str):
+            call = fixture.bind(self._rivals()[entrant])
+            with deadline(RIVAL_SETUP_SECONDS), blaming_user_code(entrant):
+                call()
+            return call
+        loaded = stack.enter_context(self._loaded(*entrant))
+        loaded.poison(NAN_BYTE)
+        return loaded.call(fixture)
+
+    def _check(self, loaded: Loaded, inputs: str, shifted: bool = False) -> float:
+        """Returns how long a run took, by the host's clock."""
+        fixture = self._fixture(inputs, shifted)
+        poison = HUGE_BYTE if list(self.recipes).index(inputs) % 2 or shifted else NAN_BYTE
+        for _ in range(self.executor.runs_per_check):
+            fixture.poison(poison)
+            loaded.poison(poison)
+            call = loaded.call(fixture)
+            began = time.perf_counter()
+            with deadline(self.timeout_s):
+                call()
+                self.executor.synchronize()
+            elapsed_s = time.perf_counter() - began
+            if fault := first_fault([*loaded.verdicts(), *fixture.verdicts()]):
+                self._drop_damaged_fixtures()
+                raise TrialFailure(Status.WRONG, fault + self._where(inputs, shifted))
+        return elapsed_s * 1e6
+
+    def _where(self, inputs: str, shifted: bool) -> str:
+        if shifted:
+            return ", with each tensor starting one element past an aligned address"
+        if inputs in PLANTED and self.problem.awkward is None and self.problem.inputs:
+            return (
+                f", on the inputs '{inputs}' (if moving two values makes them invalid, give the problem `awkward={{}}`)"
+            )
+        return "" if inputs == TIMED else f", on the inputs '{inputs}'"
+
+    def _time(self, pairs: list[Any]) -> list[float]:
+        with deadline(self.timeout_s + 2 * len(pairs) * (self._slowest_s or self.timeout_s)):
+            samples = self.executor.time(pairs)
+        self._slowest_s = max(self._slowest_s, max(samples) / 1e6 + 0.02)
+        return samples
+
+    @contextmanager
+    def _loaded(self, binary: Binary, plan: Plan) -> Iterator[Loaded]:
+        device = self.executor.torch_device
+        try:
+            workspaces = {
+                each.name: Guarded((each.nbytes,), torch.uint8, device, self.guard) for each in plan.workspaces
+            }
+        except torch.OutOfMemoryError:
+            needed = sum(each.nbytes for each in plan.workspaces)
+            raise TrialFailure(Status.LAUNCH_ERROR, f"no memory is left for {needed:,} bytes of workspace") from None
+        program = self.executor.load(binary, plan)
+        try:
+            yield Loaded(program, plan, workspaces)
+        finally:
+            program.close()
+
+    def _fixture(self, inputs: str, shifted: bool = False) -> Fixture:
+        key = (inputs, shifted)
+        if key not in self._fixtures:
+            stays = [(name, False) for name in self._every_trial if self.roomy]
+            self._fixtures = {each: fixture for each, fixture in self._fixtures.items() if each in stays}
+            seed = self.seed + list(self.recipes).index(inputs)
+            setting = (self.executor.torch_device, seed, self.guard)
+            try:
+                fixture = Fixture(
+                    self.problem, self.case, self.recipes[inputs], *setting, roomy=self.roomy, shifted=shifted
+                )
+            except (torch.OutOfMemoryError, ExplorerError) as error:
+                if not isinstance(error.__cause__ or error, torch.OutOfMemoryError):
+                    raise
+                free = f"{self.executor.free_bytes() / 1e9:.1f} GB were free"
+                raise ExplorerError(
+                    f"the GPU ran out of memory for the inputs and results of {self.case}: {free}"
+                ) from None
+            self._fixtures[key] = fixture
+        return self._fixtures[key]
+
+    def _drop_damaged_fixtures(self) -> None:
+        """So that one config's stray write cannot fail the next."""
+        self._fixtures = {key: fixture for key, fixture in self._fixtures.items() if fixture.is_intact()}
+
+    def _rivals(self) -> dict[str, Callable[..., Any]]:
+        return dict(self.problem.rivals) or {"reference": self.problem.reference}
+
+    def _largest_input(self) -> tuple[int, int]:
+        tensors = [each for each in self._fixture(TIMED).operands.values() if isinstance(each, torch.Tensor)]
+        return max(((each.data_ptr(), each.nbytes) for each in tensors), key=lambda each: each[1], default=(0, 0))
