@@ -1,11 +1,10 @@
 """Figures and failures in words, the same in the terminal and in reports."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from explorer.model.trial import Phase, Status
+from explorer.model.trial import Phase, Status, cause_of
 from explorer.results.schema import Row
 
 
@@ -27,10 +26,9 @@ class FailureGroup:
 
 
 def group_failures(rows: Iterable[Row]) -> list[FailureGroup]:
-    """Failed configs by cause, the most common first. Messages that differ only in their numbers are one cause."""
+    """Failed configs by cause, the most common first."""
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
         if row.phase != Phase.RIVAL and not Status(row.status).is_right:
-            first_line = row.message.partition("\n")[0]
-            groups[row.status, re.sub(r"[-+]?(\d[\d.e+-]*|\bnan\b|\binf\b)", "#", first_line)].append(row)
+            groups[row.status, cause_of(row.message)].append(row)
     return sorted((FailureGroup(status, rows) for (status, _), rows in groups.items()), key=lambda g: -len(g.rows))

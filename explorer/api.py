@@ -1,0 +1,132 @@
+"""`explorer.sweep`: everything that the command does. Slow imports wait until the worker is on its way."""
+
+import os
+import sys
+import threading
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from explorer.catalog import ProblemLike, find_problem
+from explorer.devices.device import open_device, resolve_device
+from explorer.errors import ExplorerError, InputError, match_name
+from explorer.paths import results_folder
+from explorer.search.samplers import SAMPLERS
+from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of, parse_seconds
+
+if TYPE_CHECKING:
+    from explorer.results.standing import Standing
+    from explorer.results.summary import CaseResult
+
+
+def sweep(
+    problem: ProblemLike,
+    shapes: Any = None,
+    *,
+    dtypes: Any = None,
+    options: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    time: str | float | None = None,
+    exhaustive: bool = False,
+    variants: Sequence[str] | str = (),
+    params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    sampler: str = "default",
+    cache: str = "cold",
+    device: str | None = None,
+    timeout: str | float = "10s",
+    fresh: bool = False,
+    results: str | os.PathLike[str] | None = None,
+    report: bool = True,
+    quiet: bool = False,
+) -> list["Standing"]:
+    """Tunes a problem at each shape, dtype and set of options, or every case of a TOML plan, and returns the winners.
+    If a case has no right config, the others still run, and then ExplorerError is raised."""
+    device_name = resolve_device(device, without_gpu="replay")
+    sampler, timeout_s = match_name("sampler", sampler, SAMPLERS), parse_seconds("timeout", timeout)
+    budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
+    if not 0 <= seed < 2**32:
+        raise InputError(f"the seed must be from 0 to 2^32 - 1, not {seed}")
+    folder = results_folder(results)
+    finished = []
+    # Opened before the problem is loaded, so that the worker imports torch while the user's file does.
+    with closing(open_device(device_name, cache=cache, timeout_s=timeout_s)) as opened:
+        jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
+
+        from explorer.results.summary import summary
+        from explorer.sweeps.case_sweep import Settings
+        from explorer.sweeps.progress import ProgressDisplay
+        from explorer.sweeps.session import sweep_jobs
+
+        if device is None and device_name == "replay" and not quiet:
+            print("This machine has no NVIDIA GPU, so the sweep replays recorded trials.", file=sys.stderr)
+        settings = Settings(uuid.uuid4().hex, seed, sampler, timeout_s)
+        progress = ProgressDisplay(quiet, on_start=_preload_report if report else None)
+        with closing(progress), closing(sweep_jobs(jobs, opened, settings, folder, progress, fresh)) as case_results:
+            for job, result in zip(jobs, case_results, strict=True):
+                progress.close()
+                finished.append(result)
+                if not quiet:
+                    print(summary(result), flush=True)
+                _remember(job, result)
+    if report:
+        _write_report(problem, folder, finished, quiet)
+    if failed := [result for result in finished if result.standing is None]:
+        first = failed[0].trials[0]
+        others = f" (nor for {len(failed) - 1} more cases)" if len(failed) > 1 else ""
+        raise ExplorerError(f"no config was right for {failed[0].case}{others}. {first.config}: {first.message}")
+    return [result.standing for result in finished if result.standing]
+
+
+def _jobs(
+    wanted: ProblemLike,
+    shapes: Any,
+    dtypes: Any,
+    options: Mapping[str, Any] | None,
+    budget: Budget,
+    narrowing: Narrowing,
+) -> list[Job]:
+    if not _is_plan(wanted):
+        problem = find_problem(wanted)
+        return [Job(problem, case, budget, narrowing) for case in cases_of(problem, shapes, dtypes, options)]
+    from explorer.sweeps.plan_file import read_plan
+
+    if shapes or dtypes or options:
+        raise InputError("a plan lists its own shapes, dtypes and options")
+    jobs = {(job.case.shape, str(job.case)): job for job in read_plan(Path(str(wanted)))}
+    return [
+        replace(job, budget=budget if budget.is_given else job.budget, narrowing=narrowing or job.narrowing)
+        for job in jobs.values()
+    ]
+
+
+def _is_plan(wanted: ProblemLike) -> bool:
+    return isinstance(wanted, str | os.PathLike) and Path(wanted).suffix.lower() == ".toml"
+
+
+def _remember(job: Job, result: "CaseResult") -> None:
+    from explorer.results.index import remember
+    from explorer.runtime.choice import forget_choices
+
+    if result.standing and result.standing.winner.is_measured:
+        remember(result.standing, only_if_faster=bool(job.narrowing))
+        forget_choices()
+
+
+def _preload_report() -> None:
+    """matplotlib loads while the worker starts, instead of after the run-off."""
+    threading.Thread(target=import_module, args=["explorer.report.page"], name="preload").start()
+
+
+def _write_report(wanted: ProblemLike, folder: Path, finished: list["CaseResult"], quiet: bool) -> None:
+    from explorer.report.page import write_report
+
+    name = Path(str(wanted)).stem if _is_plan(wanted) else finished[0].case.problem
+    cases = [result.trials[0].case_key for result in finished]
+    path = write_report(folder, None if _is_plan(wanted) else name, Path("reports", f"{name}.html"), cases)
+    if not quiet:
+        print(f"report: {path}")

@@ -1,0 +1,127 @@
+"""Best configs as JSON: the format of exports, of the shipped configs and of the per-user index that calls read."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from explorer.errors import ExplorerError, InputError
+from explorer.model.config import Config, Value
+from explorer.paths import data_folder, write_atomically
+
+if TYPE_CHECKING:
+    from explorer.results.standing import Standing
+
+FORMAT = 1
+MAX_BYTES = 64 << 20
+
+
+class Best(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True, allow_inf_nan=False)
+
+    problem: str
+    shape: list[int]
+    dtype: str
+    options: dict[str, Value] = {}
+    device: str
+    variant: str
+    params: dict[str, Value]
+    time_us: float | None = None
+    interval_us: tuple[float, float] | None = None
+    rivals_us: dict[str, float] = {}
+    source_digest: str = ""
+    family: str = ""
+    axes: dict[str, int] = {}
+    cache_mode: str = "cold"
+    timestamp: float = 0.0
+
+    @classmethod
+    def of(cls, standing: "Standing") -> "Best":
+        row, case = standing.winner, standing.winner.case
+        others = [*standing.rivals, *filter(None, [standing.read])]
+        return cls(
+            **{name: getattr(row, name) for name in ("problem", "dtype", "device", "variant", "family", "cache_mode")},
+            shape=list(case.shape),
+            options=dict(case.options),
+            axes=dict(case.axes),
+            params=dict(row.config.params),
+            time_us=round(standing.time_us, 3),
+            interval_us=(round(row.time_low_us or 0, 3), round(row.time_high_us or 0, 3)),
+            rivals_us={other.variant: round(other.time_us, 3) for other in others if other.time_us},
+            source_digest=row.source_digest,
+            timestamp=round(row.timestamp, 3),
+        )
+
+    @property
+    def config(self) -> Config:
+        return Config(self.variant, self.params)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.problem, tuple(self.shape), self.dtype, frozenset(self.options.items()), self.device
+
+
+class Index(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    format: int
+    configs: list[Best]
+    definitions: dict[str, str] = {}  # problem -> its file. Only the user's own index is ever asked for these.
+
+
+def user_index_path() -> Path:
+    return data_folder() / "configs.json"
+
+
+def read_index(path: Path) -> Index:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a file of configs")
+        document = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}") from None
+    if isinstance(document, dict) and isinstance(document.get("format"), int) and document["format"] > FORMAT:
+        raise InputError(f"{path} has format {document['format']}, and this explorer reads up to {FORMAT}: upgrade it")
+    try:
+        return Index.model_validate(document)
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        raise InputError(
+            f"{path} is not a file of configs: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        ) from None
+
+
+def read_user_index() -> Index:
+    path = user_index_path()
+    return read_index(path) if path.exists() else Index(format=FORMAT, configs=[])
+
+
+def configs_json(configs: Iterable[Best], **more: object) -> str:
+    """One config a line, so that a changed file makes a readable diff."""
+    lines = ",\n".join(f"  {json.dumps(best.model_dump())}" for best in configs)
+    rest = "".join(f",\n{json.dumps(name)}: {json.dumps(value)}" for name, value in more.items())
+    return f'{{"format": {FORMAT}, "configs": [\n{lines}\n]{rest}}}\n'
+
+
+def remember(standing: "Standing", only_if_faster: bool) -> None:
+    """Put a winner in the user's index. A sweep of part of the space must not push out a better one."""
+    from filelock import FileLock
+
+    path, best = user_index_path(), Best.of(standing)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            index = read_user_index()
+            configs = {each.key: each for each in index.configs}
+            held = configs.get(best.key)
+            if not (only_if_faster and held and held.time_us and held.time_us < standing.time_us):
+                configs[best.key] = best
+            if (definition := standing.winner.extras["definition"]) != best.problem:
+                index.definitions[best.problem] = definition
+            write_atomically(path, configs_json(configs.values(), definitions=index.definitions).encode())
+    except OSError as error:
+        raise ExplorerError(f"cannot update {path}: {error.strerror}; EXPLORER_DATA names another folder") from None

@@ -1,0 +1,37 @@
+"""How far a tuned case is from another one, so that the nearest can lend its config."""
+
+import math
+from itertools import zip_longest
+
+from explorer.model.case import Case
+from explorer.model.dtypes import DTYPES
+from explorer.model.problem import Problem
+from explorer.results.index import Best
+
+# Each is in the same unit as a shape's distance, where 1 is one axis twice as long.
+OTHER_DEVICE = 8.0
+OTHER_DTYPE = 0.5
+ELEMENT_TWICE_AS_WIDE = 2.0
+FAMILY_LEVEL = 0.75
+OTHER_OPTION = 0.25
+
+
+def distance(problem: Problem, case: Case, device: str, best: Best) -> float:
+    """0 for the same case and device, and infinite for another family."""
+    ours = problem.family.split("/")
+    theirs = ours if best.problem == problem.name else best.family.split("/")
+    sizes = list(best.axes.values()) or best.shape
+    if ours[0] != theirs[0] or len(sizes) != len(case.axes):
+        return math.inf
+    return (
+        sum(_doublings(own, other) for own, other in zip(case.axes.values(), sizes, strict=True))
+        + OTHER_DEVICE * (best.device != device)
+        + OTHER_DTYPE * (best.dtype != case.dtype)
+        + ELEMENT_TWICE_AS_WIDE * _doublings(case.itemsize, DTYPES[best.dtype].size)
+        + FAMILY_LEVEL * sum(own != other for own, other in zip_longest(ours, theirs))
+        + OTHER_OPTION * sum(best.options.get(name, value) != value for name, value in case.options.items())
+    )
+
+
+def _doublings(one: int, other: int) -> float:
+    return abs(math.log2(max(one, 1) / max(other, 1)))

@@ -1,0 +1,108 @@
+"""`explorer check`: are the variants right? A few configs of each run on small, awkward shapes. Nothing is timed."""
+
+import random
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+from explorer.catalog import ProblemLike, find_problem
+from explorer.devices.device import Device, open_device, resolve_device, sanitizers
+from explorer.errors import InputError
+from explorer.model.case import Case, Shape
+from explorer.model.config import Config
+from explorer.model.plan import Illegal
+from explorer.model.problem import Problem
+from explorer.model.space import Space
+from explorer.model.trial import Outcome
+from explorer.sweeps.proposals import nothing_legal
+from explorer.sweeps.request import Narrowing, as_list, as_shapes, cases_of, parse_seconds
+
+_DRAWS = 300
+# The last axis is the longest. One shape divides by nothing, and one by every usual tile.
+_SMALL_SIZES = ((1031, 37, 5), (256, 128, 64), (1, 1, 1))
+
+
+@dataclass(frozen=True)
+class Checked:
+    case: Case
+    config: Config
+    outcome: Outcome
+
+
+def check(
+    problem: ProblemLike,
+    shapes: Any = None,
+    *,
+    dtypes: Any = None,
+    options: Mapping[str, Any] | None = None,
+    variants: Sequence[str] | str = (),
+    params: Mapping[str, Any] | None = None,
+    configs: int = 3,
+    device: str | None = None,
+    sanitize: bool = False,
+    seed: int = 0,
+    timeout: str | float = "60s",
+) -> list[Checked]:
+    """Checks up to `configs` configs of each variant on each case: its default, and others drawn at random."""
+    if configs < 1:
+        raise InputError(f"configs must be at least 1, not {configs}")
+    found = find_problem(problem)
+    name = resolve_device(device, without_gpu="cpu")
+    tools = sanitizers(name)
+    given = as_shapes(shapes)
+    cases = cases_of(found, given, dtypes, options) if given else _small_cases(found, dtypes, options)
+    narrowing = Narrowing(as_list(variants), params or {})
+    results: dict[tuple[int, Config], Checked] = {}
+    for tool in tools if sanitize else [None]:
+        with closing(open_device(name, timeout_s=parse_seconds("timeout", timeout), sanitizer=tool)) as opened:
+            for index, config, outcome in _check_on(opened, found, cases, narrowing, configs, seed, bool(given)):
+                if (index, config) not in results or not outcome.status.is_right:
+                    results[index, config] = Checked(cases[index], config, outcome)
+    return list(results.values())
+
+
+def _check_on(
+    device: Device, problem: Problem, cases: list[Case], narrowing: Narrowing, count: int, seed: int, strict: bool
+) -> list[tuple[int, Config, Outcome]]:
+    spaces = [narrowing.apply(device.stage(problem, case).space) for case in cases]
+    chosen = [_choose(space, count, seed) for space in spaces]
+    for case, space, configs in zip(cases, spaces, chosen, strict=True):
+        if not configs and (strict or not any(chosen)):
+            raise nothing_legal(case, space)
+    results = []
+    for index, configs in enumerate(chosen):
+        if configs:
+            device.open(problem, cases[index], seed)
+            results += [(index, config, outcome) for config, outcome in device.verify(configs).items()]
+    return results
+
+
+def _choose(space: Space, count: int, seed: int) -> list[Config]:
+    """The same draws for every case, so that most compiles are shared."""
+    chosen = []
+    for variant in space.variants:
+        rng = random.Random(seed)
+        is_small = space.variant_size(variant) <= count
+        drawn = list(space.combinations(variant)) if is_small else [space.draw(variant, rng) for _ in range(_DRAWS)]
+        defaults = [space.nearest_legal(default) for default in space.defaults if default.variant == variant]
+        chosen += list(dict.fromkeys([*filter(None, defaults), *filter(space.is_legal, drawn)]))[:count]
+    return chosen
+
+
+def _small_cases(problem: Problem, dtypes: Any, options: Mapping[str, Any] | None) -> list[Case]:
+    cases, refusal = [], None
+    for shape in problem.check_shapes or _small_shapes(problem):
+        for dtype in as_list(dtypes) or problem.dtypes:
+            try:
+                cases += cases_of(problem, [shape], [dtype], options)
+            except Illegal as reason:
+                refusal = reason
+    if not cases:
+        raise InputError(f"{problem.name} takes none of the small shapes ({refusal}): give --shape or `check_shapes`")
+    return cases
+
+
+def _small_shapes(problem: Problem) -> list[Shape]:
+    rank = len(problem.shapes[0] if problem.shapes else problem.axes)
+    return [tuple(reversed((*sizes, *[2] * rank)[:rank])) for sizes in _SMALL_SIZES]

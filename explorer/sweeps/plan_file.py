@@ -1,0 +1,99 @@
+"""Plans: TOML files that list many problems and shapes."""
+
+import math
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+
+from explorer.catalog import built_in, definition_path, find_problem
+from explorer.errors import InputError, match_name
+from explorer.paths import SHIPPED
+from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of
+
+MAX_PLAN_BYTES = 1 << 20
+MAX_CASES = 100_000
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    trials: int | None = None
+    time: str | float | None = None
+    exhaustive: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spell_keys(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        spellings = {name.removesuffix("s"): name for name in cls.model_fields} | {
+            name: name for name in cls.model_fields
+        }
+        spelt = {spellings[match_name("key", key, spellings)]: value for key, value in table.items()}
+        if len(spelt) < len(table):
+            raise InputError(f"a key is given twice among {', '.join(table)}")
+        return spelt
+
+    @property
+    def budget(self) -> Budget:
+        return Budget.of(self.trials, self.time, self.exhaustive)
+
+
+class _Sweep(_Table):
+    problems: list[str]
+    shapes: list[str | int | list[int]] = []
+    dtypes: list[str] = []
+    options: dict[str, Any] = {}
+    variants: list[str] = []
+    params: dict[str, Any] = {}
+
+    _one_or_many = field_validator("problems", "shapes", "dtypes", "variants", mode="before")(as_list)
+
+
+class _Plan(_Table):
+    sweep: list[_Sweep]
+
+
+def read_plan(path: Path) -> list[Job]:
+    """`sweeps/<name>.toml` finds a shipped plan from any folder."""
+    if path.parent == Path("sweeps") and not path.exists() and (SHIPPED / path).is_file():
+        path = SHIPPED / path
+    try:
+        if path.stat().st_size > MAX_PLAN_BYTES:
+            raise InputError(f"a plan can have {MAX_PLAN_BYTES >> 20} MiB at most")
+        plan = _Plan.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        count = sum(_case_count(sweep) for sweep in plan.sweep)
+        if not 0 < count <= MAX_CASES:
+            raise InputError(f"it has {count:,} cases, and a plan can have 1 to {MAX_CASES:,}")
+        return [job for sweep in plan.sweep for job in _jobs(sweep, plan.budget, path.parent)]
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        place = " ".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"][:3])
+        raise InputError(f"{path}: {place or 'at the top'}: {first['msg'].removeprefix('Value error, ')}") from None
+    except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _case_count(sweep: _Sweep) -> int:
+    choices: list[list[Any]] = [sweep.shapes, sweep.dtypes, *map(as_list, sweep.options.values())]
+    return len(sweep.problems) * math.prod(len(each) or 1 for each in choices)
+
+
+def _jobs(sweep: _Sweep, budget: Budget, folder: Path) -> list[Job]:
+    jobs = []
+    for name in sweep.problems:
+        is_beside = not built_in(name.strip()) and definition_path(str(folder / name))
+        problem = find_problem(str(folder / name) if is_beside else name)
+        is_one_shape = (
+            len(problem.axes) > 1 and not problem.fold and all(isinstance(each, int) for each in sweep.shapes)
+        )
+        for case in cases_of(
+            problem, tuple(sweep.shapes) if is_one_shape else sweep.shapes, sweep.dtypes, sweep.options
+        ):
+            own = sweep.budget if sweep.budget.is_given else budget
+            jobs.append(Job(problem, case, own, Narrowing(sweep.variants, sweep.params)))
+    return jobs

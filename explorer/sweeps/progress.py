@@ -1,0 +1,47 @@
+"""Progress, on standard error: a bar on a terminal, and a line now and then in a log."""
+
+import time
+from collections.abc import Callable
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from explorer.results.wording import duration
+from explorer.sweeps.request import Job
+
+_LOG_EVERY_SECONDS = 5.0
+
+
+class ProgressDisplay:
+    def __init__(self, quiet: bool, on_start: Callable[[], None] | None = None) -> None:
+        self._on_start = on_start  # called once, when the first search has all that it needs
+        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False)
+        self._has_bar = self._console.is_terminal or self._console.is_jupyter
+        columns = [TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()]
+        columns += [TextColumn("{task.fields[state]}"), TimeElapsedColumn()]
+        self._bar = Progress(
+            *columns, console=self._console, transient=True, disable=not self._has_bar, redirect_stdout=False
+        )
+        self._job: Job | None = None
+        self._logged_at = time.monotonic()
+
+    def searching(self, job: Job, done: int, total: int | None, best_us: float | None) -> None:
+        state = f"best {duration(best_us)}" if best_us else "nothing right yet" if done else "starting"
+        if self._job is None and self._on_start:
+            self._on_start()
+        if job is not self._job:
+            self._job, self._task = job, self._bar.add_task(str(job.case), state=state)
+            self._bar.start()
+        self._bar.update(self._task, completed=done, total=total, state=state)
+        if not self._has_bar and time.monotonic() - self._logged_at > _LOG_EVERY_SECONDS:
+            self._logged_at = time.monotonic()
+            self._console.print(f"{job.case}: {done}{f'/{total}' if total else ''} configs, {state}", soft_wrap=True)
+
+    def running_off(self, job: Job) -> None:
+        self._bar.update(self._task, state="run-off")
+
+    def close(self) -> None:
+        if self._has_bar:
+            self._bar.stop()
+        for task in self._bar.task_ids:
+            self._bar.remove_task(task)

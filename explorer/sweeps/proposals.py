@@ -1,0 +1,58 @@
+"""Where a case's next configs come from."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+from typing import Protocol
+
+from explorer.errors import InputError
+from explorer.model.case import Case
+from explorer.model.config import Config
+from explorer.model.space import Space
+
+MOST_TO_LIST = 10_000_000
+
+
+class Proposals(Protocol):
+    def recall(self, config: Config, time_us: float | None) -> None: ...
+
+    def ask(self, count: int) -> list[Config]: ...
+
+    def tell(self, config: Config, time_us: float | None) -> None: ...
+
+
+class EveryConfig:
+    """For an exhaustive sweep, which needs no model. The defaults go first, so that slow configs are dropped early."""
+
+    def __init__(self, space: Space) -> None:
+        if space.size > MOST_TO_LIST:
+            raise InputError(
+                f"{space.size:,} combinations are too many for an exhaustive sweep: give --trials or --time"
+            )
+        self._waiting = dict.fromkeys(
+            [*filter(space.is_legal, filter(space.spans, space.defaults)), *space.legal_configs()]
+        )
+        self.size = len(self._waiting)
+
+    def recall(self, config: Config, time_us: float | None) -> None:
+        self._waiting.pop(config, None)
+
+    def ask(self, count: int) -> list[Config]:
+        asked = list(islice(self._waiting, count))
+        for config in asked:
+            del self._waiting[config]
+        return asked
+
+    def tell(self, config: Config, time_us: float | None) -> None:
+        pass
+
+
+def ruled_out(space: Space, looked_at: int = 2_000) -> Counter[str]:
+    """How many combinations each constraint rules out, among the first few of each variant."""
+    configs: Iterable[Config] = (c for name in space.variants for c in islice(space.combinations(name), looked_at))
+    return Counter(filter(None, map(space.why_illegal, configs)))
+
+
+def nothing_legal(case: Case, space: Space) -> InputError:
+    reasons = "".join(f"\n  {reason}" for reason, _ in ruled_out(space).most_common(5))
+    return InputError(f"no config is legal for {case}:{reasons}")

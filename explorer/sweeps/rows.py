@@ -1,0 +1,118 @@
+"""Turns a case's outcomes into stored rows, and finds the stored rows that still hold."""
+
+import json
+import shlex
+import time
+import uuid
+from dataclasses import asdict
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from explorer.catalog import locator
+from explorer.devices.device import Stage
+from explorer.model.case import shape_text
+from explorer.model.config import Config
+from explorer.model.trial import PLAIN_READ, Outcome, Phase, Status
+from explorer.model.user_code import blaming_user_code
+from explorer.results.schema import Row, to_rows
+from explorer.search.runoff import RunOff, is_tie, median_interval
+from explorer.sweeps.request import Job
+
+_SAME_TIMING = ("problem", "shape", "dtype", "options", "device", "cache_mode", "driver", "compiler")
+
+
+class CaseRows:
+    def __init__(self, job: Job, stage: Stage, run_id: str, timeout_s: float) -> None:
+        problem, case = job.problem, job.case
+        self._job, self._digests, self._timeout_s = job, stage.digests, timeout_s
+        self._began = time.monotonic()
+        with blaming_user_code(f"`flops` of {problem.name}"):
+            flops = float(problem.flops(case)) if problem.flops else None
+        self.columns: dict[str, Any] = asdict(stage.setting) | {
+            "run_id": run_id,
+            "problem": problem.name,
+            "family": problem.family,
+            "shape": shape_text(case.shape),
+            "axes": json.dumps(dict(case.axes)),
+            "dtype": case.dtype,
+            "options": json.dumps(dict(case.options), sort_keys=True),
+            "bytes_moved": problem.traffic(case),
+            "flops": flops,
+        }
+
+    def reusable(self, stored: pa.Table) -> dict[Config, Row]:
+        """The last word on each config that was tried with this source, definition and setting."""
+        same = pc.field("phase").isin([Phase.SEARCH.value, Phase.RUNOFF.value])
+        for column in _SAME_TIMING:
+            same &= pc.field(column) == self.columns[column]
+        latest = {}
+        for row in to_rows(stored.filter(same)):
+            is_verdict = row.phase == Phase.SEARCH or not Status(row.status).is_right
+            if is_verdict and row.source_digest == self._digests.get(row.variant):
+                latest[row.config] = row
+        had_less_time = {
+            c for c, row in latest.items() if row.extras.get("timeout_s", self._timeout_s) < self._timeout_s
+        }
+        return {config: row for config, row in latest.items() if config not in had_less_time}
+
+    def trial(self, config: Config, outcome: Outcome, phase: Phase = Phase.SEARCH, **extra: Any) -> Row:
+        if outcome.status == Status.TIMEOUT:
+            extra["timeout_s"] = self._timeout_s
+        own = {"params": config.params_json, "source_digest": self._digests[config.variant], "extra": json.dumps(extra)}
+        return self._row(phase, config.variant, outcome, **own)
+
+    def run_off(self, result: RunOff, default: Config | None, searched: dict[Config, Row]) -> list[Row]:
+        rows = [self.trial(config, outcome, Phase.RUNOFF) for config, outcome in result.failed.items()]
+        winner = next(iter(result.finalists.values()), None)
+        for rank, (config, outcome) in enumerate(result.finalists.items()):
+            assert winner
+            for fact in ("registers", "spill_bytes", "shared_bytes", "occupancy", "compile_ms"):
+                setattr(outcome, fact, getattr(searched[config], fact))
+            extra = {
+                "rank": rank,
+                "tie": rank > 0 and is_tie(winner.samples_us, outcome.samples_us),
+                "default": config == default,
+                "command": self._command(config),
+                "definition": locator(self._job.problem),
+            }
+            rows.append(self.trial(config, outcome, Phase.RUNOFF, **extra))
+        for name, outcome in result.rivals.items():
+            rows.append(self._row(Phase.RIVAL, name, outcome, **(self._read_columns() if name == PLAIN_READ else {})))
+        return rows
+
+    def _row(self, phase: Phase, variant: str, outcome: Outcome, **own: Any) -> Row:
+        if phase != Phase.SEARCH and outcome.samples_us:
+            own["time_low_us"], own["time_high_us"] = median_interval(outcome.samples_us)
+        own["status"] = outcome.status.value
+        return Row(
+            **self.columns | vars(outcome) | own,
+            trial_id=uuid.uuid4().hex,
+            timestamp=time.time(),
+            elapsed_s=time.monotonic() - self._began,
+            phase=phase.value,
+            variant=variant,
+            time_us=outcome.time_us,
+        )
+
+    def _read_columns(self) -> dict[str, int]:
+        tensors = self._job.problem.tensors.values()
+        return {"bytes_moved": max(each.nbytes(self._job.case) for each in tensors if each.reads and not each.optional)}
+
+    def _command(self, config: Config) -> str:
+        case = self._job.case
+        words = [
+            "explorer",
+            "sweep",
+            locator(self._job.problem),
+            "--shape",
+            shape_text(case.shape),
+            "--dtype",
+            case.dtype,
+        ]
+        words += [word for name, value in case.options.items() for word in ("--option", f"{name}={value}")]
+        words += ["--cache", "hot"] if self.columns["cache_mode"] == "hot" else []
+        words += ["--variant", config.variant]
+        words += [word for name, value in config.params.items() for word in ("--param", f"{name}={value}")]
+        return shlex.join(words)
