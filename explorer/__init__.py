@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from explorer.api import sweep as sweep
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import InputError as InputError
     from explorer.errors import Unavailable as Unavailable
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from explorer.model.arguments import Output as Output
     from explorer.model.arguments import Scalar as Scalar
     from explorer.model.case import Case as Case
+    from explorer.model.config import Config as Config
     from explorer.model.config import Params as Params
     from explorer.model.plan import Launch as Launch
     from explorer.model.plan import Plan as Plan
@@ -26,14 +28,23 @@ if TYPE_CHECKING:
     from explorer.model.problem import Problem as Problem
     from explorer.model.problem import Tolerance as Tolerance
     from explorer.model.variant import Flags as Flags
+    from explorer.results.store import load as load
+    from explorer.runtime.choice import use as use
+    from explorer.runtime.kernel import kernel as kernel
+    from explorer.sweeps.checking import check as check
 
 __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
+    "api": ["sweep"],
+    "results.store": ["load"],
+    "runtime.choice": ["use"],
+    "runtime.kernel": ["kernel"],
+    "sweeps.checking": ["check"],
     "errors": ["ExplorerError", "InputError", "Unavailable"],
     "model.arguments": ["InPlace", "Input", "Output", "Scalar"],
     "model.case": ["Case"],
-    "model.config": ["Params"],
+    "model.config": ["Config", "Params"],
     "model.plan": ["Launch", "Plan", "Struct", "Workspace", "Zero", "ceil_div", "require"],
     "model.problem": ["Family", "Inputs", "Option", "Problem", "Tolerance"],
     "model.variant": ["Flags"],

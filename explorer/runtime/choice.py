@@ -1,0 +1,96 @@
+"""Which config a call gets: the user's best for the case, else a shipped one, else the nearest, else the default."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from explorer import paths
+from explorer.model.case import Case
+from explorer.model.config import Config
+from explorer.model.dtypes import DTYPES
+from explorer.model.fingerprint import variant_digests
+from explorer.model.problem import Problem
+from explorer.results.index import Best, read_index, read_user_index
+from explorer.results.nearness import distance
+
+MOST_CACHED = 4096
+
+
+@dataclass(frozen=True)
+class Choice:
+    config: Config
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.config}: {self.reason}"
+
+
+class Cache(dict[Any, Any]):
+    """For what follows from a choice. It empties when the tuned configs change, and when it is full."""
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if len(self) >= MOST_CACHED:
+            self.clear()
+        super().__setitem__(key, value)
+
+
+_caches: WeakValueDictionary[int, Cache] = WeakValueDictionary()
+_named_file: Path | None = None
+
+
+def new_cache() -> Cache:
+    fresh = Cache()
+    _caches[id(fresh)] = fresh
+    return fresh
+
+
+def use(path: str | os.PathLike[str] | None) -> None:
+    """Take configs from this JSON file, such as a team's export, instead of the user's index. None goes back."""
+    global _named_file
+    chosen = None if path is None else Path(path).expanduser().resolve()
+    if chosen:
+        read_index(chosen)  # a bad file is refused here, and changes nothing
+    _named_file = chosen
+    forget_choices()
+
+
+def forget_choices() -> None:
+    _known.cache_clear()
+    for each in list(_caches.values()):
+        each.clear()
+
+
+def choices(problem: Problem, case: Case) -> Iterator[Choice]:
+    """The legal configs for a bound case, best first."""
+    space = problem.space(case)
+    scored = ((distance(problem, case, case.device.name, best), origin, best) for origin, best in _known())
+    for gap, origin, best in sorted((each for each in scored if each[0] < math.inf), key=lambda each: each[0]):
+        # A value that the variant does not list came from `--param`, and holds only for the source it was tried on.
+        is_offered = space.spans(best.config) or best.source_digest == variant_digests(problem).get(best.variant)
+        if is_offered and space.is_legal(best.config):
+            tuned_for = f"{best.problem} {','.join(map(str, best.shape))} {best.dtype} on {best.device}"
+            yield Choice(
+                best.config, f"{origin} for " + ("this case" if gap == 0 else f"the nearest case, {tuned_for}")
+            )
+    for config in space.untuned():
+        nearest = "" if config in space.defaults else "legal config nearest the "
+        yield Choice(config, f"the {nearest}default, since no tuned config is legal here")
+
+
+@cache
+def _known() -> list[tuple[str, Best]]:
+    """In order of preference: the user's before the shipped, and the newer first."""
+    named = _named_file or os.environ.get("EXPLORER_CONFIGS")
+    own = read_index(Path(named).expanduser()) if named else read_user_index()
+    shipped = [best for path in sorted(paths.SHIPPED_CONFIGS.glob("*.json")) for best in read_index(path).configs]
+    return [*_labelled(f"the best in {named}" if named else "your best", own.configs), *_labelled("shipped", shipped)]
+
+
+def _labelled(origin: str, configs: Iterable[Best]) -> list[tuple[str, Best]]:
+    usable = (best for best in configs if best.device != "cpu" and best.dtype in DTYPES)
+    return [(origin, best) for best in sorted(usable, key=lambda best: -best.timestamp)]

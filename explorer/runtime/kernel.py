@@ -1,0 +1,182 @@
+"""`explorer.kernel`: a problem as a function of tensors."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import torch
+
+from explorer.catalog import ProblemLike, built_in, definition_path, find_problem
+from explorer.devices.cuda import driver
+from explorer.errors import ExplorerError, InputError
+from explorer.model.case import Case
+from explorer.model.config import Config
+from explorer.model.plan import MAX_ALIGNMENT
+from explorer.model.problem import Problem
+from explorer.model.trial import TrialFailure
+from explorer.results.index import read_user_index
+from explorer.runtime.call import Call, read_call
+from explorer.runtime.choice import Choice, choices, forget_choices, new_cache
+from explorer.runtime.launcher import CudaLauncher, EmulatedLauncher, Launcher
+
+_MOST_ATTEMPTS = 4  # a config tuned for another dtype or older source may no longer compile
+_kernels = new_cache()
+_emulating = False
+
+
+def kernel(problem: ProblemLike) -> "Kernel":
+    """The problem, callable with its best known config. It never starts a sweep."""
+    found = _kernels.get(problem)
+    if found is None:
+        is_elsewhere = isinstance(problem, str) and not built_in(problem) and not definition_path(problem)
+        tuned_from = read_user_index().definitions.get(str(problem)) if is_elsewhere else None
+        found = _kernels[problem] = Kernel(find_problem(tuned_from or problem))
+    return found
+
+
+@contextmanager
+def emulate() -> Iterator[None]:
+    """Inside this block, kernels take CPU tensors and run on the emulator. It is for tests."""
+    global _emulating
+    before, _emulating = _emulating, True
+    forget_choices()
+    try:
+        yield
+    finally:
+        _emulating = before
+        forget_choices()
+
+
+def is_emulating() -> bool:
+    return _emulating
+
+
+class Kernel:
+    """Call it with the problem's inputs in order. Keywords give scalars, options, axes that no tensor shows, and
+    outputs to write into. It returns the outputs and in-place tensors: one, or a tuple."""
+
+    def __init__(self, problem: Problem, config: Config | None = None) -> None:
+        self.problem = problem
+        self._config = config
+        self._prepared = new_cache()
+        self._sizes = frozenset([*problem.axes, *problem.options])
+
+    def __call__(self, *operands: Any, **keywords: Any) -> Any:
+        key: list[Any] = [_traits(operand) for operand in operands]
+        for name, value in keywords.items():
+            key += (name, value if name in self._sizes else _traits(value))
+        prepared = self._prepared.get(found := tuple(key))
+        if prepared is None:
+            call = read_call(self.problem, operands, keywords)
+            prepared = self._prepared[found] = _Prepared(
+                self.problem, call, self._launcher(call), len(operands), keywords
+            )
+        return prepared.call(operands, keywords)
+
+    def explain(self, *operands: Any, **keywords: Any) -> Choice:
+        """The config that such a call gets, and why."""
+        return self.specialise(*operands, **keywords).choice
+
+    def using(self, config: Config) -> "Kernel":
+        """The same problem, with this config for every call."""
+        return Kernel(self.problem, config)
+
+    def specialise(self, *operands: Any, **keywords: Any) -> Launcher:
+        """A launcher for calls with the same shapes, dtypes, device and alignments. It checks nothing more."""
+        return self._launcher(read_call(self.problem, operands, keywords))
+
+    def _launcher(self, call: Call) -> Launcher:
+        build: Callable[[Problem, Case, Choice], Launcher]
+        if call.device.type == "cuda":
+            hardware, build = driver.describe(call.device.index), partial(CudaLauncher, index=call.device.index)
+        elif call.device.type == "cpu" and _emulating:
+            from explorer.devices.cpu import EMULATED
+
+            hardware, build = EMULATED, EmulatedLauncher
+        else:
+            raise InputError(f"{self.problem.name} takes CUDA tensors, and these are on {call.device}")
+        case = self.problem.bind(call.case, hardware, call.alignments)
+        first_failure = None
+        for choice in islice(self._choices(case), _MOST_ATTEMPTS):
+            try:
+                return build(self.problem, case, choice)
+            except TrialFailure as failure:
+                first_failure = first_failure or ExplorerError(f"{case}, {choice.config}: {failure.message}")
+        space = self.problem.space(case)
+        reasons = "".join(f"\n  {config.variant}: {space.why_illegal(config)}" for config in space.defaults)
+        raise first_failure or InputError(f"no config is legal for {case}:{reasons}")
+
+    def _choices(self, case: Case) -> Iterable[Choice]:
+        if self._config:
+            yield Choice(self._config, "it was asked for")
+            return
+        seen = set()
+        for choice in choices(self.problem, case):
+            if choice.config not in seen:
+                seen.add(choice.config)
+                yield choice
+
+
+def _traits(value: Any) -> Any:
+    """All that `read_call` looks at."""
+    if isinstance(value, torch.Tensor) and value.is_contiguous():
+        return value.shape, value.dtype, value.device, value.data_ptr() % MAX_ALIGNMENT, value.requires_grad
+    return type(value)
+
+
+class _Prepared:
+    """Where each argument of a repeated call comes from."""
+
+    def __init__(
+        self, problem: Problem, call: Call, launcher: Launcher, positional: int, keywords: Iterable[str]
+    ) -> None:
+        position = {name: index for index, name in enumerate(problem.arguments)}
+        given = {name: value for name, value in call.arguments.items() if isinstance(value, torch.Tensor)}
+        self._run = launcher.run
+        self._defaults = [getattr(declared, "default", None) for declared in problem.arguments.values()]
+        self._positional = [position[name] for name in problem.operands[:positional]]
+        self._by_keyword = [(position[name], name) for name in keywords if name in position]
+        self._allocated = [
+            (position[name], _allocator(tensor.shape(call.case), getattr(torch, tensor.dtype(call.case)), call.device))
+            for name, tensor in problem.tensors.items()
+            if not tensor.reads and name not in given
+        ]
+        self._results = [position[name] for name in problem.results]
+        self._overwritten = [(position[name], name) for name in problem.results if name in given]
+        self._given = [(position[name], name) for name in given]
+        self._wants_gradient = next((name for name, tensor in given.items() if tensor.requires_grad), None)
+
+    def call(self, operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if self._wants_gradient and torch.is_grad_enabled():
+            raise InputError(
+                f"{self._wants_gradient} requires a gradient, which a kernel does not give: "
+                "call it under torch.no_grad(), or from a torch.autograd.Function"
+            )
+        arguments = self._defaults.copy()
+        for index, operand in zip(self._positional, operands, strict=False):
+            arguments[index] = operand
+        for index, name in self._by_keyword:
+            arguments[index] = keywords[name]
+        for index, allocate in self._allocated:
+            arguments[index] = allocate()
+        if self._overwritten:
+            self._before_overwriting(arguments)
+        self._run(*arguments)
+        results = self._results
+        return arguments[results[0]] if len(results) == 1 else tuple([arguments[index] for index in results])
+
+    def _before_overwriting(self, arguments: list[Any]) -> None:
+        for index, name in self._overwritten:
+            written = arguments[index]
+            start = written.data_ptr()
+            for other_index, other_name in self._given:
+                other = arguments[other_index]
+                if other_index != index and -other.nbytes < other.data_ptr() - start < written.nbytes:
+                    raise InputError(f"{name} is written, and shares memory with {other_name}")
+            torch.autograd.graph.increment_version(written)  # so that autograd notices, if it saved the old values
+
+
+def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Any:
+    return partial(torch.empty, shape, dtype=dtype, device=device)
