@@ -1,0 +1,3 @@
+from explorer.cli.app import main
+
+main()

@@ -1,0 +1,47 @@
+"""The `explorer` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from explorer import __version__
+from explorer.cli import best, check, doctor, export, listing, new, sweep
+from explorer.errors import ExplorerError
+
+app = typer.Typer(
+    help="An autotuner for CUDA kernels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("list")(listing.list_problems)
+app.command()(new.new)
+app.command()(check.check)
+app.command()(sweep.sweep)
+app.command()(best.best)
+app.command()(export.export)
+app.command()(doctor.doctor)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"explorer {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="explorer")
+    except ExplorerError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,81 @@
+import json
+import textwrap
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from explorer.cli import options as shared
+from explorer.cli.tables import print_table
+
+if TYPE_CHECKING:
+    from explorer.sweeps.checking import Checked
+
+
+def check(
+    problem: shared.Problem,
+    shape: shared.Shapes = None,
+    dtype: shared.Dtypes = None,
+    option: shared.Options = None,
+    variant: shared.Variants = None,
+    param: shared.Params = None,
+    configs: Annotated[int, Option(help="Configs of each variant to check on each case.")] = 3,
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="cuda:N or cpu.  [default: cuda:0, or cpu with no GPU]")
+    ] = None,
+    sanitize: Annotated[
+        bool, Option("--sanitize", help="Under compute-sanitizer, or AddressSanitizer on cpu.")
+    ] = False,
+    seed: shared.Seed = 0,
+    timeout: shared.Timeout = "60s",
+    as_json: shared.Json = False,
+) -> None:
+    """Check a few configs of each variant against the reference, on small and awkward shapes."""
+    from explorer.sweeps import checking
+
+    results = checking.check(
+        problem,
+        shape,
+        dtypes=shared.split_commas(dtype),
+        options=shared.assignments("--option", option),
+        variants=shared.split_commas(variant),
+        params=shared.assignments("--param", param),
+        configs=configs,
+        device=device,
+        sanitize=sanitize,
+        seed=seed,
+        timeout=timeout,
+    )
+    if as_json:
+        print(json.dumps([_as_json(each) for each in results], indent=2))
+    else:
+        _print(results)
+    # What the emulator cannot run is no failure, but a check in which nothing ran is no success.
+    ran = [each.outcome.status.is_right for each in results if each.outcome.status != "not_emulated"]
+    if not (ran and all(ran)):
+        raise Exit(1)
+
+
+def _as_json(checked: "Checked") -> dict[str, object]:
+    case, config, outcome = checked.case, checked.config, checked.outcome
+    return {
+        **{"problem": case.problem, "shape": case.shape, "dtype": case.dtype, "options": case.options},
+        **{"variant": config.variant, "params": config.params, "status": outcome.status, "message": outcome.message},
+    }
+
+
+def _print(results: list["Checked"]) -> None:
+    from explorer.model.trial import cause_of
+
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    failures: dict[tuple[str, str], list[Checked]] = defaultdict(list)
+    for each in results:
+        counts[str(each.case), each.config.variant][each.outcome.status] += 1
+        if not each.outcome.status.is_right:
+            failures[each.outcome.status, cause_of(each.outcome.message)].append(each)
+    verdicts = [(*key, ", ".join(f"{n} {status}" for status, n in count.items())) for key, count in counts.items()]
+    print_table(["case", "variant", "configs"], verdicts)
+    for (status, _), (first, *others) in failures.items():
+        print(f"\n{status}: {first.config} on {first.case}" + (f", and {len(others)} more like it" if others else ""))
+        print(textwrap.indent(first.outcome.message, "  "))
+    print(f"\n{sum(each.outcome.status.is_right for each in results)} of {len(results)} right")

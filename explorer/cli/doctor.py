@@ -1,0 +1,101 @@
+import json
+import platform
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from typer import Exit
+
+from explorer import __version__, paths
+from explorer.cli import options as shared
+from explorer.cli.tables import print_table
+from explorer.errors import ExplorerError, Unavailable
+
+
+def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None:
+    """Say what works on this machine. Exit 1 if something that a sweep here needs does not."""
+    from explorer.devices.cuda.driver import gpu_is_present
+    from explorer.devices.cuda.sanitizer import find_sanitizer
+
+    has_gpu = gpu_is_present()
+    probes: list[tuple[str, bool, Callable[[], str]]] = [
+        ("explorer", True, lambda: f"{__version__} on Python {platform.python_version()}"),
+        ("GPU", has_gpu, _gpus),
+        ("torch", True, partial(_torch, has_gpu)),
+        ("NVRTC", has_gpu, _nvrtc),
+        ("g++", False, partial(_tool, shutil.which("g++"), "--device cpu")),
+        ("compute-sanitizer", False, partial(_tool, find_sanitizer(), "check --sanitize on a GPU")),
+        ("results", True, partial(_writable, paths.results_folder(results))),
+        ("compile cache", False, partial(_writable, paths.cache_folder())),
+        ("tuned configs", True, _index),
+    ]
+    findings = []
+    for name, is_needed, probe in probes:
+        try:
+            findings.append({"name": name, "state": "ok", "detail": probe()})
+        except ExplorerError as error:
+            findings.append({"name": name, "state": "broken" if is_needed else "missing", "detail": str(error)})
+    if as_json:
+        print(json.dumps(findings, indent=2))
+    else:
+        print_table([], [list(finding.values()) for finding in findings])
+    if any(finding["state"] == "broken" for finding in findings):
+        raise Exit(1)
+
+
+def _gpus() -> str:
+    from explorer.devices.cuda import driver
+    from explorer.devices.cuda.monitor import driver_version
+
+    if not driver.gpu_is_present():
+        raise Unavailable("no NVIDIA GPU: sweeps replay recordings, and checks run on the emulator")
+    gpus = [driver.describe(index) for index in range(driver.gpu_count())]
+    listed = (
+        f"cuda:{index} {gpu.name} (sm_{gpu.arch}, {gpu.memory_bytes / 1e9:.0f} GB)" for index, gpu in enumerate(gpus)
+    )
+    return f"{', '.join(listed)}; driver {driver_version()}"
+
+
+def _torch(has_gpu: bool) -> str:
+    import torch
+
+    if has_gpu and not torch.cuda.is_available():
+        raise Unavailable(f"{torch.__version__} cannot use the GPU: install a CUDA build that the driver supports")
+    return torch.__version__
+
+
+def _nvrtc() -> str:
+    from explorer.compiler.nvrtc import Nvrtc
+    from explorer.compiler.unit import Unit
+    from explorer.model.trial import TrialFailure
+
+    source = "#include <cstdint>\n#include <cuda_fp16.h>\n__global__ void probe(__half* x) { *x = 1.f; }"
+    try:
+        Nvrtc().build(Unit("", source, ("probe",), (), (), "sm_75"))
+    except TrialFailure as failure:
+        cause = failure.message.splitlines()[0]
+        raise Unavailable(f"{cause}; install cuda-toolkit[nvrtc,cudart,cccl,crt]") from None
+    return Nvrtc().identity()
+
+
+def _tool(path: str | None, purpose: str) -> str:
+    if path is None:
+        raise Unavailable(f"not found; only {purpose} needs it")
+    return path
+
+
+def _writable(folder: Path) -> str:
+    folder = folder.resolve()
+    try:
+        tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.parents) if each.exists())).close()
+    except OSError as error:
+        raise Unavailable(f"cannot write to {folder}: {error.strerror}") from None
+    return str(folder)
+
+
+def _index() -> str:
+    from explorer.results.index import read_user_index, user_index_path
+
+    return f"{len(read_user_index().configs)} in {user_index_path()}"

@@ -1,0 +1,31 @@
+import keyword
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from explorer.errors import InputError
+
+_STARTER = Path(__file__).with_name("starter")
+
+
+def new(name: Annotated[str, Argument(metavar="NAME", help="The problem's name, with a folder if you like.")]) -> None:
+    """Write NAME.py and NAME.cu: a small working problem to make your own."""
+    from explorer.catalog import built_in
+    from explorer.model.problem import NAME
+
+    stem = Path(name.removesuffix(".py"))
+    if not NAME.fullmatch(stem.name) or keyword.iskeyword(stem.name):
+        raise InputError(f"{stem.name!r} cannot name a problem: use letters, digits, _ and -, and no Python keyword")
+    if built_in(stem.name) or stem.name in ("explorer", "torch"):
+        raise InputError(f"the name {stem.name} is taken: try my_{stem.name}")
+    files = {stem.with_suffix(suffix): _STARTER / f"starter{suffix}.txt" for suffix in (".py", ".cu")}
+    if existing := [str(path) for path in files if path.exists()]:
+        raise InputError(f"{' and '.join(existing)} would be overwritten: choose another name")
+    try:
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        for path, template in files.items():
+            path.write_text(template.read_text().replace("$NAME", stem.name))
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
+    print(f"wrote {' and '.join(map(str, files))}\nnext: explorer check {stem}, then explorer sweep {stem}")

@@ -1,0 +1,42 @@
+"""Arguments that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from explorer.errors import InputError
+
+Problem = Annotated[str, Argument(metavar="PROBLEM", help="A built-in name, or the path of your problem's file.")]
+AnyProblem = Annotated[str | None, Argument(metavar="[PROBLEM]", help="Only this problem.")]
+Shapes = Annotated[list[str] | None, Option("--shape", metavar="SIZES", help="Such as 128,4096,4095. Repeatable.")]
+Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="DTYPE", help="Such as float32 or bf16. Repeatable.")]
+Options = Annotated[list[str] | None, Option("--option", metavar="NAME=VALUES", help="An option of the problem.")]
+Variants = Annotated[list[str] | None, Option("--variant", metavar="NAME", help="Only this variant. Repeatable.")]
+Params = Annotated[
+    list[str] | None, Option("--param", metavar="NAME=VALUES", help="Only these values, as in block_size=128,256.")
+]
+Seed = Annotated[int, Option(help="Seeds the inputs and the choice of configs.")]
+Timeout = Annotated[str, Option(metavar="DURATION", help="How long one call may run.")]
+Results = Annotated[
+    Path | None, Option(metavar="DIR", help="The results folder.  [default: $EXPLORER_RESULTS, else sweeps/results]")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+# A comma inside <...> belongs to a type, as in Pair<int, 2>.
+_LIST_COMMA = re.compile(r",(?![^<]*>)")
+
+
+def assignments(flag: str, given: list[str] | None) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
+    for text in given or []:
+        name, equals, listed = text.partition("=")
+        if not equals:
+            raise InputError(f"{flag} takes NAME=VALUE or NAME=VALUE,VALUE, not {text!r}")
+        values.setdefault(name.strip(), []).extend(_LIST_COMMA.split(listed))
+    return values
+
+
+def split_commas(given: list[str] | None) -> list[str]:
+    return [word for text in given or [] for word in text.split(",")]

@@ -1,0 +1,64 @@
+import sys
+from contextlib import nullcontext, redirect_stdout
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from explorer.cli import options as shared
+
+_INTERRUPTED = 130
+
+
+def sweep(
+    problem: Annotated[str, Argument(metavar="PROBLEM", help="A built-in name, your problem's file or a TOML plan.")],
+    shape: shared.Shapes = None,
+    dtype: shared.Dtypes = None,
+    option: shared.Options = None,
+    trials: Annotated[int | None, Option(help="Configs for each case, those of earlier runs included.")] = None,
+    time: Annotated[str | None, Option(metavar="DURATION", help="Search time for each case, such as 30s.")] = None,
+    exhaustive: Annotated[bool, Option("--exhaustive", help="Try every legal config.")] = False,
+    variant: shared.Variants = None,
+    param: shared.Params = None,
+    seed: shared.Seed = 0,
+    sampler: Annotated[str, Option(metavar="NAME", help="default, tpe or random.")] = "default",
+    cache: Annotated[str, Option(metavar="cold|hot", help="Whether L2 is evicted before each sample.")] = "cold",
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="cuda:N, cpu or replay.  [default: cuda:0, or replay with no GPU]")
+    ] = None,
+    timeout: shared.Timeout = "10s",
+    fresh: Annotated[bool, Option("--fresh", help="Measure again what is already stored.")] = False,
+    no_report: Annotated[bool, Option("--no-report", help="Write no HTML report.")] = False,
+    results: shared.Results = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Find the fastest config for each case."""
+    from explorer import api
+
+    try:
+        with redirect_stdout(sys.stderr) if as_json else nullcontext():
+            standings = api.sweep(
+                problem,
+                shape,
+                dtypes=shared.split_commas(dtype),
+                options=shared.assignments("--option", option),
+                trials=trials,
+                time=time,
+                exhaustive=exhaustive,
+                variants=shared.split_commas(variant),
+                params=shared.assignments("--param", param),
+                seed=seed,
+                sampler=sampler,
+                cache=cache,
+                device=device,
+                timeout=timeout,
+                fresh=fresh,
+                results=results,
+                report=not no_report,
+            )
+    except KeyboardInterrupt:
+        print("Interrupted. Finished trials are stored, and the same command goes on from here.", file=sys.stderr)
+        raise Exit(_INTERRUPTED) from None
+    if as_json:
+        from explorer.results.index import Best, configs_json
+
+        print(configs_json(map(Best.of, standings)), end="")
