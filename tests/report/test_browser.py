@@ -1,9 +1,9 @@
 import shutil
 
 import pytest
+from report.synthetic import changed, finalist, rival, row, sweep
 
 from explorer.report.page import render
-from report.synthetic import changed, finalist, rival, row, sweep
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -1,12 +1,12 @@
 import random
 
 import pytest
+from report.synthetic import finalist, row, search, sweep
 
 from explorer.report.findings import cautions, findings
 from explorer.report.history import History
 from explorer.report.importance import importance
 from explorer.report.trial_table import trial_table
-from report.synthetic import finalist, row, search, sweep
 
 
 def sentences(rows):

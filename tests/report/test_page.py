@@ -7,11 +7,11 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from report.synthetic import changed, finalist, rival, row, search, store, sweep
 
 from explorer.errors import InputError
 from explorer.report.canvas import linear_scale, time_scale
 from explorer.report.page import render, write_report
-from report.synthetic import changed, finalist, rival, row, search, store, sweep
 
 
 def words(page):
