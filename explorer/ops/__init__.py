@@ -1,0 +1,1 @@
+"""PyTorch functions that run the built-in kernels with their best known configs."""
