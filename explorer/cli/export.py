@@ -1,34 +1,66 @@
 import sys
+import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from explorer.cli import options as shared
 from explorer.cli.stored import stored_standings
-from explorer.errors import ExplorerError, InputError, match_name
+from explorer.errors import InputError, match_name
+
+if TYPE_CHECKING:
+    from explorer.results.schema import Row
+
+_FORMATS = "json, kernelbench, gpumode, header, t4, optuna or recording."
 
 
 def export(
     problem: shared.AnyProblem = None,
-    format_name: Annotated[str, Option("--format", metavar="NAME", help="json.")] = "json",
+    format_name: Annotated[str, Option("--format", metavar="NAME", help=_FORMATS)] = "json",
     output: Annotated[Path | None, Option("--output", "-o", help="[default: standard output]")] = None,
+    shape: shared.Shapes = None,
+    dtype: shared.Dtypes = None,
+    option: shared.Options = None,
+    device: Annotated[str | None, Option(metavar="NAME", help="Only GPUs with this in their name.")] = None,
+    cache: Annotated[str | None, Option(metavar="cold|hot", help="Only sweeps in this mode.")] = None,
     results: shared.Results = None,
 ) -> None:
-    """Write the best configs out."""
-    from explorer.paths import write_atomically
-    from explorer.results.index import Best, configs_json
+    """Write the best configs, or the trials, for use elsewhere."""
+    from explorer.export.formats import FORMATS, Request
+    from explorer.export.stored import ExportWarning
+    from explorer.model.case import parse_shape
+    from explorer.model.dtypes import dtype_name
+    from explorer.paths import results_folder, write_atomically
 
-    match_name("format", format_name, ["json"])
-    standings = [each for each in stored_standings(problem, results) if each.winner.device != "cpu"]
+    format_name = match_name("format", format_name, FORMATS)
+    shapes, dtypes = list(map(parse_shape, shape or [])), list(map(dtype_name, shared.split_commas(dtype)))
+    options = shared.assignments("--option", option)
+
+    def is_wanted(row: "Row") -> bool:
+        return (
+            row.case.shape in (shapes or [row.case.shape])
+            and row.dtype in (dtypes or [row.dtype])
+            and all(str(row.case.options.get(name)) in values for name, values in options.items())
+            and (device or "").lower() in row.device.lower()
+            and cache in (None, row.cache_mode)
+        )
+
+    stored = stored_standings(problem, results)
+    standings = [each for each in stored if is_wanted(each.winner)]
     if not standings:
-        raise ExplorerError("these results are the emulator's, whose times cannot pick a config for a GPU")
-    text = configs_json(map(Best.of, standings))
-    if output is None:
-        print(text, end="")
-        return
+        cases = "".join(f"\n  {each.winner.case} on {each.winner.device}" for each in stored[:20])
+        raise InputError(f"no swept case is like that. The results have:{cases}")
     try:
-        write_atomically(output, text.encode())
+        with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
+            text = FORMATS[format_name](Request(format_name, standings, results_folder(results), problem, output))
+        if text is not None and output:
+            write_atomically(output, text.encode())
     except OSError as error:
         raise InputError(f"cannot write {output}: {error.strerror}") from None
-    print(f"wrote {output}", file=sys.stderr)
+    for warning in caught or []:
+        print(f"warning: {warning.message}", file=sys.stderr)
+    if output:
+        print(f"wrote {output}", file=sys.stderr)
+    else:
+        print(text, end="")

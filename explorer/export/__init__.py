@@ -1,0 +1,1 @@
+"""Winners and trials in forms that other tools, and machines without explorer, can use."""

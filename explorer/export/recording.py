@@ -1,0 +1,15 @@
+"""One case's trials with the sources that they ran, for `--device replay`."""
+
+from pathlib import Path
+
+from explorer.export.stored import changed_variants, last_run_off, searched
+from explorer.model.problem import Problem
+from explorer.results.recording import write_recording
+from explorer.results.standing import Standing
+
+
+def export_recording(problem: Problem, standing: Standing, folder: Path, path: Path) -> None:
+    trials = searched(folder, standing)
+    measured = {row.variant for row in trials}.difference(changed_variants(problem, trials))
+    sources = {name: variant.source.text for name, variant in problem.variants.items() if name in measured}
+    write_recording(path, [*trials, *last_run_off(folder, standing)], sources)

@@ -1,0 +1,44 @@
+"""Results that look like a GPU's, for real problems and configs of the test's choosing."""
+
+import json
+from pathlib import Path
+
+from report.synthetic import GPU, finalist, row, store
+from typer.testing import CliRunner
+
+from explorer.catalog import find_problem, locator
+from explorer.cli.app import app
+from explorer.model.case import shape_text
+from explorer.model.fingerprint import variant_digests
+from explorer.model.hardware import H100
+
+
+def swept(problem, shape, *configs, dtype=None, options=None, device=GPU, results="sweeps/results", **fields):
+    """Stores a sweep of those configs, or of the default one, in which the first won. Returns the winner."""
+    problem = find_problem(problem)
+    case = problem.case(shape, dtype, options)
+    configs = configs or [next(problem.space(problem.bind(case, H100)).untuned())]
+    digests = variant_digests(problem)
+    rows = []
+    for rank, config in enumerate(configs):
+        columns = {
+            "problem": problem.name,
+            "family": problem.family,
+            "shape": shape_text(case.shape),
+            "axes": json.dumps(dict(case.axes)),
+            "dtype": case.dtype,
+            "options": json.dumps(dict(case.options), sort_keys=True),
+            "device": device,
+            "variant": config.variant,
+            "params": dict(config.params),
+            "source_digest": digests[config.variant],
+            "samples_us": [10.0 + rank] * 3,
+        } | fields
+        rows.append(row(**columns, time_us=10.0 + rank, compile_ms=50.0))
+        rows.append(finalist(10.0 + rank, rank, extra={"definition": locator(problem)}, **columns))
+    store(Path(results), rows)
+    return configs[0]
+
+
+def run(*words):
+    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
