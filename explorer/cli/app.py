@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from explorer import __version__
-from explorer.cli import best, check, doctor, export, listing, new, sweep
+from explorer.cli import best, check, doctor, export, listing, new, replay, sweep
 from explorer.errors import ExplorerError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(check.check)
 app.command()(sweep.sweep)
 app.command()(best.best)
 app.command()(export.export)
+app.command()(replay.replay)
 app.command()(doctor.doctor)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from explorer.model.config import Config, Value
@@ -14,6 +14,20 @@ class Space:
     variants: Mapping[str, Mapping[str, Sequence[Value]]]  # variant -> parameter -> values, in the order declared
     why_illegal: Callable[[Config], str | None]
     defaults: Sequence[Config] = ()  # a starting point for each variant; not always legal
+    recorded: Collection[Config] = ()  # if given, no other config is legal, which spares a search for the few that are
+
+    @classmethod
+    def of(cls, configs: Collection[Config], defaults: Sequence[Config] = ()) -> "Space":
+        """The space in which just these configs are legal."""
+        seen: dict[str, dict[str, set[Value]]] = {config.variant: {} for config in configs}
+        for config in configs:
+            for name, value in config.params.items():
+                seen[config.variant].setdefault(name, set()).add(value)
+        variants = {
+            variant: {name: sorted(values, key=lambda v: (isinstance(v, str), v)) for name, values in params.items()}
+            for variant, params in seen.items()
+        }
+        return cls(variants, lambda config: None if config in configs else "it was not recorded", defaults, configs)
 
     @property
     def size(self) -> int:

@@ -2,12 +2,11 @@
 Its space is the configs that it holds, so it outlives any edit to the kernel."""
 
 import json
-from bisect import insort
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from explorer.model.config import Config, Value
+from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Phase
 from explorer.paths import write_atomically
@@ -36,20 +35,10 @@ class Recording:
 
     @property
     def space(self) -> Space:
-        variants: dict[str, dict[str, list[Value]]] = {}
-        for config in self.trials:
-            params = variants.setdefault(config.variant, {})
-            for name, value in config.params.items():
-                if value not in params.setdefault(name, []):
-                    insort(params[name], value, key=_by_value)
         defaults = [config for config, row in self.finalists.items() if row.extras.get("default")]
-        return Space(variants, lambda config: None if config in self.trials else "it was not recorded", defaults)
+        return Space.of(self.trials, defaults)
 
 
 def write_recording(path: Path, rows: list[Row], sources: Mapping[str, str]) -> None:
     table = to_table(rows).replace_schema_metadata({"sources": json.dumps(dict(sources))})
     write_atomically(path, parquet_bytes(table))
-
-
-def _by_value(value: Value) -> tuple[bool, Value]:
-    return isinstance(value, str), value

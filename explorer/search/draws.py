@@ -21,6 +21,10 @@ def shuffled_range(size: int, rng: random.Random) -> Iterator[int]:
 
 
 def shuffled_combinations(space: Space, variant: str, rng: random.Random) -> Iterator[Config]:
+    if space.recorded:
+        recorded = [config for config in space.recorded if config.variant == variant and space.spans(config)]
+        yield from rng.sample(recorded, len(recorded))
+        return
     for number in shuffled_range(space.variant_size(variant), rng):
         params = {}
         for name, values in space.variants[variant].items():

@@ -52,9 +52,7 @@ class Search:
 
     def _opening_configs(self, hints: Sequence[Config]) -> Iterator[Config]:
         yield from (hint for hint in hints if self.space.spans(hint) and self.space.is_legal(hint))
-        for default in self.space.defaults:
-            if self.space.spans(default) and (legal := self.space.nearest_legal(default)):
-                yield legal
+        yield from filter(self.space.spans, self.space.untuned())
 
     def _opener(self) -> Config | None:
         return self._force(next((config for config in self._openers if config not in self._taken), None))

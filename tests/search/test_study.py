@@ -33,7 +33,7 @@ def test_usable_hints_come_first_and_then_the_defaults(sampler):
     hint = Config("tiled", {"block": 32, "unroll": 4, "kind": "double"})
     unusable = [hint.replace("block", 256), hint.replace("block", 7), Config("gone", {})]
     asked = Search(SMALL, sampler=sampler, hints=[*unusable, hint, hint]).ask(3)
-    assert asked == [hint, Config("tiled", {"block": 64, "unroll": 2, "kind": "float"}), Config("plain", {})]
+    assert asked == [hint, Config("plain", {}), Config("tiled", {"block": 64, "unroll": 2, "kind": "float"})]
 
 
 def test_recalled_configs_are_not_asked_for(sampler):

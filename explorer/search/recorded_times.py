@@ -1,0 +1,124 @@
+"""Reads the times of a measured space: our Parquet, a Kernel Tuner cache or T4 results, gzipped or not."""
+
+import gzip
+import json
+import math
+import statistics
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from explorer.errors import InputError
+from explorer.model.config import Config, Value
+from explorer.model.trial import Phase, Status
+
+MAX_BYTES = 2 << 30  # of JSON, once unpacked
+ONLY_VARIANT = "kernel"  # for the formats that know no variants
+_FAILURE_MARK = 1e20  # the time that Kernel Tuner gives a failure where it needs a number
+
+# None for a config that failed. A replay takes only ratios, so the unit is the file's own.
+Times = Mapping[Config, float | None]
+
+
+def read_times(path: Path, case: int | None = None) -> Times:
+    """`case` picks one of the cases in our own results, counting from 1."""
+    try:
+        times = _from_parquet(path, case) if path.is_dir() or _starts_with(path, b"PAR1") else _from_json(path, case)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    if not any(times.values()):
+        raise InputError(f"{path} has no config with a time")
+    return times
+
+
+def _starts_with(path: Path, magic: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(magic)) == magic
+
+
+def _from_parquet(path: Path, case: int | None) -> Times:
+    from explorer.results.schema import Row
+    from explorer.results.store import read_rows
+
+    by_case: dict[tuple[str, ...], list[Row]] = {}
+    for row in read_rows(path):
+        if row.phase == Phase.SEARCH or (row.phase == Phase.RUNOFF and not Status(row.status).is_right):
+            by_case.setdefault(row.case_key, []).append(row)
+    cases = list(by_case.values())
+    if not cases:
+        return {}
+    if (case is None and len(cases) > 1) or (case or 1) > len(cases):
+        listing = (
+            f"\n  --case {number}  {first.case} on {first.device}, {first.cache_mode} cache"
+            for number, (first, *_) in enumerate(cases, 1)
+        )
+        raise InputError(f"choose one of the cases in {path}:{''.join(listing)}")
+    rows = cases[(case or 1) - 1]
+    versions = [(row.source_digest, set(row.config.params)) for row in rows]
+    latest = {row.variant: version for row, version in zip(rows, versions, strict=True)}
+    current = (row for row, version in zip(rows, versions, strict=True) if version == latest[row.variant])
+    return {row.config: _time(row.time_us) if Status(row.status).is_right else None for row in current}
+
+
+def _from_json(path: Path, case: int | None) -> Times:
+    if case not in (None, 1):
+        raise InputError(f"{path} is not a folder or file of explorer's trials, so it has one case")
+    document = _document(path)
+    if not isinstance(document, dict) or not {"cache", "results"} & document.keys():
+        raise InputError(f"{path} is neither a Kernel Tuner cache (no `cache`) nor T4 results (no `results`)")
+    kind, read = ("Kernel Tuner cache", _cache_entries) if "cache" in document else ("T4 results file", _t4_entries)
+    try:
+        spellings: dict[tuple[str, Value], Value] = {}
+        times = {_config(params, spellings): _time(time) for params, time in read(document)}
+    except KeyError as missing:
+        raise InputError(f"{path} is not a whole {kind}: {missing} is missing") from None
+    except (TypeError, AttributeError, OverflowError) as error:
+        raise InputError(f"{path} is not a valid {kind}: {error}") from None
+    firsts: dict[str, Config] = {}
+    for config in times:
+        if (first := firsts.setdefault(config.variant, config)).params.keys() != config.params.keys():
+            raise InputError(f"{path} has configs with different parameters: {first} and {config}")
+    return times
+
+
+def _document(path: Path) -> Any:
+    with (gzip.open if _starts_with(path, b"\x1f\x8b") else open)(path, "rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB of JSON")
+    content = content.rstrip()
+    if content.endswith(b","):  # as Kernel Tuner leaves its cache while it runs, or when it is killed
+        content = content[:-1] + b"}}"
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is neither Parquet nor JSON: {error}") from None
+
+
+def _cache_entries(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Any]]:
+    for row in document["cache"].values():
+        yield {name: row[name] for name in document["tune_params_keys"]}, row.get("time")
+
+
+def _t4_entries(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Any]]:
+    for result in document["results"]:
+        verdict = result["invalidity"]
+        measured = [each["value"] for each in result.get("measurements", []) if each["name"] == "time"]
+        if verdict == "correct":
+            samples = measured or result["times"]["runtimes"]
+            yield result["configuration"], statistics.median(samples) if samples else None
+        elif verdict != "constraints":  # such a config is not part of the space
+            yield result["configuration"], None
+
+
+def _config(params: dict[str, Any], spellings: dict[tuple[str, Value], Value]) -> Config:
+    """A parameter's 1, 1.0 and true are one value, spelt as it was first."""
+    plain = {name: value if isinstance(value, Value) else json.dumps(value) for name, value in params.items()}
+    values = {name: spellings.setdefault((name, value), value) for name, value in plain.items()}
+    return Config(str(values.pop("variant")) if isinstance(values.get("variant"), str) else ONLY_VARIANT, values)
+
+
+def _time(given: Any) -> float | None:
+    is_time = isinstance(given, int | float) and math.isfinite(given) and 0 < given < _FAILURE_MARK
+    return float(given) if is_time else None
