@@ -22,7 +22,7 @@ __device__ Real squared_distance(const A& a, const B& b) {
 struct StoredPoint {
   const scalar_t* coordinates;
 
-  __device__ Real operator[](int axis) const { return Real(coordinates[axis]); }
+  __device__ Real operator[](int axis) const { return widen(coordinates[axis]); }
 };
 
 struct Point {

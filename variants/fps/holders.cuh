@@ -82,7 +82,7 @@ struct RegisterHolder {
     for (int offer = 0; offer < offers_per_warp; ++offer) {
       const Farthest mine = farthest_of(left);
       const Key key = Key::of(mine.distance, index_of(mine.slot));
-      const unsigned holders = __ballot_sync(all_lanes, mine.distance == warp_max(mine.distance));
+      const unsigned holders = __ballot_sync(whole_warp, mine.distance == warp_max(mine.distance));
       const bool wins = holders << (31 - lane_id()) == 1u << 31;
       overwrite(left, wins ? mine.slot : -1, real_of(no_bits));
       if (wins) keys[offer] = key;

@@ -1,18 +1,10 @@
 // The order of picks: the larger distance first, then the lower index.
 #pragma once
+#include "common/numeric.cuh"
+#include "common/warp.cuh"
 
-template <int bytes>
-struct Precision {
-  using Real = float;
-  using Bits = int;
-};
-template <>
-struct Precision<8> {
-  using Real = double;
-  using Bits = long long;
-};
-using Real = Precision<sizeof(scalar_t)>::Real;
-using Bits = Precision<sizeof(scalar_t)>::Bits;  // distances order as their bits do, and integers reduce faster
+using Real = wide<scalar_t>;
+using Bits = choose<sizeof(Real) == 8, long long, int>;  // distances order as their bits do, and integers reduce faster
 
 __device__ inline int bits_of(float value) { return __float_as_int(value); }
 __device__ inline long long bits_of(double value) { return __double_as_longlong(value); }
@@ -25,7 +17,6 @@ constexpr Real retired = -1;  // picked already, or past the cloud's end
 constexpr Real non_finite = -2;
 constexpr Bits no_bits = Bits(1ull << (8 * sizeof(Bits) - 1));
 
-constexpr unsigned all_lanes = 0xffffffff;
 constexpr int warps = block_size / 32;
 
 __device__ inline int lane_id() { return threadIdx.x % 32; }
@@ -54,14 +45,13 @@ template <class T>
 __device__ T warp_max(T value) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (sizeof(T) == 4) {
-    return __reduce_max_sync(all_lanes, value);
+    return __reduce_max_sync(whole_warp, value);
   } else {
     const int high = warp_max(int(value >> 32));
     return (unsigned long long)(high) << 32 | warp_max(int(value >> 32) == high ? unsigned(value) : 0u);
   }
 #else
-  for (int step = 16; step > 0; step /= 2) value = max(value, __shfl_xor_sync(all_lanes, value, step));
-  return value;
+  return merge_lanes(value, 32, [](T a, T b) { return a > b ? a : b; });
 #endif
 }
 
@@ -69,11 +59,9 @@ __device__ T warp_max(T value) {
 template <int lanes = 32>
 __device__ int sum_over_lanes(int value) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (lanes == 32) return __reduce_add_sync(all_lanes, value);
+  if constexpr (lanes == 32) return __reduce_add_sync(whole_warp, value);
 #endif
-#pragma unroll
-  for (int step = lanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(all_lanes, value, step);
-  return value;
+  return merge_lanes(value, lanes, [](int a, int b) { return a + b; });
 }
 
 __device__ inline Key warp_highest(Key key) {

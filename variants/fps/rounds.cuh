@@ -97,7 +97,7 @@ struct Rounds {
     }
     unsigned held_back = 0;
 #pragma unroll
-    for (int i = 0; i < per_warp; ++i) held_back |= __any_sync(all_lanes, held[i]) ? 1u << i : 0;
+    for (int i = 0; i < per_warp; ++i) held_back |= __any_sync(whole_warp, held[i]) ? 1u << i : 0;
 
     if (lane_id() >= per_warp) return;
     int verdict =
