@@ -57,6 +57,9 @@ class Emulator:
     def load(self, binary: Binary, plan: Plan) -> "EmulatedProgram":
         return EmulatedProgram(binary, plan)
 
+    def synchronize(self) -> None:
+        """A launch has ended by the time it returns."""
+
     def time(self, calls: list[tuple[Callable[[], None], Callable[[], object]]]) -> list[float]:
         times = []
         for prepare, call in calls:
