@@ -5,7 +5,7 @@ import math
 from explorer import Case, Family, Input, InputError, Option, Output, Problem, require
 
 from . import inputs
-from .operations import ACCUMULATE, FLOATS, INTEGERS, OPERATIONS, value_dtype
+from .operations import ACCUMULATE, FLOATS, INTEGERS, OPERATIONS, RESULTS, value_dtype
 from .plans import add_variants
 from .reference import eager_rivals, reference
 
@@ -20,6 +20,7 @@ CHECK_AXES = [
     (517, 3, 1),
     (70, 48, 1),
 ]
+ARITHMETIC_OPTIONS = {"accumulate": Option("auto", ACCUMULATE), "result": Option("auto", RESULTS)}
 
 
 def build(name: str, axis: str | None) -> Problem:
@@ -51,7 +52,7 @@ def build(name: str, axis: str | None) -> Problem:
         shapes=[_shape_for(dim, 64, 1024, 1024)],
         check_shapes=list(dict.fromkeys(_shape_for(dim, *axes) for axes in CHECK_AXES)),
         dtypes=FLOATS if name == "mean" else FLOATS + INTEGERS,
-        options={"accumulate": Option("auto", ACCUMULATE)} if operation.kind == "arithmetic" else {},
+        options=ARITHMETIC_OPTIONS if operation.kind == "arithmetic" else {},
         requires=has_a_result,
         reference=lambda x, case: reference(x, case, result_shape(case)),
         inputs=inputs.timed,

@@ -39,7 +39,8 @@ def tolerance(case: Case) -> Tolerance | float:
     """Sums and products are made to be exact. A mean may round its division either way."""
     if operation_of(case).name != "mean":
         return 0
-    return Tolerance(2 * EPSILON[value_dtype(case)], 2.0**-24 if case.dtype == "float16" else 0.0)
+    result, division = value_dtype(case), "float64" if accumulator_dtype(case) == "float64" else "float32"
+    return Tolerance(2 * max(EPSILON[result], EPSILON[division]), 2.0**-24 if result == "float16" else 0.0)
 
 
 def _filled(case: Case, draw: Callable[[int], Any]) -> Any:

@@ -8,6 +8,7 @@ FLOATS = ("float32", "float64", "float16", "bfloat16", "float8_e4m3fn", "float8_
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8", "bool")
 HALVES = ("float16", "bfloat16")
 ACCUMULATE = ("auto", "native", "bf16", "fp32", "fp64")
+RESULTS = ("auto", "accumulator", *(dtype for dtype in FLOATS + INTEGERS if not dtype.startswith("float8")))
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,13 @@ def is_float8(dtype: str) -> bool:
 
 
 def value_dtype(case: Case) -> str:
-    """The dtype of `values`: torch's, and for float8 that of the float32 upcast."""
+    """The dtype of `values`. Unless one of the input's kind is asked for it is torch's, and for float8 that of the
+    float32 upcast."""
+    wanted = case.options.get("result", "auto")
+    if wanted == "accumulator":
+        return accumulator_dtype(case)
+    if wanted in (FLOATS if case.dtype in FLOATS else INTEGERS):
+        return str(wanted)
     kind = operation_of(case).kind
     if kind == "logical":
         return "uint8" if case.dtype == "uint8" else "bool"

@@ -58,6 +58,8 @@ def eager_rivals(operation: Operation, dim: int | None) -> dict[str, Any]:
 
             if is_float8(case.dtype):
                 raise Unavailable("torch cannot reduce float8")
+            if case.options.get("result", "auto") != "auto":
+                raise Unavailable("torch chooses the result's dtype itself")
             if case.dtype == "bool" and function.startswith("arg"):
                 raise Unavailable(f"torch.{function} does not take bool")
             if case.dtype in INTEGERS and accumulator_dtype(case) != "int64":
