@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from explorer import __version__
-from explorer.cli import best, check, doctor, export, listing, new, replay, sweep
+from explorer.cli import best, check, compare, doctor, export, listing, new, profile, replay, report, sweep
 from explorer.errors import ExplorerError
 
 app = typer.Typer(
@@ -22,6 +22,9 @@ app.command()(new.new)
 app.command()(check.check)
 app.command()(sweep.sweep)
 app.command()(best.best)
+app.command()(report.report)
+app.command()(profile.profile)
+app.command()(compare.compare)
 app.command()(export.export)
 app.command()(replay.replay)
 app.command()(doctor.doctor)

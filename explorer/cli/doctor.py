@@ -17,7 +17,7 @@ from explorer.errors import ExplorerError, Unavailable
 def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None:
     """Say what works on this machine. Exit 1 if something that a sweep here needs does not."""
     from explorer.devices.cuda.driver import gpu_is_present
-    from explorer.devices.cuda.sanitizer import find_sanitizer
+    from explorer.devices.cuda.tools import find_tool
 
     has_gpu = gpu_is_present()
     probes: list[tuple[str, bool, Callable[[], str]]] = [
@@ -26,7 +26,8 @@ def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None
         ("torch", True, partial(_torch, has_gpu)),
         ("NVRTC", has_gpu, _nvrtc),
         ("g++", False, partial(_tool, shutil.which("g++"), "--device cpu")),
-        ("compute-sanitizer", False, partial(_tool, find_sanitizer(), "check --sanitize on a GPU")),
+        ("compute-sanitizer", False, partial(_tool, find_tool("compute-sanitizer"), "check --sanitize on a GPU")),
+        ("ncu", False, partial(_tool, find_tool("ncu"), "profile")),
         ("results", True, partial(_writable, paths.results_folder(results))),
         ("compile cache", False, partial(_writable, paths.cache_folder())),
         ("tuned configs", True, _index),

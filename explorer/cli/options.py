@@ -22,6 +22,7 @@ Timeout = Annotated[str, Option(metavar="DURATION", help="How long one call may 
 Results = Annotated[
     Path | None, Option(metavar="DIR", help="The results folder.  [default: $EXPLORER_RESULTS, else sweeps/results]")
 ]
+NoReport = Annotated[bool, Option("--no-report", help="Write no HTML report.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 # A comma inside <...> belongs to a type, as in Pair<int, 2>.

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from explorer.errors import ExplorerError, InputError, match_name
+from explorer.paths import results_folder
 
 if TYPE_CHECKING:
     from explorer.results.standing import Standing
@@ -23,13 +24,17 @@ def stored_name(problem: str | None, folder: Path) -> str | None:
     return match_name(f"problem in {folder}", name, names)
 
 
-def stored_standings(problem: str | None, results: Path | None) -> list["Standing"]:
-    from explorer.paths import results_folder
-    from explorer.results.standing import read_standings
-
+def existing_results(results: Path | None) -> Path:
     folder = results_folder(results)
     if not folder.exists():
         raise InputError(f"there are no results at {folder}: run `explorer sweep`, or give --results")
+    return folder
+
+
+def stored_standings(problem: str | None, results: Path | None) -> list["Standing"]:
+    from explorer.results.standing import read_standings
+
+    folder = existing_results(results)
     found = read_standings(folder, problem) or (problem and read_standings(folder, stored_name(problem, folder)))
     if not found:
         raise ExplorerError(f"no sweep{f' of {problem}' if problem else ''} in {folder} has ended with a right config")

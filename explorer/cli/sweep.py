@@ -27,7 +27,7 @@ def sweep(
     ] = None,
     timeout: shared.Timeout = "10s",
     fresh: Annotated[bool, Option("--fresh", help="Measure again what is already stored.")] = False,
-    no_report: Annotated[bool, Option("--no-report", help="Write no HTML report.")] = False,
+    no_report: shared.NoReport = False,
     results: shared.Results = None,
     as_json: shared.Json = False,
 ) -> None:

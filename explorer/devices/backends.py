@@ -11,6 +11,7 @@ from explorer.processes import Child, fork_server, spawn_under
 
 BENCH = "explorer.devices.worker.bench"
 _GPU = "explorer.devices.cuda.executor"
+GPU_EXECUTOR = f"{_GPU}:Gpu"
 _EMULATOR = "explorer.devices.cpu.executor"
 # The worker's tensors live on the GPU or are tiny, and idle threads would take cores from the compilers.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -44,7 +45,7 @@ def cuda_backend(index: int, cache: str, tool: str | None) -> Backend:
         driver=driver_version(),
         toolchain=Nvrtc(),
         spawn=server.spawn if server else lambda: spawn_under(command, sanitizer.ENVIRONMENT | _ONE_THREAD),
-        executor=f"{_GPU}:Gpu",
+        executor=GPU_EXECUTOR,
         executor_arguments=(index, cache == "cold" and not tool),
         own_units=[timing_unit(hardware)],
         sanitized=bool(tool),

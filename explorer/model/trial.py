@@ -27,6 +27,7 @@ class Phase(StrEnum):
     SEARCH = "search"
     RUNOFF = "runoff"
     RIVAL = "rival"
+    PROFILE = "profile"  # a winner's figures from Nsight Compute, with no time
 
 
 class TrialFailure(Exception):

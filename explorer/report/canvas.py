@@ -81,7 +81,9 @@ class Canvas:
         _, distinct = np.unique((points * (WIDTH, HEIGHT) / DOT_PITCH).round(), axis=0, return_index=True)
         marker, colour = MARKERS[series % len(MARKERS)], f"c{series % COLOURS}"
         size = (5.5 if len(xs) < 150 else 4) * (0.85 if marker in "sD" else 1)
-        self._plot(*points[distinct].T, colour, linestyle="", marker=marker, ms=size, mew=0, alpha=0.75)
+        self._plot(
+            points[distinct, 0], points[distinct, 1], colour, linestyle="", marker=marker, ms=size, mew=0, alpha=0.75
+        )
 
     def ring(self, x: float, y: float) -> None:
         self._plot(self._x.place([x]), self._y.place([y]), "ink", marker="o", ms=12, mfc="none", mew=1.4)

@@ -10,7 +10,7 @@ import numpy as np
 from markupsafe import Markup
 
 from explorer.report.canvas import Canvas, Scale, linear_scale, time_scale
-from explorer.report.history import History, Timed
+from explorer.results.history import History, Timed
 
 GOLDEN_RATIO = 0.618034  # its multiples spread dots evenly with no randomness
 

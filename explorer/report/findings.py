@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from markupsafe import Markup
 
 from explorer.model.trial import Phase, Status
-from explorer.report.history import History
 from explorer.report.importance import Importance
 from explorer.report.phrases import code, counted, listed, longer_than
+from explorer.results.history import History
 
 MIN_TRIALS = 12
 MIN_IN_GROUP = 5  # configs on each side of a comparison

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 from explorer.model.config import Value
-from explorer.report.history import History, Timed
+from explorer.results.history import History, Timed
 
 MIN_CONFIGS = 12
 MIN_CONFIGS_PER_PARAMETER = 2

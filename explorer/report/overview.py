@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from explorer.model.trial import Status
 from explorer.report.findings import origin
-from explorer.report.history import History
 from explorer.report.phrases import case_details, code, counted, device_name, listed, times
+from explorer.results.history import History
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
 from explorer.results.wording import duration

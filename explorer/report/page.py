@@ -17,15 +17,15 @@ from markupsafe import Markup
 from explorer import __version__
 from explorer.errors import InputError
 from explorer.paths import write_atomically
-from explorer.report import phrases
+from explorer.report import nsight, phrases
 from explorer.report.canvas import COLOURS, MARKERS, Canvas, open_canvas
 from explorer.report.charts import Charts, draw_charts
 from explorer.report.findings import cautions, findings, origin
-from explorer.report.history import History, histories
 from explorer.report.importance import Importance, importance
 from explorer.report.overview import family_of, overviews
 from explorer.report.trial_table import trial_table
-from explorer.results.compare import Timing, verdict
+from explorer.results.compare import Timing, Verdict, verdict
+from explorer.results.history import History, histories
 from explorer.results.schema import CASE_COLUMNS, Row, to_rows
 from explorer.results.store import read_table
 from explorer.results.wording import duration, size
@@ -56,6 +56,7 @@ def write_report(
     if not rows:
         raise InputError(f"there are no trials{f' of {problem}' if problem else ''} in {results}")
     path = output or Path("reports", re.sub(r"[^\w.-]", "_", problem or "all") + ".html")
+    path = path.expanduser()
     page = render(rows).encode()
     try:
         write_atomically(path, page)
@@ -67,7 +68,7 @@ def write_report(
 def render(rows: list[Row]) -> str:
     """The page for these rows, which come oldest first."""
     cases = histories(rows)
-    variants = defaultdict(set)
+    variants: dict[str, set[str]] = defaultdict(set)
     for history in cases:
         finalists = history.standing.finalists if history.standing else []
         variants[family_of(history.latest)] |= {row.variant for row in [*history.trials, *finalists]}
@@ -119,7 +120,7 @@ def _templates() -> jinja2.Environment:
     templates.filters["date"] = lambda timestamp: f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
     templates.filters["percent"] = "{:.0%}".format
     templates.filters["series_class"] = lambda index: f"c{index % COLOURS} m{index % len(MARKERS)}"
-    templates.tests["too_close_to"] = lambda one, other: not verdict(Timing.of(one), Timing.of(other)).is_clear
+    templates.tests["too_close_to"] = lambda one, other: verdict(Timing.of(one), Timing.of(other)) == Verdict.TOO_CLOSE
     templates.filters["timing"] = Timing.of
-    templates.globals["version"] = __version__
+    templates.globals |= {"version": __version__, "nsight": nsight}
     return templates

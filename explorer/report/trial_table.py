@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from explorer.report.history import History
+from explorer.results.history import History
 
 MAX_MESSAGE = 300
 

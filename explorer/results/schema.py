@@ -119,8 +119,12 @@ class Row:
 
     @property
     def is_measured(self) -> bool:
-        """False for the emulator's and a replay's rows, which say nothing of a GPU here."""
-        return self.device != "cpu" and not self.device.startswith("replay:")
+        return is_measured(self.device)
+
+
+def is_measured(device: str) -> bool:
+    """False for the emulator and for a replay, whose times say nothing of a GPU here."""
+    return device != "cpu" and not device.startswith("replay:")
 
 
 assert [each.name for each in fields(Row)] == SCHEMA.names

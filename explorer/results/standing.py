@@ -68,7 +68,7 @@ def standings(rows: Iterable[Row]) -> list[Standing]:
     """One for each case and device, from its latest run-off. If nothing passed that run-off, the case has none."""
     runs: dict[tuple[str, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        if row.phase != Phase.SEARCH:
+        if row.phase in (Phase.RUNOFF, Phase.RIVAL):
             runs[row.case_key][row.run_id].append(row)
     latest = (max(by_run.values(), key=lambda run: max(row.timestamp for row in run)) for by_run in runs.values())
     return [standing for run in latest if (standing := _standing(run))]

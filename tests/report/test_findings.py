@@ -4,9 +4,9 @@ import pytest
 from report.synthetic import finalist, row, search, sweep
 
 from explorer.report.findings import cautions, findings
-from explorer.report.history import History
 from explorer.report.importance import importance
 from explorer.report.trial_table import trial_table
+from explorer.results.history import History
 
 
 def sentences(rows):

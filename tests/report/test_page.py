@@ -1,4 +1,5 @@
 import html
+import os
 import random
 import re
 import subprocess
@@ -168,12 +169,13 @@ def test_write_report_picks_a_problem_or_cases(tmp_path):
         write_report(folder, output=tmp_path)
 
 
-def test_the_report_imports_neither_torch_nor_cuda(tmp_path):
-    folder = store(tmp_path / "results", sweep(30))
-    program = (
-        "import sys, pathlib; from explorer.report.page import write_report;"
-        f"write_report(pathlib.Path({str(folder)!r}), output=pathlib.Path({str(tmp_path / 'page.html')!r}));"
-        "print({'torch', 'cuda.bindings'} & set(sys.modules))"
-    )
-    root = Path(__file__).parents[2]
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=root, text=True).strip() == "set()"
+def test_the_command_prints_its_path_and_imports_neither_torch_nor_cuda(tmp_path):
+    store(tmp_path / "sweeps" / "results", sweep(30))
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    command = [sys.executable, "-X", "importtime", "-m", "explorer", "report", "Row_Min"]
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert finished.stdout == "reports/row_min.html\n"
+    assert "30 trials" in words(Path("reports/row_min.html").read_text())
+    imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert "jinja2" in imported
+    assert not {"torch", "cuda.bindings"} & imported

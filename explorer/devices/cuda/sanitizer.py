@@ -1,11 +1,8 @@
 """Runs the worker under compute-sanitizer, and reads what it finds."""
 
-import os
 import re
-import shutil
-from pathlib import Path
 
-from explorer.errors import Unavailable
+from explorer.devices.cuda.tools import require_tool
 
 TOOLS = ("memcheck", "racecheck")
 # Without this, torch carves many tensors from one allocation and hides the edges of each.
@@ -14,15 +11,8 @@ _PREFIX = "========= "
 _MAX_LINES = 6
 
 
-def find_sanitizer() -> str | None:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
-    return shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
-
-
 def command(tool: str) -> list[str]:
-    program = find_sanitizer()
-    if program is None:
-        raise Unavailable("compute-sanitizer is not on PATH or in CUDA_HOME; it comes with the CUDA toolkit")
+    program = require_tool("compute-sanitizer")
     torch_kernels = ["--kernel-name-exclude", "kns=2at6native"]  # the references are not under test
     return [program, "--tool", tool, "--report-api-errors", "no", "--show-backtrace", "device", *torch_kernels]
 

@@ -97,6 +97,16 @@ class Bench:
                 self._check(loaded, inputs, shifted)
         return Outcome(Status.OK)
 
+    def run_for_profiler(self, binary: Binary, plan: Plan) -> None:
+        """One call on the timed inputs, between the profiler's start and stop, after a check."""
+        with self._loaded(binary, plan) as loaded:
+            self._check(loaded, TIMED)
+            fixture = self._fixture(TIMED)
+            fixture.restore()
+            with deadline(self.timeout_s), torch.cuda.profiler.profile():
+                loaded.call(fixture)()
+                self.executor.synchronize()
+
     def rival_names(self) -> list[str]:
         has_floor = self.problem.flops is None and self.executor.torch_device != "cpu" and self._largest_input()[1] > 0
         return [*self._rivals(), *[PLAIN_READ] * has_floor]

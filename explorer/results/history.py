@@ -49,8 +49,8 @@ class History:
     @cached_property
     def rejected_finalists(self) -> list[Row]:
         """Configs that passed their trial and then failed a run-off's harder checks."""
-        last_word = {row.config: row for row in self.rows if row.phase == Phase.RUNOFF and self.is_current(row)}
-        return [row for row in last_word.values() if not Status(row.status).is_right]
+        last_word = {row.config: row for row in self.rows if row.phase != Phase.RIVAL and self.is_current(row)}
+        return [row for row in last_word.values() if row.phase == Phase.RUNOFF and not Status(row.status).is_right]
 
     @cached_property
     def timed(self) -> list[Timed]:
@@ -79,6 +79,12 @@ class History:
         if self.standing:
             return self.standing.winner
         return next((trials[0].row for trials in self.by_variant.values()), None)
+
+    @cached_property
+    def profile(self) -> Row | None:
+        """The latest of today's source; the leader's, if it has one."""
+        profiles = [row for row in reversed(self.rows) if row.phase == Phase.PROFILE and self.is_current(row)]
+        return min(profiles, key=lambda row: not self.leader or row.config != self.leader.config, default=None)
 
     def is_current(self, row: Row) -> bool:
         return self._newest_builds.get(row.variant) == _build(row)

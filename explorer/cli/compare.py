@@ -1,0 +1,86 @@
+import json
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from explorer.cli import options as shared
+from explorer.cli.tables import print_table
+from explorer.errors import InputError
+
+if TYPE_CHECKING:
+    from explorer.results.compare import Change, Entry
+
+
+def compare(
+    old: Annotated[Path, Argument(metavar="OLD", help="A results folder or a JSON export.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="Likewise.")],
+    threshold: Annotated[str, Option(metavar="PERCENT", help="The extra time that is a regression.")] = "5%",
+    as_json: shared.Json = False,
+) -> None:
+    """Compare two sets of winners. Exit 1 if a case is slower beyond the threshold, or has lost its winner."""
+    from explorer.results import compare as comparison
+
+    share = parse_threshold(threshold)
+    changes = comparison.compare(old.expanduser(), new.expanduser(), share)
+    doubts, regressions = comparison.doubts(changes), sum(change.is_regression for change in changes)
+    for doubt in doubts:
+        print(f"warning: {doubt}", file=sys.stderr)
+    if as_json:
+        summary = {"format": 1, "threshold": share, "regressions": regressions, "warnings": doubts}
+        print(json.dumps(summary | {"cases": [_as_record(change) for change in changes]}, indent=2))
+    else:
+        _print_changes(changes)
+        compared = sum(bool(change.old and change.new) for change in changes)
+        print(f"{regressions} of {compared} regressed beyond {100 * share:g}%")
+    if regressions:
+        raise Exit(1)
+
+
+def parse_threshold(text: str) -> float:
+    """5%, 5 and 0.05 are the same: a bare number under 1 is a fraction."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(%?)", text.strip())
+    if not found:
+        raise InputError(f"--threshold takes a percentage such as 5%, not {text!r}")
+    number = float(found[1])
+    return number / 100 if found[2] or number >= 1 else number
+
+
+def _print_changes(changes: list["Change"]) -> None:
+    from explorer.results.wording import duration
+
+    several_devices = len({change.subject.device for change in changes}) > 1
+    rows = []
+    for change in changes:
+        subject, old, new = change.subject, change.old and change.old.config, change.new and change.new.config
+        case = (
+            f"{subject.case}{', hot cache' * (subject.cache_mode == 'hot')}{f' on {subject.device}' * several_devices}"
+        )
+        times = [duration(timing.time_us) if timing else "-" for timing in change.timings]
+        relative = "" if change.relative is None else f"{change.relative:+.1%}"
+        verdict = change.verdict + (": REGRESSION" if change.is_regression else "")
+        rows.append([case, *times, relative, verdict, "same" if old and old == new else new or ""])
+    print_table(["case", "old", "new", "change", "verdict", "new config"], rows)
+
+
+def _as_record(change: "Change") -> dict[str, Any]:
+    case = change.subject.case
+    return {
+        **{name: getattr(case, name) for name in ("problem", "shape", "dtype", "options")},
+        "cache_mode": change.subject.cache_mode,
+        "old": _side(change.old),
+        "new": _side(change.new),
+        "change": change.relative,
+        "verdict": change.verdict,
+        "regression": change.is_regression,
+    }
+
+
+def _side(entry: "Entry | None") -> dict[str, Any] | None:
+    if not (entry and entry.config and entry.timing):
+        return None
+    config, timing = entry.config, entry.timing
+    figures = {"time_us": timing.time_us, "interval_us": [timing.low_us, timing.high_us]}
+    return {"device": entry.device, "variant": config.variant, "params": config.params, **figures}
