@@ -32,3 +32,9 @@ def private_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("EXPLORER_DATA", str(tmp_path / "data"))
     monkeypatch.delenv("EXPLORER_RESULTS", raising=False)
     monkeypatch.delenv("EXPLORER_CONFIGS", raising=False)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Runs a test on the emulator, and again on a GPU where there is one."""
+    return request.param

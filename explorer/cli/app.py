@@ -43,9 +43,9 @@ def _options(
     pass
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     try:
-        app(prog_name="explorer")
+        app(arguments, prog_name="explorer")
     except ExplorerError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -74,9 +74,8 @@ class LiveDevice:
             and self._problem.why_illegal(off_alignment, config) is None
         }
         outcomes = dict.fromkeys(configs, Outcome(Status.OK))
-        timed, *awkward = self._opened.result()
-        # Inputs outermost, since a huge set is made again each time. The timed ones go last and stay for the race.
-        passes = [*((name, aligned) for name in awkward), (timed, shifted), (timed, aligned)]
+        names = self._opened.result()
+        passes = [*((name, aligned) for name in names), (names[0], shifted)]  # a huge set is made again for each
         for inputs, group in passes:
             for config, compiling in group.items():
                 if outcomes[config].status.is_right:

@@ -124,9 +124,7 @@ def _conform(name: str, made: Any, argument: Tensor, case: Case, device: str) ->
 def _plant(tensor: torch.Tensor, index: int, sign: int) -> torch.Tensor:
     """Shrinks the noise so that even a long sum of it cannot hide the loss of one edge element."""
     tensor *= 1 / math.sqrt(max(tensor.shape, default=1))
-    for axis in range(tensor.dim()):
-        if tensor.shape[axis] > 1:
-            tensor.select(axis, index).add_(sign * _PLANTED_SIZE)
+    tensor.view(-1)[index] = sign * _PLANTED_SIZE  # a corner is at the edge of every axis
     return tensor
 
 
