@@ -1,5 +1,7 @@
 """Exact farthest point sampling: the variants and their launch plans. Untuned shapes try them in this order."""
 
+from functools import partial
+
 from explorer import Case, Launch, Params, Plan, Struct, Workspace, Zero, ceil_div, require
 
 from .problem import fps
@@ -124,8 +126,8 @@ def cluster_default(case: Case) -> dict[str, int]:
     return rounds_default(case, [size for size in (1, 2, 4, 8, 16) if size <= largest_cluster(case)], 512)
 
 
-def grid_default(case: Case) -> dict[str, int]:
-    return rounds_default(case, [size for size in TEAM_SIZES if size <= case.device.sm_count], 1024)
+def team_default(sizes: list[int], case: Case) -> dict[str, int]:
+    return rounds_default(case, [size for size in sizes if size <= case.device.sm_count], 1024)
 
 
 @fps.variant("cluster.cu", {"blocks_per_cloud": CLUSTER_SIZES, **ROUND_PARAMS}, default=cluster_default, alignment=1)
@@ -143,7 +145,7 @@ def cluster(case: Case, params: Params) -> Plan:
     return Plan([launch], constants)
 
 
-@fps.variant("grid.cu", {"blocks_per_cloud": TEAM_SIZES[1:], **ROUND_PARAMS}, default=grid_default, alignment=1)
+@fps.variant("grid.cu", {"blocks_per_cloud": TEAM_SIZES[1:], **ROUND_PARAMS}, default=partial(team_default, TEAM_SIZES[1:]), alignment=1)
 def grid(case: Case, params: Params) -> Plan:
     return grid_plan("sample_in_grid<>", case, params, resident_constants(case, params))
 
@@ -151,7 +153,7 @@ def grid(case: Case, params: Params) -> Plan:
 @fps.variant(
     "grid.cu",
     {"blocks_per_cloud": TEAM_SIZES, **ROUND_PARAMS, "points_per_thread": [8, 4, 2, 1]},
-    default=grid_default,
+    default=partial(team_default, TEAM_SIZES),
     alignment=1,
 )
 def streamed(case: Case, params: Params) -> Plan:

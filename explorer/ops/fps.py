@@ -1,0 +1,104 @@
+"""Farthest point sampling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from explorer.errors import InputError
+from explorer.ops.dispatch import is_plain, register
+from explorer.runtime.choice import new_cache
+from explorer.runtime.kernel import is_emulating, kernel
+
+_launchers = new_cache()
+
+
+def fps(
+    points: Tensor,
+    num_samples: int,
+    lengths: Tensor | Sequence[int] | None = None,
+    start_index: Tensor | Sequence[int] | int = 0,
+) -> Tensor:
+    """The int64 indices, [batch, num_samples], of the farthest points of each cloud in `points`, [batch, points, dims].
+
+    Each pick is the point farthest from all earlier ones, the lowest index on a tie, and no index comes twice.
+    Points with a non-finite coordinate come last. Only the first `lengths[i]` points of cloud i count, and its row
+    ends in -1 if they run out. `start_index` is the first pick: one for all clouds, or one for each.
+    """
+    if not isinstance(points, Tensor) or points.dim() != 3 or points.shape[2] == 0:
+        given = list(points.shape) if isinstance(points, Tensor) else type(points).__name__
+        raise InputError(f"fps takes a tensor of shape [batch, points, dims], not {given}")
+    if not isinstance(num_samples, int | torch.SymInt) and not hasattr(num_samples, "__index__"):
+        raise InputError(f"num_samples must be a whole number, not {num_samples!r}")
+    if not 0 <= num_samples <= points.shape[1]:
+        raise InputError(f"cannot take {num_samples} samples from {points.shape[1]} points")
+    batch = points.shape[0]
+    lengths = None if lengths is None else _per_cloud("lengths", lengths, batch)
+    starts = None if isinstance(start_index, int) and start_index == 0 else _per_cloud("start_index", start_index, batch)
+    plain = is_plain(points) and (lengths is None or is_plain(lengths)) and (starts is None or is_plain(starts))
+    return (_run if plain else _registered)(points, num_samples, lengths, starts)
+
+
+def _per_cloud(name: str, given: Any, batch: int) -> Tensor:
+    """An integer tensor of `batch` values, or one value without axes."""
+    try:
+        values = given if isinstance(given, Tensor) else torch.tensor(given, device="cpu")
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"{name} must be whole numbers, not {given!r:.80}") from None
+    if values.numel() and (values.is_floating_point() or values.is_complex() or values.dtype == torch.bool):
+        raise InputError(f"{name} must be whole numbers, not {values.dtype}")
+    if values.dim() and values.shape != (batch,):
+        raise InputError(f"{name} has shape {list(values.shape)}, and there are {batch} clouds")
+    return values.long()
+
+
+def _run(points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tensor | None) -> Tensor:
+    batch, size, dims = points.shape
+    if not (points.is_cuda or is_emulating()):
+        raise InputError(f"fps takes CUDA tensors, and the points are on {points.device}")
+    indices = points.new_empty((batch, num_samples), dtype=torch.int64)
+    if not (batch and num_samples):
+        return indices
+    if lengths is not None or starts is not None:
+        _check_ranges(size, lengths, starts)
+        lengths, starts = _beside(points, lengths), _beside(points, starts)
+    points = points.contiguous()
+    key = (batch, size, dims, num_samples, points.dtype, points.device)  # every variant takes any address
+    launcher = _launchers.get(key)
+    if launcher is None:
+        launcher = _launchers[key] = kernel("fps").specialise(
+            points.detach(), lengths, starts, samples=int(num_samples), dims=dims
+        )
+    launcher.run(points, lengths, starts, indices)
+    return indices
+
+
+def _beside(points: Tensor, values: Tensor | None) -> Tensor | None:
+    if values is None:
+        return None
+    if values.is_cpu and values.dim() == 0:  # filled on the device: no copy to wait for, and a graph can capture it
+        return points.new_full(points.shape[:1], int(values), dtype=torch.int64)
+    return values.to(points.device, torch.int64).expand(points.shape[0]).contiguous()
+
+
+def _check_ranges(size: int, lengths: Tensor | None, starts: Tensor | None) -> None:
+    """Waits for values that are on the GPU. A graph's capture cannot wait, so there the kernels clamp them instead."""
+    on_gpu = any(values is not None and values.is_cuda for values in (lengths, starts))
+    if on_gpu and torch.cuda.is_current_stream_capturing():
+        return
+    ends, firsts = torch.broadcast_tensors(
+        torch.tensor([size], device="cpu") if lengths is None else lengths.cpu().reshape(-1),
+        torch.tensor([0], device="cpu") if starts is None else starts.cpu().reshape(-1),
+    )
+    for cloud in ((ends < 0) | (ends > size)).nonzero()[:1]:
+        raise InputError(f"lengths[{int(cloud)}] is {int(ends[cloud])}, and must be from 0 to {size}")
+    for cloud in (((firsts < 0) | (firsts >= ends)) & (ends > 0)).nonzero()[:1]:
+        raise InputError(f"start_index is {int(firsts[cloud])}, and cloud {int(cloud)} has {int(ends[cloud])} points")
+
+
+def _fake(points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tensor | None) -> Tensor:
+    return points.new_empty((points.shape[0], num_samples), dtype=torch.int64)
+
+
+_registered = register("fps(Tensor points, SymInt num_samples, Tensor? lengths, Tensor? starts) -> Tensor", _run, _fake)
