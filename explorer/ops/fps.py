@@ -35,7 +35,9 @@ def fps(
         raise InputError(f"cannot take {num_samples} samples from {points.shape[1]} points")
     batch = points.shape[0]
     lengths = None if lengths is None else _per_cloud("lengths", lengths, batch)
-    starts = None if isinstance(start_index, int) and start_index == 0 else _per_cloud("start_index", start_index, batch)
+    starts = (
+        None if isinstance(start_index, int) and start_index == 0 else _per_cloud("start_index", start_index, batch)
+    )
     plain = is_plain(points) and (lengths is None or is_plain(lengths)) and (starts is None or is_plain(starts))
     return (_run if plain else _registered)(points, num_samples, lengths, starts)
 
@@ -64,7 +66,8 @@ def _run(points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tenso
         _check_ranges(size, lengths, starts)
         lengths, starts = _beside(points, lengths), _beside(points, starts)
     points = points.contiguous()
-    key = (batch, size, dims, num_samples, points.dtype, points.device)  # every variant takes any address
+    # Addresses are left out of the key, since every variant takes any.
+    key = (batch, size, dims, num_samples, points.dtype, points.device, lengths is None, starts is None)
     launcher = _launchers.get(key)
     if launcher is None:
         launcher = _launchers[key] = kernel("fps").specialise(

@@ -1,7 +1,5 @@
 """Exact farthest point sampling: the variants and their launch plans. Untuned shapes try them in this order."""
 
-from functools import partial
-
 from explorer import Case, Launch, Params, Plan, Struct, Workspace, Zero, ceil_div, require
 
 from .problem import fps
@@ -19,6 +17,7 @@ ROUND_PARAMS = {
     "offers_per_block": [16, 4, 8, 24, 32, 48, 64],
 }
 CLUSTER_SIZES = [1, 2, 3, 4, 5, 6, 8, 12, 14, 16]
+TILE_SIZES = [8, 4, 2, 1]
 TEAM_SIZES = [1, 2, 4, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 108, 128]
 
 
@@ -112,22 +111,30 @@ def largest_cluster(case: Case) -> int:
     return 16 if case.device.arch < 110 and case.device.sm_count >= 114 else 8
 
 
-def rounds_default(case: Case, sizes: list[int], share: int) -> dict[str, int]:
-    """As many blocks per cloud as the GPU has room for, while each gets `share` points."""
+def rounds_default(case: Case, sizes: list[int], share: int, resident: bool = True) -> dict[str, int]:
+    """As many blocks per cloud as the GPU has room for while each gets `share` points, or as it takes to hold them."""
+    sizes = [size for size in sizes if size <= case.device.sm_count] or sizes[:1]
+    half_shared = case.device.shared_per_block // 2  # one half for points, one for candidates
     most = min(case.device.sm_count // case.batch, case.points // share)
-    fewest = ceil_div(case.points * (point_bytes(case) + real_bytes(case)), case.device.shared_per_block // 2)
-    blocks = max(size for size in sizes if size <= max(most, 1))
+    fewest = ceil_div(case.points * (point_bytes(case) + real_bytes(case)), half_shared) if resident else 1
+    blocks = max((size for size in sizes if size <= most), default=sizes[0])
     blocks = min((size for size in sizes if size >= max(blocks, fewest)), default=sizes[-1])
-    offers = 32 if blocks <= 4 else 16 if blocks <= 32 else 8
-    return {"blocks_per_cloud": blocks, "offers_per_block": offers, "offers_per_warp": 6 if blocks <= 4 else 4}
+    candidates = min(half_shared // (3 * (point_bytes(case) + key_bytes(case))), 1024)
+    offers = max((count for count in (8, 16, 32) if blocks * count <= candidates), default=4)
+    return {"blocks_per_cloud": blocks, "offers_per_block": offers, "offers_per_warp": 6 if offers == 32 else 3}
 
 
 def cluster_default(case: Case) -> dict[str, int]:
     return rounds_default(case, [size for size in (1, 2, 4, 8, 16) if size <= largest_cluster(case)], 512)
 
 
-def team_default(sizes: list[int], case: Case) -> dict[str, int]:
-    return rounds_default(case, [size for size in sizes if size <= case.device.sm_count], 1024)
+def grid_default(case: Case) -> dict[str, int]:
+    return rounds_default(case, TEAM_SIZES[1:], 1024)
+
+
+def streamed_default(case: Case) -> dict[str, int]:
+    tile = max((size for size in TILE_SIZES if size * point_bytes(case) <= 128), default=1)
+    return rounds_default(case, TEAM_SIZES, 2048, resident=False) | {"points_per_thread": tile}
 
 
 @fps.variant("cluster.cu", {"blocks_per_cloud": CLUSTER_SIZES, **ROUND_PARAMS}, default=cluster_default, alignment=1)
@@ -145,15 +152,20 @@ def cluster(case: Case, params: Params) -> Plan:
     return Plan([launch], constants)
 
 
-@fps.variant("grid.cu", {"blocks_per_cloud": TEAM_SIZES[1:], **ROUND_PARAMS}, default=partial(team_default, TEAM_SIZES[1:]), alignment=1)
+@fps.variant(
+    "grid.cu",
+    {"blocks_per_cloud": TEAM_SIZES[1:], **ROUND_PARAMS},
+    default=grid_default,
+    alignment=1,
+)
 def grid(case: Case, params: Params) -> Plan:
     return grid_plan("sample_in_grid<>", case, params, resident_constants(case, params))
 
 
 @fps.variant(
     "grid.cu",
-    {"blocks_per_cloud": TEAM_SIZES, **ROUND_PARAMS, "points_per_thread": [8, 4, 2, 1]},
-    default=partial(team_default, TEAM_SIZES),
+    {"blocks_per_cloud": TEAM_SIZES, **ROUND_PARAMS, "points_per_thread": TILE_SIZES},
+    default=streamed_default,
     alignment=1,
 )
 def streamed(case: Case, params: Params) -> Plan:
