@@ -8,7 +8,7 @@ from explorer.devices.cpu.elf import Symbol
 _TAG = "explorer_shared"  # an ABI tag ends up in a variable's symbol, which is how the executor finds it
 _NOT_CODE = re.compile(r"""^#.*|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'""", re.MULTILINE)
 _LINE_MARK = re.compile(r'^# \d+ ".*"(.*)$', re.MULTILINE)
-_VOLATILE_DATA = re.compile(r"(?<!asm )(?<!asm__ )\bvolatile\b")
+_SPIN_LOAD = re.compile(r"(?<!asm )(?<!asm__ )\bvolatile\b|::atomic")
 _ALIGNAS = re.compile(r"\s*alignas\s*(?=\()")
 _UNSIZED_ARRAY = re.compile(r"(\w+)\s*(?=\[\s*\])")
 _EXTERN = re.compile(r"\bextern\b")
@@ -25,11 +25,11 @@ def to_cpp(text: str) -> str:
     return "".join([*pieces, text[position:]])
 
 
-def may_spin_on_volatile(text: str) -> bool:
-    """Whether the user's own code has volatile data. A line mark with flag 3 opens a system header."""
+def may_spin_on_loads(text: str) -> bool:
+    """Whether the user's own code has volatile data or libcu++'s atomics. Flag 3 marks a system header's lines."""
     parts = _LINE_MARK.split(text)
     return any(
-        "3" not in flags and _VOLATILE_DATA.search(part) for flags, part in zip(parts[1::2], parts[2::2], strict=True)
+        "3" not in flags and _SPIN_LOAD.search(part) for flags, part in zip(parts[1::2], parts[2::2], strict=True)
     )
 
 

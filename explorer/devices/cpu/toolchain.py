@@ -40,16 +40,21 @@ _LIBRARY = [
 # AddressSanitizer does not know the fibers' stacks.
 _SANITIZE = ["-fsanitize=address", "--param=asan-stack=0", "-g1", "-fno-omit-frame-pointer"]
 _ENTRY = """
-extern "C" EXPLORER_EXPORT void explorer_kernel_{index}(void** explorer_arguments) {{
+extern "C" EMULATOR_EXPORT void explorer_kernel_{index}(void** explorer_arguments) {{
   emulator::detail::call({kernel}, explorer_arguments);
 }}
-EXPLORER_EXPORT void explorer_signature_{index}(decltype(explorer_signature::of({kernel}))) {{}}
+EMULATOR_EXPORT void explorer_signature_{index}(decltype(explorer_signature::of({kernel}))) {{}}
 """
-_PREPROCESSOR_FLAG = re.compile(r"(?:-([DUI])|--(define-macro|undefine-macro|include-path)[= ]) ?(\S+)")
+_MACRO_FLAG = re.compile(r"^(-[DU]|--(?:un)?define-macro)[=\s]?(\w+)(?:=(.*))?", re.MULTILINE)
+_INCLUDE_FLAG = re.compile(r"^(?:-I|--include-path)[=\s]?(.+)", re.MULTILINE)
+# g++ would take these headers' branches for the host, which do not do what those for a GPU do.
+_DEVICE_ONLY_HEADER = re.compile(
+    r'\n# 1 ".*/((?:cub|thrust)/[\w/]+\.c?u?h|cuda/(?:std/)?(?:barrier|latch|semaphore|pipeline|ptx))" 1 3'
+)
 
 
 class _Refused(Exception):
-    """g++ failed, with this log."""
+    """g++ cannot build the unit, with its log or another reason."""
 
 
 class Gxx:
@@ -77,10 +82,10 @@ class Gxx:
     def _compile(self, unit: Unit, scheduler: Path) -> bytes:
         standard = re.findall(r"-std[= ](c\+\+\d+)", " ".join(unit.flags)) or ["c++17"]
         common = [*_COMMON, f"-std={standard[-1]}", "-xc++"]
-        text = _gxx(*common, "-E", "-ftrack-macro-expansion=0", *_preprocessor_flags(unit), "-", stdin=_wrap(unit))
+        text = _preprocess(unit, common)
         flags = [*common, "-fpreprocessed", *_LIKE_A_GPU, *_LIBRARY]
         flags += _SANITIZE if self.sanitize else ["-Wl,-z,defs"]
-        if dialect.may_spin_on_volatile(text):
+        if dialect.may_spin_on_loads(text):
             flags.append("-fsanitize-coverage=trace-pc")
         with tempfile.TemporaryDirectory(prefix="explorer-") as folder:
             library = Path(folder, "unit.so")
@@ -102,19 +107,24 @@ def worker_environment(sanitize: bool) -> dict[str, str]:
 
 
 def _wrap(unit: Unit) -> str:
+    # Of the unit's flags, only macros and include folders change the program; the rest steer a GPU's code generation.
+    # The macros come after the emulator's own headers, which -DT=128 would break.
+    macros = [
+        f"#undef {name}\n" if "U" in flag or "undefine" in flag else f"#define {name} {value or 1}\n"
+        for flag, name, value in _MACRO_FLAG.findall("\n".join(unit.flags))
+    ]
     entries = "".join(_ENTRY.format(index=index, kernel=kernel) for index, kernel in enumerate(unit.kernels))
-    export = '#define EXPLORER_EXPORT __attribute__((visibility("default"), externally_visible))\n'
-    head = f"#include <emulator/cuda.h>\n{ALWAYS}{SIGNATURE_TEMPLATES}{export}"
+    head = f"#include <emulator/cuda.h>\n{ALWAYS}{SIGNATURE_TEMPLATES}{''.join(macros)}#include <assert.h>\n"
     return f'{head}{unit.text}\n#line 1 "the plan\'s kernel name"\n{entries}'
 
 
-def _preprocessor_flags(unit: Unit) -> list[str]:
-    """Of the unit's own flags, those that change the program. The others steer code generation for a GPU."""
-    flags = [f"-D__CUDA_ARCH__={re.sub(r'[^0-9]', '', unit.arch)}0", *(f"-I{path}" for path in unit.include_dirs)]
-    flags += [
-        f"-{short or long[0].upper()}{value}" for short, long, value in _PREPROCESSOR_FLAG.findall(" ".join(unit.flags))
-    ]
-    return flags + _system_includes()
+def _preprocess(unit: Unit, flags: list[str]) -> str:
+    folders = [*unit.include_dirs, *_INCLUDE_FLAG.findall("\n".join(unit.flags))]
+    own = [f"-D__CUDA_ARCH__={re.sub('[^0-9]', '', unit.arch)}0", *(f"-I{folder}" for folder in folders)]
+    text = _gxx(*flags, "-E", "-ftrack-macro-expansion=0", *own, *_system_includes(), "-", stdin=_wrap(unit))
+    if header := _DEVICE_ONLY_HEADER.search(text):
+        raise _Refused(f"it includes <{header[1]}>")
+    return text
 
 
 def _system_includes() -> list[str]:
@@ -133,7 +143,7 @@ def _describe(index: int, symbols: dict[str, Symbol]) -> Kernel:
 def _explain(log: str) -> str:
     lines = log.splitlines()
     first = next((line for line in lines if re.search(r"(?i)error|undefined reference", line)), log).strip()
-    is_ptx = re.search(r"Error: |'asm'", first)  # the assembler writes Error, and the compiler error
+    is_ptx = re.search(r"Error: |'asm'|(in|out)put constraint", first)  # the assembler writes Error, and the compiler error
     return f"the emulator cannot run {'inline PTX' if is_ptx else 'this code'}: {first}"
 
 

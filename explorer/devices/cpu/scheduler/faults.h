@@ -29,10 +29,6 @@ inline Result result;
 
 void trap(const char* reason) { fail(CRASHED, "%s", reason); }
 
-void require_aligned(const volatile void* address, unsigned alignment) {
-  if (Word(address) % alignment) fail(CRASHED, "misaligned address: an access needs %u-byte alignment", alignment);
-}
-
 // Turns the signals of the launching thread into failures, for as long as it lives.
 class SignalGuard {
  public:
@@ -73,14 +69,13 @@ struct AlignmentCheck {
   const char* file;
   unsigned line, column;
   const void* type;
-  unsigned char log_alignment, kind;
+  unsigned char log_alignment;
 };
 
+// Binding a reference counts as an access, because g++ then leaves out the check on the load that follows.
 extern "C" void __ubsan_handle_type_mismatch_v1(const AlignmentCheck* check, void*) {
-  constexpr int LOAD = 0, STORE = 1, MEMBER_ACCESS = 3;  // the other kinds touch no memory
-  if (check->kind == LOAD || check->kind == STORE || check->kind == MEMBER_ACCESS)
-    fail(CRASHED, "%s(%u): misaligned address: the access needs %u-byte alignment", check->file, check->line,
-         1u << check->log_alignment);
+  fail(CRASHED, "%s(%u): misaligned address: the access needs %u-byte alignment", check->file, check->line,
+       1u << check->log_alignment);
 }
 
 extern "C" void __assert_fail(const char* condition, const char* file, unsigned line, const char*) {

@@ -7,12 +7,12 @@
 
 namespace emulator::detail {
 
-constexpr Word MAX_IDLE = 1 << 25;        // yields with no progress, after which the launch counts as stuck
+constexpr Word MAX_IDLE = 1 << 25;        // about a second without progress; the launch then counts as stuck
 constexpr unsigned PASSES_PER_TURN = 64;  // for a block that keeps yielding
-constexpr unsigned POLLS_PER_YIELD = 1024, POLLS_PER_IDLE = 64;
+constexpr unsigned POLLS_PER_YIELD = 1 << 14, POLLS_PER_IDLE = 64;
 
 static Cluster* slots;  // a cluster is resident while its slot has live blocks
-static unsigned slot_count;
+static unsigned slot_count, polls;
 static Word cluster_count, admitted;
 static dim3 clusters_in_grid;
 
@@ -52,6 +52,7 @@ static bool run_warp() {
       ready &= ~(1u << next);
       thread = &warp->lanes[next];
       threadIdx = thread->index;
+      polls = 0;
       scheduler.switch_to(thread->fiber);
       ran = true;
     }
@@ -73,7 +74,7 @@ static void run_block(Activity& activity) {
   move_in(*block);
   blockIdx = block->index;
   for (unsigned patience = PASSES_PER_TURN; block->live_warps;) {
-    Word idle_before = ++idle;
+    Word idle_before = idle += 1 + warps_per_block / 4;
     unsigned yields = 0;
     bool ran = false;
     for (unsigned step = 0; step < warps_per_block; ++step) {
@@ -225,14 +226,18 @@ void set_rounding(Rounding mode) {
   fesetround(MODES[mode]);
 }
 
-void after_atomic(const volatile void* address, unsigned size, bool changed) {
-  require_aligned(address, size);
+void before_atomic(const void* address, unsigned size) {
+  if (Word(address) % size) fail(CRASHED, "misaligned address: an atomic needs %u-byte alignment", size);
+  polls = 0;  // so that poll() does not yield between the read and the write
+}
+
+void after_atomic(bool changed) {
   if (changed) idle = 0;
   yield();
 }
 
 void poll() {
-  if (++ticks % POLLS_PER_YIELD || !thread) return;
+  if (++polls < POLLS_PER_YIELD || !thread) return;
   idle += POLLS_PER_YIELD / POLLS_PER_IDLE;
   yield();
 }

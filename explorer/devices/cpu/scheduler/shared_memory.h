@@ -76,6 +76,7 @@ inline void move_in(Block& owner) {
   for (unsigned i = 0; i < span_count(); ++i) {
     if (tenant) memcpy(tenant->parked[i], span(i).start, span(i).size);
     memcpy(span(i).start, owner.parked[i], span(i).size);
+    idle += span(i).size / 256;
   }
   tenant = &owner;
 }

@@ -78,8 +78,7 @@ inline Fiber scheduler;
 inline Block* block;  // this and the next two are what is running
 inline Warp* warp;
 inline Thread* thread;
-inline Word idle;  // yields since anything was last seen to advance
-Word ticks;
+inline Word idle;  // work since anything was last seen to advance, in units of one yield
 
 inline Word volume(dim3 size) { return Word(size.x) * size.y * size.z; }
 

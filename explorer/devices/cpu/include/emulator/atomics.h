@@ -4,10 +4,11 @@
 
 namespace emulator::detail {
 
-template <class T> T replace(T* address, T value) {
-  T old = *address;
+template <class T, class Update> T update(T* address, Update updated) {
+  before_atomic(address, sizeof(T));
+  T old = *address, value = updated(old);
   *address = value;
-  after_atomic(address, sizeof(T), __builtin_memcmp(&old, &value, sizeof(T)) != 0);
+  after_atomic(__builtin_memcmp(&old, &value, sizeof(T)) != 0);
   return old;
 }
 
@@ -15,30 +16,39 @@ template <class T> T sum(T a, T b) { return a + b; }
 inline float2 sum(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 inline float4 sum(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 
+// The types that CUDA has each atomic for. Letting others through would pass a kernel that a GPU build refuses.
+template <class T> constexpr bool counts = is_same<T, unsigned>;
+template <class T> constexpr bool subtracts = counts<T> || is_same<T, int>;
+template <class T> constexpr bool is_word = subtracts<T> || is_same<T, unsigned long long>;
+template <class T> constexpr bool orders = is_word<T> || is_same<T, long long>;
+template <class T> constexpr bool adds = is_word<T> || is_floating<T> || is_same<T, float2> || is_same<T, float4>;
+template <class T> constexpr bool exchanges = is_word<T> || is_same<T, float> || alignof(T) == 16;
+template <class T> constexpr bool compares = is_word<T> || is_same<T, unsigned short> || alignof(T) == 16;
+
 }  // namespace emulator::detail
 
 // Templates, because they cost nothing to compile until they are used. A user's own overload is preferred to them.
-#define EMULATOR_ATOMIC(name, updated)                                        \
-  template <class T> T name(T* address, emulator::detail::Exactly<T> value) { \
-    T old = *address;                                                         \
-    return emulator::detail::replace<T>(address, updated);                    \
+#define EMULATOR_OPERAND(allowed) emulator::detail::If<emulator::detail::allowed<T>, T>
+#define EMULATOR_ATOMIC(name, allowed, updated)                                    \
+  template <class T> T name(T* address, EMULATOR_OPERAND(allowed) value) {         \
+    return emulator::detail::update(address, [=](T old) -> T { return updated; }); \
   }
-#define EMULATOR_ATOMICS(scope)                                                                                   \
-  EMULATOR_ATOMIC(atomicAdd##scope, emulator::detail::sum(old, value))                                            \
-  EMULATOR_ATOMIC(atomicSub##scope, old - value)                                                                  \
-  EMULATOR_ATOMIC(atomicExch##scope, value)                                                                       \
-  EMULATOR_ATOMIC(atomicMin##scope, (value < old ? value : old) | 0)                                              \
-  EMULATOR_ATOMIC(atomicMax##scope, (value > old ? value : old) | 0)                                              \
-  EMULATOR_ATOMIC(atomicAnd##scope, old & value)                                                                  \
-  EMULATOR_ATOMIC(atomicOr##scope, old | value)                                                                   \
-  EMULATOR_ATOMIC(atomicXor##scope, old ^ value)                                                                  \
-  EMULATOR_ATOMIC(atomicInc##scope, old >= value ? 0 : old + 1)                                                   \
-  EMULATOR_ATOMIC(atomicDec##scope, old == 0 || old > value ? value : old - 1)                                    \
-  template <class T>                                                                                              \
-  T atomicCAS##scope(T* address, emulator::detail::Exactly<T> expected, emulator::detail::Exactly<T> value) {     \
-    return emulator::detail::replace<T>(address, __builtin_memcmp(address, &expected, sizeof(T)) ? *address : value); \
+#define EMULATOR_ATOMICS(scope)                                                                 \
+  EMULATOR_ATOMIC(atomicAdd##scope, adds, emulator::detail::sum(old, value))                    \
+  EMULATOR_ATOMIC(atomicSub##scope, subtracts, old - value)                                     \
+  EMULATOR_ATOMIC(atomicExch##scope, exchanges, value)                                          \
+  EMULATOR_ATOMIC(atomicMin##scope, orders, value < old ? value : old)                          \
+  EMULATOR_ATOMIC(atomicMax##scope, orders, value > old ? value : old)                          \
+  EMULATOR_ATOMIC(atomicAnd##scope, orders, old & value)                                        \
+  EMULATOR_ATOMIC(atomicOr##scope, orders, old | value)                                         \
+  EMULATOR_ATOMIC(atomicXor##scope, orders, old ^ value)                                        \
+  EMULATOR_ATOMIC(atomicInc##scope, counts, old >= value ? 0 : old + 1)                         \
+  EMULATOR_ATOMIC(atomicDec##scope, counts, old == 0 || old > value ? value : old - 1)          \
+  template <class T>                                                                            \
+  T atomicCAS##scope(T* address, EMULATOR_OPERAND(compares) expected, EMULATOR_OPERAND(compares) value) { \
+    return emulator::detail::update(                                                            \
+        address, [=](T old) { return __builtin_memcmp(&old, &expected, sizeof(T)) ? old : value; }); \
   }
-// The `| 0` above refuses floats, for which CUDA has no atomic minimum or maximum.
 EMULATOR_ATOMICS()
 EMULATOR_ATOMICS(_block)
 EMULATOR_ATOMICS(_system)

@@ -35,15 +35,14 @@ unsigned lane();
 dim3 cluster_dim();
 void* map_shared(const volatile void* address, unsigned rank);
 bool is_shared(const volatile void* address);
-void after_atomic(const volatile void* address, unsigned size, bool changed);
-void require_aligned(const volatile void* address, unsigned alignment);
-void poll();  // yields now and then, for loads that a spin-wait may be built on
+void before_atomic(const void* address, unsigned size);
+void after_atomic(bool changed);
+void poll();  // yields if the thread has called it many times in one turn, as a spin-wait would
 void trap(const char* reason);
 void set_rounding(Rounding mode);
 void declare_launch_bounds(long threads, long blocks_per_sm = 0, long blocks_per_cluster = 0);
 void declare_cluster_dims(unsigned x = 0, unsigned y = 1, unsigned z = 1);
 extern char dynamic_shared[];
-extern Word ticks;
 
 }  // namespace detail
 

@@ -5,6 +5,7 @@
 #include "hooks.h"
 
 #define EXPLORER_EMULATOR 1
+#define EMULATOR_EXPORT __attribute__((visibility("default"), externally_visible))
 
 // dialect.py rewrites these three after preprocessing.
 #undef __shared__
@@ -34,8 +35,6 @@ extern "C" void* memcpy(void*, const void*, size_t) noexcept;
 extern "C" void* memset(void*, int, size_t) noexcept;
 extern "C" void* malloc(size_t) noexcept;
 extern "C" void free(void*) noexcept;
-#define assert(condition) ((condition) ? (void)0 : __assert_fail(#condition, __FILE__, __LINE__, ""))
-extern "C" void __assert_fail(const char*, const char*, unsigned, const char*) noexcept;
 
 namespace emulator::detail {
 
@@ -96,8 +95,14 @@ EMULATOR_MAKE(double, double)
 inline void __trap() { emulator::detail::trap("the kernel called __trap()"); }
 inline void __brkpt() { emulator::detail::trap("the kernel called __brkpt()"); }
 inline void __nanosleep(unsigned) { emulator::yield(); }
-inline long long clock64() { return emulator::detail::ticks += 1024; }
-#define clock() long(clock64())
+
+// Time passes only when it is read.
+inline long long clock64() {
+  static long long cycles;
+  return cycles += 1024;
+}
+
+extern "C" inline long clock() noexcept { return clock64(); }
 
 // Launches run one after the other, so a dependent one has nothing to wait for.
 inline void cudaGridDependencySynchronize() {}

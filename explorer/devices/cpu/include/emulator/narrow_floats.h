@@ -61,6 +61,8 @@ EMULATOR_NARROW_MATH(tanh_approx, tanhf(x))
 #define EMULATOR_NARROW_TYPE(prefix, One, Two)                                                               \
   template <> struct emulator::detail::Narrow<One> { using Scalar = One; };                                  \
   template <> struct emulator::detail::Narrow<Two> { using Pair = Two; };                                    \
+  template <> constexpr bool emulator::detail::adds<One> = true;                                             \
+  template <> constexpr bool emulator::detail::adds<Two> = true;                                             \
   template <> struct emulator::detail::Shuffled<One> { using type = One; };                                  \
   template <> struct emulator::detail::Shuffled<Two> { using type = Two; };                                  \
   EMULATOR_NARROW_TO(prefix##2short, short) EMULATOR_NARROW_TO(prefix##2ushort, unsigned short)              \
