@@ -16,7 +16,7 @@ from explorer.devices.device import open_device, resolve_device
 from explorer.errors import ExplorerError, InputError, match_name
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
-from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of, parse_seconds
+from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of, parse_percentage, parse_seconds
 
 if TYPE_CHECKING:
     from explorer.results.standing import Standing
@@ -40,6 +40,7 @@ def sweep(
     device: str | None = None,
     timeout: str | float = "10s",
     fresh: bool = False,
+    within: str | float | None = None,
     results: str | os.PathLike[str] | None = None,
     report: bool = True,
     quiet: bool = False,
@@ -51,6 +52,7 @@ def sweep(
     budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
     if not 0 <= seed < 2**32:
         raise InputError(f"the seed must be from 0 to 2^32 - 1, not {seed}")
+    percent = None if within is None else parse_percentage(within)
     folder = results_folder(results)
     finished = []
     # Opened before the problem is loaded, so that the worker imports torch while the user's file does.
@@ -58,13 +60,14 @@ def sweep(
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
 
         from explorer.results.summary import summary
+        from explorer.runtime.choice import known_configs
         from explorer.sweeps.case_sweep import Settings
         from explorer.sweeps.progress import ProgressDisplay
         from explorer.sweeps.session import sweep_jobs
 
         if device is None and device_name == "replay" and not quiet:
             print("This machine has no NVIDIA GPU, so the sweep replays recorded trials.", file=sys.stderr)
-        settings = Settings(uuid.uuid4().hex, seed, sampler, timeout_s)
+        settings = Settings(uuid.uuid4().hex, seed, sampler, timeout_s, known_configs())
         progress = ProgressDisplay(quiet, on_start=_preload_report if report else None)
         with closing(progress), closing(sweep_jobs(jobs, opened, settings, folder, progress, fresh)) as case_results:
             for job, result in zip(jobs, case_results, strict=True):
@@ -73,6 +76,13 @@ def sweep(
                 if not quiet:
                     print(summary(result), flush=True)
                 _remember(job, result)
+        if percent is not None:
+            from explorer.sweeps.covering import cover, cover_summary, write_cover
+
+            served = cover(jobs, finished, opened, percent, seed)
+            path = write_cover(served, Path("reports", f"{_name(problem, finished)}-within-{percent:g}.json"))
+            if not quiet:
+                print(f"{cover_summary(served, percent)}\nconfigs: {path}")
     if report:
         _write_report(problem, folder, finished, quiet)
     if failed := [result for result in finished if result.standing is None]:
@@ -108,6 +118,10 @@ def _is_plan(wanted: ProblemLike) -> bool:
     return isinstance(wanted, str | os.PathLike) and Path(wanted).suffix.lower() == ".toml"
 
 
+def _name(wanted: ProblemLike, finished: list["CaseResult"]) -> str:
+    return Path(str(wanted)).stem if _is_plan(wanted) else finished[0].case.problem
+
+
 def _remember(job: Job, result: "CaseResult") -> None:
     from explorer.results.index import remember
     from explorer.runtime.choice import forget_choices
@@ -125,7 +139,7 @@ def _preload_report() -> None:
 def _write_report(wanted: ProblemLike, folder: Path, finished: list["CaseResult"], quiet: bool) -> None:
     from explorer.report.page import write_report
 
-    name = Path(str(wanted)).stem if _is_plan(wanted) else finished[0].case.problem
+    name = _name(wanted, finished)
     cases = [result.trials[0].case_key for result in finished]
     path = write_report(folder, None if _is_plan(wanted) else name, Path("reports", f"{name}.html"), cases)
     if not quiet:

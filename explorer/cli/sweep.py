@@ -27,6 +27,9 @@ def sweep(
     ] = None,
     timeout: shared.Timeout = "10s",
     fresh: Annotated[bool, Option("--fresh", help="Measure again what is already stored.")] = False,
+    within: Annotated[
+        str | None, Option(metavar="PERCENT", help="Also find the fewest configs that stay this near every best.")
+    ] = None,
     no_report: shared.NoReport = False,
     results: shared.Results = None,
     as_json: shared.Json = False,
@@ -52,6 +55,7 @@ def sweep(
                 device=device,
                 timeout=timeout,
                 fresh=fresh,
+                within=within,
                 results=results,
                 report=not no_report,
             )

@@ -38,6 +38,7 @@ class Stage:
 
 class Device(Protocol):
     depth: int  # how many trials to keep submitted, so that neither the compilers nor the device wait
+    greatest_depth: int  # the same where no choice waits for a result; it keeps the compilers busy during start-up
     best_us: float | None  # set by the sweep, for dropping clear losers early
 
     def stage(self, problem: Problem, case: Case) -> Stage:
@@ -51,6 +52,9 @@ class Device(Protocol):
 
     def verify(self, configs: Sequence[Config]) -> dict[Config, Outcome]:
         """Check on all the case's inputs, the awkward ones too."""
+
+    def read_us(self) -> float | None:
+        """The time of a plain read of the largest input, if that is a floor for this case."""
 
     def rivals(self) -> dict[str, Outcome | str]:
         """Each rival, checked, or the reason why it is left out."""

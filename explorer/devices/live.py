@@ -21,7 +21,7 @@ from explorer.model.dtypes import DTYPES
 from explorer.model.fingerprint import variant_digests
 from explorer.model.plan import MAX_ALIGNMENT, Plan
 from explorer.model.problem import Problem
-from explorer.model.trial import Outcome, Status, TrialFailure
+from explorer.model.trial import PLAIN_READ, Outcome, Status, TrialFailure
 
 Compiling = tuple[Future[Binary], Plan]
 
@@ -36,6 +36,7 @@ class LiveDevice:
         self._worker = WorkerHandle(backend, timeout_s)
         self._lane = ThreadPoolExecutor(1, thread_name_prefix="device")  # every call to the worker goes through it
         self.depth = self._pool.size + 4
+        self.greatest_depth = 128 * self._pool.size
         self.best_us: float | None = None
 
     def stage(self, problem: Problem, case: Case) -> Stage:
@@ -82,6 +83,9 @@ class LiveDevice:
                     call = self._lane.submit(self._attempt, "check", compiling, inputs, group is shifted)
                     outcomes[config] = call.result()
         return outcomes
+
+    def read_us(self) -> float | None:
+        return self.race([PLAIN_READ], 0, 5, 5)[0].time_us if PLAIN_READ in self._call("rival_names") else None
 
     def rivals(self) -> dict[str, Outcome | str]:
         found: dict[str, Outcome | str] = {}

@@ -10,13 +10,13 @@ from explorer.errors import InputError
 from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.problem import Problem
-from explorer.model.trial import Outcome, Status
+from explorer.model.trial import PLAIN_READ, Outcome, Status
 from explorer.results.recording import Recording
 from explorer.results.schema import Row
 
 
 class ReplayDevice:
-    depth = 8
+    depth = greatest_depth = 8
 
     def __init__(self, cache: str) -> None:
         self.best_us: float | None = None
@@ -39,6 +39,9 @@ class ReplayDevice:
 
     def verify(self, configs: Sequence[Config]) -> dict[Config, Outcome]:
         return {config: _outcome(self._row(config)) for config in configs}
+
+    def read_us(self) -> float | None:
+        return read.time_us if (read := self._recording.rivals.get(PLAIN_READ)) else None
 
     def rivals(self) -> dict[str, Outcome | str]:
         return {name: _outcome(row) for name, row in self._recording.rivals.items()}

@@ -12,6 +12,7 @@ from explorer.model.config import Config, Value
 from explorer.paths import data_folder, write_atomically
 
 if TYPE_CHECKING:
+    from explorer.results.schema import Row
     from explorer.results.standing import Standing
 
 FORMAT = 1
@@ -39,17 +40,20 @@ class Best(BaseModel):
 
     @classmethod
     def of(cls, standing: "Standing") -> "Best":
-        row, case = standing.winner, standing.winner.case
-        others = [*standing.rivals, *filter(None, [standing.read])]
+        return cls.of_row(standing.winner, [*standing.rivals, *filter(None, [standing.read])])
+
+    @classmethod
+    def of_row(cls, row: "Row", rivals: Iterable["Row"] = ()) -> "Best":
+        case = row.case
         return cls(
             **{name: getattr(row, name) for name in ("problem", "dtype", "device", "variant", "family", "cache_mode")},
             shape=list(case.shape),
             options=dict(case.options),
             axes=dict(case.axes),
             params=dict(row.config.params),
-            time_us=round(standing.time_us, 3),
+            time_us=round(row.time_us or 0, 3),
             interval_us=(round(row.time_low_us or 0, 3), round(row.time_high_us or 0, 3)),
-            rivals_us={other.variant: round(other.time_us, 3) for other in others if other.time_us},
+            rivals_us={rival.variant: round(rival.time_us, 3) for rival in rivals if rival.time_us},
             source_digest=row.source_digest,
             timestamp=round(row.timestamp, 3),
         )

@@ -82,6 +82,10 @@ def choices(problem: Problem, case: Case) -> Iterator[Choice]:
         yield Choice(config, f"the {nearest}default, since no tuned config is legal here")
 
 
+def known_configs() -> list[Best]:
+    return [best for _, best in _known()]
+
+
 @cache
 def _known() -> list[tuple[str, Best]]:
     """In order of preference: the user's before the shipped, and the newer first."""

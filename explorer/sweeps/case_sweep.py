@@ -1,9 +1,11 @@
 """One case, from its stored trials through the search to the run-off."""
 
 import time
-from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
 from typing import Protocol
 
 import pyarrow as pa
@@ -11,15 +13,18 @@ import pyarrow as pa
 from explorer.devices.device import Device, Stage
 from explorer.model.config import Config
 from explorer.model.trial import Outcome, Status
+from explorer.results.index import Best
+from explorer.results.nearness import distance
 from explorer.results.schema import Row
 from explorer.results.standing import standings
 from explorer.results.summary import CaseResult
 from explorer.search.runoff import run_off
+from explorer.search.stopping import StoppingRule
+from explorer.search.warm_start import Precedent, hints, untried_values
 from explorer.sweeps.proposals import EveryConfig, Proposals, nothing_legal, ruled_out
 from explorer.sweeps.request import Job
 from explorer.sweeps.rows import CaseRows
 
-DEFAULT_TRIALS = 120
 _EXPLAINED_SPACE = 2_000  # a space this small is listed, to say what was ruled out
 
 
@@ -29,6 +34,7 @@ class Settings:
     seed: int = 0
     sampler: str = "default"
     timeout_s: float = 10.0
+    known: Sequence[Best] = ()  # tuned configs from outside the results folder, for searches to start from
 
 
 class Observer(Protocol):
@@ -47,23 +53,25 @@ class CaseSweep:
         self.default = next(stage.space.untuned(), None)
         self.rows = CaseRows(job, stage, settings.run_id, settings.timeout_s)
         self.tried: dict[Config, Row] = {}
-        self.total: int | None = None
+        self.stopping = None if job.budget.is_given else StoppingRule(device.read_us)
+        self.total = job.budget.trials
 
-    def run(self, stored: pa.Table) -> CaseResult:
+    def run(self, stored: pa.Table, precedents: Sequence[Precedent] = ()) -> CaseResult:
         job, space = self.job, self.space
         self.device.open(job.problem, job.case, self.settings.seed)
-        proposals = self._proposals()
         for config, row in self.rows.reusable(stored).items():
             if space.spans(config) and space.is_legal(config):
-                proposals.recall(config, self._note(config, row))
+                self._note(config, row)
         reused = len(self.tried)
+        proposals = self._proposals(precedents)
+        for config, row in self.tried.items():
+            proposals.recall(config, _time_if_right(row))
         self._search(proposals)
         if not self.tried:
             raise nothing_legal(job.case, space)
 
         self.observer.running_off(job)
-        times_us = {config: time_us for config, row in self.tried.items() if (time_us := _time_if_right(row))}
-        result = run_off(self.device, times_us, self.default)
+        result = run_off(self.device, self._times_us(), self.default)
         final = self.rows.run_off(result, self.default, self.tried)
         self.store(*final)
         verdicts = self.tried | {row.config: row for row in final[: len(result.failed)]}
@@ -71,53 +79,74 @@ class CaseSweep:
         standing = next(iter(standings(final)), None)
         return CaseResult(job.case, list(verdicts.values()), reused, standing, result.left_out, reasons)
 
-    def _proposals(self) -> Proposals:
-        budget = self.job.budget
-        if budget.exhaustive:
+    def _proposals(self, precedents: Sequence[Precedent]) -> Proposals:
+        if self.job.budget.exhaustive:
             everything = EveryConfig(self.space)
             self.total = everything.size
             return everything
         from explorer.search.study import Search
 
-        self.total = budget.trials if budget.is_given else DEFAULT_TRIALS
-        return Search(self.space, sampler=self.settings.sampler, seed=self.settings.seed)
+        return Search(self.space, sampler=self.settings.sampler, seed=self.settings.seed, hints=self._hints(precedents))
+
+    def _hints(self, precedents: Sequence[Precedent]) -> list[Config]:
+        job, device, times_us = self.job, self.rows.columns["device"], self._times_us()
+        untried = untried_values(self.space, self.tried, sorted(times_us, key=times_us.__getitem__)) if times_us else []
+        if self.stopping:
+            self.stopping.insist_on(len(untried))
+        # The emulator's times say nothing of a GPU's.
+        usable = (each for each in precedents if each.best.device != "cpu" or device == "cpu")
+        lent = hints(self.space, usable, partial(distance, job.problem, job.case, device))
+        lent = lent[: (job.budget.trials + 1) // 2] if job.budget.trials else lent
+        return [*untried, *lent[:1], *filter(None, [self.default]), *lent[1:]]
 
     def _search(self, proposals: Proposals) -> None:
         pending: dict[Future[Outcome], Config] = {}
+        ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
+        depth = self.device.greatest_depth if self.job.budget.exhaustive else self.device.depth
         seconds, ends_at = self.job.budget.seconds, float("inf")
         try:
             while True:
-                self.observer.searching(self.job, len(self.tried), self.total, self.device.best_us)
-                room = self.device.depth - len(pending)
-                if self.total is not None:
-                    room = min(room, self.total - len(self.tried) - len(pending))
+                total = self.stopping.limit() if self.stopping else self.total
+                self.observer.searching(self.job, len(self.tried), total, self.device.best_us)
+                room = (depth if total is None else min(depth, total - len(self.tried))) - len(pending)
                 if time.monotonic() >= ends_at:
                     pending = {future: config for future, config in pending.items() if not future.cancel()}
                 elif room > 0:
-                    pending |= {self.device.submit(config): config for config in proposals.ask(room)}
+                    for config in proposals.ask(room):
+                        future = self.device.submit(config)
+                        pending[future] = config
+                        future.add_done_callback(ended.put)
                 if not pending:
                     return
-                wait(pending, return_when=FIRST_COMPLETED)
+                finished = [ended.get(), *(ended.get() for _ in range(ended.qsize()))]
                 if seconds:  # counted from the first result, so that starting up does not use the budget
                     ends_at = min(ends_at, time.monotonic() + seconds)
-                for config, time_us in self._collect(pending):
+                for config, time_us in self._collect(finished, pending):
                     proposals.tell(config, time_us)
         except KeyboardInterrupt:
-            self._collect(pending)
+            self._collect([future for future in pending if future.done()], pending)
             raise
 
-    def _collect(self, pending: dict[Future[Outcome], Config]) -> list[tuple[Config, float | None]]:
-        finished = []
-        for future in [future for future in pending if future.done() and not future.cancelled()]:
-            config = pending.pop(future)
-            row = self.rows.trial(config, future.result())
-            self.store(row)
-            finished.append((config, self._note(config, row)))
-        return finished
+    def _collect(
+        self, finished: list[Future[Outcome]], pending: dict[Future[Outcome], Config]
+    ) -> list[tuple[Config, float | None]]:
+        results = []
+        for future in finished:
+            if not future.cancelled():
+                config = pending.pop(future)
+                row = self.rows.trial(config, future.result())
+                self.store(row)
+                results.append((config, self._note(config, row)))
+        return results
+
+    def _times_us(self) -> dict[Config, float]:
+        return {config: time_us for config, row in self.tried.items() if (time_us := _time_if_right(row))}
 
     def _note(self, config: Config, row: Row) -> float | None:
         self.tried[config] = row
         time_us = _time_if_right(row)
+        if self.stopping:
+            self.stopping.observe(time_us)
         if time_us is not None:
             self.device.best_us = min(time_us, self.device.best_us or time_us)
         return time_us

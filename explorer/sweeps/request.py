@@ -102,6 +102,12 @@ def parse_seconds(what: str, given: str | float) -> float:
     return float(found[1]) * _SECONDS[found[2]]
 
 
+def parse_percentage(given: str | float) -> float:
+    if not (found := re.fullmatch(r"(\d{1,6}\.?\d*|\.\d+)\s*%?", str(given).strip())):
+        raise InputError(f"within must be a percentage such as 5 or 2.5%, not {given!r}")
+    return float(found[1])
+
+
 def _value(name: str, given: Any, declared: Sequence[Value]) -> Value:
     text = str(given).strip()
     by_text = {str(value): value for value in declared}

@@ -1,0 +1,88 @@
+"""Where a search starts: the configs that did well on the nearest cases."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from explorer.model.config import Config
+from explorer.model.space import Space
+from explorer.model.trial import Phase, Status
+from explorer.results.index import Best
+from explorer.results.schema import CASE_COLUMNS, to_rows
+
+NEAREST_CASES = 6
+LEADERS_PER_CASE = 48
+MOST_HINTS = 16
+REPAIR_LIMIT = 300  # combinations looked at for a legal config near a winner that is illegal here
+HALVING_LOSS = 0.02  # a config this much slower than its case's best has half the vote
+
+
+@dataclass(frozen=True)
+class Precedent:
+    best: Best  # says which case it was
+    times_us: Mapping[Config, float]  # of its leaders, fastest first
+
+    @classmethod
+    def of(cls, best: Best) -> "Precedent":
+        return cls(best, {best.config: 1.0})
+
+
+def precedents_in(trials: pa.Table) -> list[Precedent]:
+    """One for each case that has a right config, whichever source, driver or compiler it was timed with."""
+    is_right = pc.field("status").isin([status.value for status in Status if status.is_right])
+    is_config = pc.field("phase").isin([Phase.SEARCH.value, Phase.RUNOFF.value])
+    ranked = trials.filter(is_right & is_config & (pc.field("time_us") > 0)).sort_by("time_us")
+    numbered = ranked.select(CASE_COLUMNS).append_column("row", pa.array(range(len(ranked)), pa.int64()))
+    found = []
+    for numbers in numbered.group_by(CASE_COLUMNS, use_threads=False).aggregate([("row", "list")])["row_list"]:
+        leaders = ranked.take(numbers.values[:LEADERS_PER_CASE])
+        times_us: dict[Config, float] = {}
+        for row in leaders.select(["variant", "params", "time_us"]).to_pylist():
+            times_us.setdefault(Config(row["variant"], json.loads(row["params"])), row["time_us"])
+        found.append(Precedent(Best.of_row(to_rows(leaders[:1])[0]), times_us))
+    return found
+
+
+def hints(space: Space, precedents: Iterable[Precedent], distance: Callable[[Best], float]) -> list[Config]:
+    """Legal configs, the most promising first. Each near case votes for its leaders, and a nearer one counts more."""
+    gaps = [(gap, each) for each in precedents if (gap := distance(each.best)) < math.inf]
+    votes: dict[Config, float] = Counter()
+    voters = 0
+    for gap, precedent in sorted(gaps, key=lambda each: each[0])[: 8 * NEAREST_CASES]:
+        ballot = _ballot(space, precedent.times_us)
+        for config, vote in ballot.items():
+            votes[config] += vote / (0.25 + gap) ** 2
+        if (voters := voters + bool(ballot)) == NEAREST_CASES:
+            break
+    return sorted(votes, key=lambda config: -votes[config])[:MOST_HINTS]
+
+
+def untried_values(space: Space, tried: Collection[Config], leaders: Iterable[Config]) -> list[Config]:
+    """For a resumed search whose space has grown: a legal config for each variant and value that no trial has had,
+    as like a leader as can be. `leaders` are best first."""
+    seen = {(config.variant, *setting) for config in tried for setting in config.params.items()}
+    bests: dict[str, Config] = {}
+    for config in leaders:
+        bests.setdefault(config.variant, config)
+    changed = (
+        best.replace(name, value)
+        for variant, best in bests.items()
+        for name, values in space.variants[variant].items()
+        for value in values
+        if (variant, name, value) not in seen
+    )
+    variants = {config.variant for config in tried}
+    return [*(each for each in space.untuned() if each.variant not in variants), *filter(space.is_legal, changed)]
+
+
+def _ballot(space: Space, times_us: Mapping[Config, float]) -> dict[Config, float]:
+    winner, best_us = next(iter(times_us.items()))
+    usable = {config: us for config, us in times_us.items() if space.spans(config) and space.is_legal(config)}
+    if not usable and space.spans(winner) and (repaired := space.nearest_legal(winner, REPAIR_LIMIT)):
+        usable = {repaired: best_us * (1 + HALVING_LOSS)}
+    return {config: 1 / (1 + (time_us / best_us - 1) / HALVING_LOSS) for config, time_us in usable.items()}
