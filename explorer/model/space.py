@@ -71,12 +71,16 @@ class Space:
 
     def nearest_legal(self, start: Config, limit: int = 20_000) -> Config | None:
         """The legal config that the fewest changed parameters reach, looking at `limit` combinations at most."""
-        queue, seen = [start], {start}
-        for config in queue:
-            if self.is_legal(config):
+        # Tuples, since a variant that is illegal throughout is walked whole, and hashing a Config is slow.
+        choices = [self.variants[start.variant][name] for name in start.params]
+        queue = [tuple(start.params.values())]
+        seen = set(queue)
+        for values in queue:
+            if self.is_legal(config := Config(start.variant, dict(zip(start.params, values, strict=True)))):
                 return config
             if len(seen) < limit:
-                fresh = [neighbour for neighbour in self.neighbours(config) if neighbour not in seen]
+                changed = ((*values[:at], new, *values[at + 1 :]) for at, each in enumerate(choices) for new in each)
+                fresh = [neighbour for neighbour in changed if neighbour not in seen]
                 seen.update(fresh)
                 queue += fresh
         return None

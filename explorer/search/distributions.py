@@ -22,8 +22,9 @@ def distributions(space: Space) -> dict[str, BaseDistribution]:
 
 def suggest_config(trial: Trial, space: Space) -> Config:
     variant = trial.suggest_categorical(VARIANT, list(space.variants))
-    params = space.variants[variant]
-    return Config(variant, {name: trial.suggest_categorical(f"{variant}.{name}", params[name]) for name in params})
+    choices = space.variants[variant]
+    params: dict[str, Any] = {name: trial.suggest_categorical(f"{variant}.{name}", choices[name]) for name in choices}
+    return Config(variant, params)
 
 
 def to_params(config: Config) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
@@ -51,7 +51,7 @@ def precedents_in(trials: pa.Table) -> list[Precedent]:
 def hints(space: Space, precedents: Iterable[Precedent], distance: Callable[[Best], float]) -> list[Config]:
     """Legal configs, the most promising first. Each near case votes for its leaders, and a nearer one counts more."""
     gaps = [(gap, each) for each in precedents if (gap := distance(each.best)) < math.inf]
-    votes: dict[Config, float] = Counter()
+    votes: dict[Config, float] = defaultdict(float)
     voters = 0
     for gap, precedent in sorted(gaps, key=lambda each: each[0])[: 8 * NEAREST_CASES]:
         ballot = _ballot(space, precedent.times_us)
@@ -60,6 +60,11 @@ def hints(space: Space, precedents: Iterable[Precedent], distance: Callable[[Bes
         if (voters := voters + bool(ballot)) == NEAREST_CASES:
             break
     return sorted(votes, key=lambda config: -votes[config])[:MOST_HINTS]
+
+
+def with_default(lent: list[Config], default: Config | None) -> list[Config]:
+    """The default goes second, so that even a short search shows what tuning gained."""
+    return [*lent[:1], *filter(None, [default]), *lent[1:]]
 
 
 def untried_values(space: Space, tried: Collection[Config], leaders: Iterable[Config]) -> list[Config]:

@@ -20,7 +20,7 @@ from explorer.results.standing import standings
 from explorer.results.summary import CaseResult
 from explorer.search.runoff import run_off
 from explorer.search.stopping import StoppingRule
-from explorer.search.warm_start import Precedent, hints, untried_values
+from explorer.search.warm_start import Precedent, hints, untried_values, with_default
 from explorer.sweeps.proposals import EveryConfig, Proposals, nothing_legal, ruled_out
 from explorer.sweeps.request import Job
 from explorer.sweeps.rows import CaseRows
@@ -97,7 +97,7 @@ class CaseSweep:
         usable = (each for each in precedents if each.best.device != "cpu" or device == "cpu")
         lent = hints(self.space, usable, partial(distance, job.problem, job.case, device))
         lent = lent[: (job.budget.trials + 1) // 2] if job.budget.trials else lent
-        return [*untried, *lent[:1], *filter(None, [self.default]), *lent[1:]]
+        return [*untried, *with_default(lent, self.default)]
 
     def _search(self, proposals: Proposals) -> None:
         pending: dict[Future[Outcome], Config] = {}

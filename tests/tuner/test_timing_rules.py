@@ -24,7 +24,7 @@ PROBLEM = Problem("copy", axes=["n"], arguments={"x": Input("n"), "y": Output("n
 
 
 class Simulated:
-    depth = 4
+    depth = greatest_depth = 4
 
     def __init__(self, params, true_us, drift=0.0, noise=0.002, warnings=(), seed=0, legal=lambda params: True):
         self.space = Space({"v": params}, lambda config: None if legal(config.params) else "ruled out")
@@ -53,6 +53,9 @@ class Simulated:
 
     def verify(self, configs):
         return dict.fromkeys(configs, Outcome(Status.OK))
+
+    def read_us(self):
+        return None
 
     def rivals(self):
         return {}
