@@ -1,3 +1,6 @@
 """PyTorch functions that run the built-in kernels with their best known configs."""
 
-from explorer.ops.fps import fps as fps
+from explorer.ops.fps import fps
+from explorer.ops.reduce.functions import all, amax, amin, any, argmax, argmin, max, mean, min, prod, sum
+
+__all__ = ["all", "amax", "amin", "any", "argmax", "argmin", "fps", "max", "mean", "min", "prod", "sum"]

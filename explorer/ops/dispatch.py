@@ -31,7 +31,8 @@ def register(
     """Defines `torch.ops.explorer.<name>`. `run` gets real tensors on any device, with any strides, and `fake` gives
     the results' shapes. `vmap` is as for `torch.library.register_vmap`. Without `autograd` the results have no
     gradient. The dispatcher leaves out trailing arguments that equal the schema's defaults."""
-    name = LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    name = schema.partition("(")[0]
+    LIBRARY.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     LIBRARY.impl(name, autograd or torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"explorer::{name}", fake, lib=LIBRARY)

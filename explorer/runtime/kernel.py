@@ -19,7 +19,7 @@ from explorer.model.trial import TrialFailure
 from explorer.results.index import read_user_index
 from explorer.runtime.call import Call, read_call
 from explorer.runtime.choice import Choice, choices, forget_choices, new_cache
-from explorer.runtime.launcher import CudaLauncher, EmulatedLauncher, Launcher
+from explorer.runtime.launcher import CudaLauncher, EmulatedLauncher, Launcher, allocator
 
 _MOST_ATTEMPTS = 4  # a config tuned for another dtype or older source may no longer compile
 _kernels = new_cache()
@@ -139,7 +139,7 @@ class _Prepared:
         self._positional = [position[name] for name in problem.operands[:positional]]
         self._by_keyword = [(position[name], name) for name in keywords if name in position]
         self._allocated = [
-            (position[name], _allocator(tensor.shape(call.case), getattr(torch, tensor.dtype(call.case)), call.device))
+            (position[name], allocator(tensor.shape(call.case), getattr(torch, tensor.dtype(call.case)), call.device))
             for name, tensor in problem.tensors.items()
             if not tensor.reads and name not in given
         ]
@@ -176,7 +176,3 @@ class _Prepared:
                 if other_index != index and -other.nbytes < other.data_ptr() - start < written.nbytes:
                     raise InputError(f"{name} is written, and shares memory with {other_name}")
             torch.autograd.graph.increment_version(written)  # so that autograd notices, if it saved the old values
-
-
-def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Any:
-    return partial(torch.empty, shape, dtype=dtype, device=device)

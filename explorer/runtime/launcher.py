@@ -2,8 +2,9 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,6 +30,11 @@ _locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
 # Neither is ever freed, because a queued launch or a captured graph may still use them.
 _modules: dict[tuple[int, Unit], Module] = {}
 _zeroed: dict[tuple[int, int], tuple[int, int]] = {}  # (device, stream) -> (address, bytes)
+
+
+def allocator(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Callable[[], torch.Tensor]:
+    """Makes a new, contiguous result at each call."""
+    return partial(torch.empty, tuple(shape), dtype=dtype, device=device)
 
 
 class Launcher:
