@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
+sys.path[:0] = [str(ROOT), str(ROOT / "tests" / "report")]
 
-from report.synthetic import store, sweep  # noqa: E402
+from synthetic import store, sweep  # noqa: E402
 
 REPEATS = 3
 
