@@ -1,5 +1,6 @@
 """One config on one case and device, ready to launch. This is the hot path: every call's host time is spent here."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +35,15 @@ _zeroed: dict[tuple[int, int], tuple[int, int]] = {}  # (device, stream) -> (add
 
 def allocator(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Callable[[], torch.Tensor]:
     """Makes a new, contiguous result at each call."""
-    return partial(torch.empty, tuple(shape), dtype=dtype, device=device)
+    sizes = tuple(shape)
+    on_any_device = partial(torch.empty, sizes, dtype=dtype, device=device)
+    if device.type != "cuda":
+        return on_any_device
+    strides = tuple(math.prod(max(size, 1) for size in sizes[dim + 1 :]) for dim in range(len(sizes)))
+    # What torch.compile's own code allocates with: it takes a third of the time, but only the current device.
+    on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+    index, current_index = device.index, torch._C._cuda_getDevice
+    return lambda: on_current_device(sizes, strides, dtype) if current_index() == index else on_any_device()
 
 
 class Launcher:
@@ -42,8 +51,7 @@ class Launcher:
         self.case, self.choice = case, choice
         self.plan = problem.plan(case, choice.config)
         self._unit = make_unit(problem.variants[choice.config.variant], case, choice.config, self.plan)
-        self._names = list(problem.arguments)
-        self._is_tensor = [name in problem.tensors for name in self._names]
+        self._slots = [(name, at, name in problem.tensors) for at, name in enumerate(problem.arguments)]
 
     def run(self, *arguments: Any) -> None:
         """Takes every argument in declared order, and trusts each to be like those that this was specialised for."""
@@ -51,7 +59,8 @@ class Launcher:
 
     def _values(self, arguments: tuple[Any, ...]) -> dict[str, int | float]:
         values = {}
-        for name, is_tensor, argument in zip(self._names, self._is_tensor, arguments, strict=True):
+        for name, at, is_tensor in self._slots:
+            argument = arguments[at]
             values[name] = 0 if argument is None else argument.data_ptr() if is_tensor else argument
         return values
 
@@ -67,7 +76,8 @@ class CudaLauncher(Launcher):
         self._current_context = driver.api().cuCtxGetCurrent
         # torch.cuda.current_stream() builds an object, which takes longer than the launch.
         self._current_stream = torch._C._cuda_getCurrentRawStream
-        self._scratch, self._scratch_bytes = self._lay_out(zeroed=False)
+        self._scratch, scratch_bytes = self._lay_out(zeroed=False)
+        self._new_scratch = allocator([scratch_bytes], torch.uint8, self._device)
         self._zeros, self._zeros_bytes = self._lay_out(zeroed=True)
         key = (index, self._unit)
         binary = None if key in _modules else build_here(Nvrtc(), self._unit)
@@ -84,7 +94,7 @@ class CudaLauncher(Launcher):
         stream = self._current_stream(self._index)
         if self._scratch:
             # torch's allocator keeps it private to this stream or capture until the launches are done.
-            scratch = torch.empty(self._scratch_bytes, dtype=torch.uint8, device=self._device)
+            scratch = self._new_scratch()
             for name, offset in self._scratch:
                 values[name] = scratch.data_ptr() + offset
         try:
