@@ -56,12 +56,13 @@ template <class Op, bool = works_in_pairs<Op> && (steps_fit_16_bits || !Op::inde
 
 // The same for 16-bit floats, two places to a register and to an instruction.
 template <class Op> struct PerPlace<Op, true> {
-  Loaded best = Loaded::filled(Op::neutral());
-  Vector<unsigned short, vector_size> best_steps = {};
+  using Pairs = Vector<typename Op::Element, vector_size>;
+  Pairs best = Pairs::filled(Op::neutral());
+  Vector<unsigned short, Pairs::size> best_steps = {};
 
-  __device__ void add(const Loaded& vector, index_t step) {
+  __device__ void add(const Pairs& vector, index_t step) {
 #pragma unroll
-    for (int i = 0; i < Loaded::word_count; ++i) {
+    for (int i = 0; i < Pairs::word_count; ++i) {
       if constexpr (Op::indexed) {
         const unsigned better = beyond_pairs<Op::largest, scalar_t>(vector.words[i], best.words[i]);
         best.words[i] = blend(better, vector.words[i], best.words[i]);
