@@ -5,6 +5,7 @@ import shlex
 import time
 import uuid
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -105,7 +106,7 @@ class CaseRows:
         words = [
             "explorer",
             "sweep",
-            locator(self._job.problem),
+            locator(self._job.problem).removeprefix(f"{Path.cwd()}/"),  # it goes into reports, which are shared
             "--shape",
             shape_text(case.shape),
             "--dtype",
