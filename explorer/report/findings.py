@@ -71,15 +71,16 @@ def _parameters(importance: Importance | None) -> Iterator[Markup]:
     if importance is None:
         return
     name = next(iter(importance.shares))
-    times = list(importance.best_by_value(name).items())
-    (best, best_us), (worst, worst_us) = times[0], times[-1]
+    times = importance.best_by_value(name)
+    best, worst = importance.leading.params[name], next(reversed(times))
+    ratio = times[worst] / times[best]
     if len(importance.shares) > 1:
         sentence = Markup("In {}, {} mattered most").format(code(importance.variant), code(name))
     else:
         sentence = Markup("In {}, only {} varied").format(code(importance.variant), code(name))
-    if worst_us / best_us >= NOTABLE:
+    if ratio >= NOTABLE:
         detail = Markup(": the best trial with {} takes {} the best with {}")
-        sentence += detail.format(code(worst), longer_than(worst_us / best_us), code(best))
+        sentence += detail.format(code(worst), longer_than(ratio), code(best))
     yield sentence + "."
     idle = [code(name) for name, share in importance.shares.items() if share < LITTLE_SHARE]
     if idle:

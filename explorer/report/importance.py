@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
-from explorer.model.config import Value
+from explorer.model.config import Config, Value
 from explorer.results.history import History, Timed
 
 MIN_CONFIGS = 12
@@ -23,14 +23,20 @@ class HeatMap:
     columns: list[Value]
     rows: list[Value | None]
     cells: dict[tuple[Value | None, Value], float]  # (row, column) -> the best time with those two values
+    marked: tuple[Value | None, Value]  # the cell of the variant's leading config
 
 
 @dataclass(frozen=True)
 class Importance:
-    variant: str
     trials: list[Timed]  # fastest first
     shares: dict[str, float]  # largest first; they sum to 1
     explained: float
+    leading: Config  # the run-off's winner if it is of this variant, else the fastest trial
+    has_winner: bool
+
+    @property
+    def variant(self) -> str:
+        return self.leading.variant
 
     def best_by_value(self, name: str) -> dict[Value, float]:
         """The best time with each value of a parameter, fastest first."""
@@ -43,11 +49,13 @@ class Importance:
     def heat_map(self) -> HeatMap:
         across, down = [*self.shares, None][:2]
         assert across is not None
-        cells: dict[tuple[Value | None, Value], float] = {}
-        for trial in self.trials:
-            params = trial.row.config.params
-            cells.setdefault((params[down] if down else None, params[across]), trial.time_us)
-        return HeatMap(across, down, self._best_values(across), [*self._best_values(down)] if down else [None], cells)
+
+        def cell(config: Config) -> tuple[Value | None, Value]:
+            return config.params[down] if down else None, config.params[across]
+
+        cells = {cell(trial.row.config): trial.time_us for trial in reversed(self.trials)}
+        rows: list[Value | None] = [*self._best_values(down)] if down else [None]
+        return HeatMap(across, down, self._best_values(across), rows, cells, cell(self.leading))
 
     def _best_values(self, name: str) -> list[Value]:
         return sorted(list(self.best_by_value(name))[:MAX_HEAT_VALUES], key=_numbers_first)
@@ -57,10 +65,11 @@ def importance(history: History) -> Importance | None:
     """For the leader's variant, or else the fastest one whose trials are enough to tell."""
     leading = history.leader.variant if history.leader else None
     variants = sorted(history.by_variant, key=lambda variant: variant != leading)
-    return next(filter(None, (_fit(variant, history.by_variant[variant]) for variant in variants)), None)
+    winner = history.standing.winner.config if history.standing else None
+    return next(filter(None, (_fit(history.by_variant[variant], winner) for variant in variants)), None)
 
 
-def _fit(variant: str, trials: list[Timed]) -> Importance | None:
+def _fit(trials: list[Timed], winner: Config | None) -> Importance | None:
     trials = [trial for trial in trials if trial.row.config.params.keys() == trials[0].row.config.params.keys()]
     fitted = trials[:: len(trials) // MAX_FITTED + 1]
     columns = {name: [trial.row.config.params[name] for trial in fitted] for name in trials[0].row.config.params}
@@ -75,7 +84,8 @@ def _fit(variant: str, trials: list[Timed]) -> Importance | None:
     if forest.oob_score_ < MIN_EXPLAINED:
         return None
     shares = sorted(zip(varied, map(float, forest.feature_importances_), strict=True), key=lambda pair: -pair[1])
-    return Importance(variant, trials, dict(shares), float(forest.oob_score_))
+    leading = next((trial.row.config for trial in trials if trial.row.config == winner), trials[0].row.config)
+    return Importance(trials, dict(shares), float(forest.oob_score_), leading, leading == winner)
 
 
 def _ranks(values: list[Value]) -> list[int]:

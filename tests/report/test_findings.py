@@ -104,3 +104,9 @@ def test_later_trials_and_throttling_are_flagged():
         "1 trial came after this run-off, from a sweep that has not finished.",
         "During the run-off: the clock is throttled",
     ]
+
+
+def test_the_run_off_outranks_the_search_in_the_heat_map_and_the_sentences():
+    rows = [*grid(lambda a, b, c: [10.0, 10.1, 20.2, 30.3][a] + b), finalist(10.0, params={"a": 1, "b": 0, "c": "x"})]
+    assert importance(History(rows)).heat_map.marked == (0, 1)
+    assert "3.00× as long as the best with 1." in sentences(rows)
