@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from explorer.errors import match_name
-
 Value = int | float | bool | str
 
 
@@ -43,4 +41,4 @@ class Params:
         return getattr(self, name)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"unknown parameter {name!r}; did you mean {match_name('parameter', name, vars(self))!r}?")
+        raise AttributeError(f"the variant has no parameter {name!r}; it has {', '.join(vars(self))}")

@@ -95,9 +95,9 @@ class _Folder:
             header = self._own_header(directive, path)
             if header:
                 self.add(header, conditional or depth > 0, (*parents, path))
-            else:
-                self.lines.append(line)
-            if header or _CLOSES.match(directive) or re.match(r"\s*#\s*el", directive):
+                self.lines.append(f'#line {number} "{label}"')
+            self.lines.append(_INCLUDE.sub("", line, count=1) if header else line)  # a comment may begin after it
+            if _CLOSES.match(directive) or re.match(r"\s*#\s*el", directive):
                 # A skipped branch hides the marks inside it, so the count is set again after each one.
                 self.lines.append(f'#line {number + 1} "{label}"')
         if once:

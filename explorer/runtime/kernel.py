@@ -6,20 +6,18 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import torch
-
 from explorer.catalog import ProblemLike, built_in, definition_path, find_problem
 from explorer.devices.cuda import driver
 from explorer.errors import ExplorerError, InputError
 from explorer.model.case import Case
 from explorer.model.config import Config
-from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import Problem
 from explorer.model.trial import TrialFailure
 from explorer.results.index import read_user_index
 from explorer.runtime.call import Call, read_call
 from explorer.runtime.choice import Choice, choices, forget_choices, new_cache
-from explorer.runtime.launcher import CudaLauncher, EmulatedLauncher, Launcher, allocator
+from explorer.runtime.launcher import CudaLauncher, EmulatedLauncher, Launcher
+from explorer.runtime.prepared import PreparedCall, traits
 
 _MOST_ATTEMPTS = 4  # a config tuned for another dtype or older source may no longer compile
 _kernels = new_cache()
@@ -64,16 +62,15 @@ class Kernel:
         self._sizes = frozenset([*problem.axes, *problem.options])
 
     def __call__(self, *operands: Any, **keywords: Any) -> Any:
-        key: list[Any] = [_traits(operand) for operand in operands]
-        for name, value in keywords.items():
-            key += (name, value if name in self._sizes else _traits(value))
-        prepared = self._prepared.get(found := tuple(key))
+        key = tuple(map(traits, operands))
+        if keywords:
+            key += tuple([(name, each if name in self._sizes else traits(each)) for name, each in keywords.items()])
+        prepared = self._prepared.get(key)
         if prepared is None:
             call = read_call(self.problem, operands, keywords)
-            prepared = self._prepared[found] = _Prepared(
-                self.problem, call, self._launcher(call), len(operands), keywords
-            )
-        return prepared.call(operands, keywords)
+            given = [*self.problem.operands[: len(operands)], *keywords]
+            prepared = self._prepared[key] = PreparedCall(self.problem, call, self._launcher(call), given)
+        return prepared.run([*operands, *keywords.values()] if keywords else list(operands))
 
     def explain(self, *operands: Any, **keywords: Any) -> Choice:
         """The config that such a call gets, and why."""
@@ -117,62 +114,3 @@ class Kernel:
             if choice.config not in seen:
                 seen.add(choice.config)
                 yield choice
-
-
-def _traits(value: Any) -> Any:
-    """All that `read_call` looks at."""
-    if isinstance(value, torch.Tensor) and value.is_contiguous():
-        return value.shape, value.dtype, value.device, value.data_ptr() % MAX_ALIGNMENT, value.requires_grad
-    return type(value)
-
-
-class _Prepared:
-    """Where each argument of a repeated call comes from."""
-
-    def __init__(
-        self, problem: Problem, call: Call, launcher: Launcher, positional: int, keywords: Iterable[str]
-    ) -> None:
-        position = {name: index for index, name in enumerate(problem.arguments)}
-        given = {name: value for name, value in call.arguments.items() if isinstance(value, torch.Tensor)}
-        self._run = launcher.run
-        self._defaults = [getattr(declared, "default", None) for declared in problem.arguments.values()]
-        self._positional = [position[name] for name in problem.operands[:positional]]
-        self._by_keyword = [(position[name], name) for name in keywords if name in position]
-        self._allocated = [
-            (position[name], allocator(tensor.shape(call.case), getattr(torch, tensor.dtype(call.case)), call.device))
-            for name, tensor in problem.tensors.items()
-            if not tensor.reads and name not in given
-        ]
-        self._results = [position[name] for name in problem.results]
-        self._overwritten = [(position[name], name) for name in problem.results if name in given]
-        self._given = [(position[name], name) for name in given]
-        self._wants_gradient = next((name for name, tensor in given.items() if tensor.requires_grad), None)
-
-    def call(self, operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if self._wants_gradient and torch.is_grad_enabled():
-            raise InputError(
-                f"{self._wants_gradient} requires a gradient, which a kernel does not give: "
-                "call it under torch.no_grad(), or from a torch.autograd.Function"
-            )
-        arguments = self._defaults.copy()
-        for index, operand in zip(self._positional, operands, strict=False):
-            arguments[index] = operand
-        for index, name in self._by_keyword:
-            arguments[index] = keywords[name]
-        for index, allocate in self._allocated:
-            arguments[index] = allocate()
-        if self._overwritten:
-            self._before_overwriting(arguments)
-        self._run(*arguments)
-        results = self._results
-        return arguments[results[0]] if len(results) == 1 else tuple([arguments[index] for index in results])
-
-    def _before_overwriting(self, arguments: list[Any]) -> None:
-        for index, name in self._overwritten:
-            written = arguments[index]
-            start = written.data_ptr()
-            for other_index, other_name in self._given:
-                other = arguments[other_index]
-                if other_index != index and -other.nbytes < other.data_ptr() - start < written.nbytes:
-                    raise InputError(f"{name} is written, and shares memory with {other_name}")
-            torch.autograd.graph.increment_version(written)  # so that autograd notices, if it saved the old values

@@ -230,3 +230,22 @@ def test_the_emulators_times_never_reach_the_index_or_an_export():
     sweep(doubling())
     assert not user_index_path().exists()
     assert run("export")[0] == 1
+
+
+def test_an_in_place_call_returns_its_tensor_and_autograd_notices(device):
+    python = """
+    from explorer import InPlace, Launch, Problem
+    problem = Problem("negate", axes=["n"], arguments={"x": InPlace("n")}, reference=lambda x: -x)
+
+    @problem.variant("negate.cu")
+    def one_block(case, params):
+        return Launch("negate", grid=1, block=case.n, args=[case.x])
+    """
+    negate = explorer.kernel(
+        write_problem("negate", python, "__global__ void negate(float* x) { x[threadIdx.x] *= -1; }")
+    )
+    x = torch.ones(8, device=device)
+    loss = (torch.ones(8, device=device, requires_grad=True) * x).sum()
+    assert negate(x) is x and x.tolist() == [-1] * 8
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

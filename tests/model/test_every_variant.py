@@ -1,0 +1,68 @@
+"""Whatever ships, in any family, compiles for the GPUs that it claims and is right on the emulator."""
+
+from dataclasses import replace
+
+import pytest
+from user_files import ROOT
+
+import explorer
+from explorer import paths
+from explorer.catalog import built_in_names, find_problem
+from explorer.compiler.cache import build_here
+from explorer.compiler.nvrtc import Nvrtc
+from explorer.compiler.unit import make_unit
+from explorer.devices.cpu import EMULATED
+from explorer.model.hardware import H100, T4
+from explorer.results.index import read_index
+
+FAMILIES = {find_problem(name).family.split("/")[0]: name for name in reversed(built_in_names())}
+PROBLEMS = [*FAMILIES.values(), *(f"examples/{path.parent.name}" for path in sorted(ROOT.glob("examples/*/*.py")))]
+
+
+def load(name):
+    return find_problem(ROOT / name if "/" in name else name)
+
+
+VARIANTS = [(name, variant) for name in PROBLEMS for variant in load(name).variants]
+
+
+def first_legal(problem, variant, hardware, shapes):
+    for shape in shapes:
+        case = problem.bind(problem.case(shape), hardware)
+        if config := problem.space(case).nearest_legal(problem.variants[variant].default_config(case), limit=2000):
+            return case, config
+    pytest.fail(f"{variant} is legal on none of {shapes}")
+
+
+@pytest.mark.parametrize(("name", "variant"), VARIANTS)
+def test_a_variant_compiles_for_its_oldest_architecture_and_for_sm_90(name, variant):
+    problem = load(name)
+    for hardware in {replace(H100, arch=problem.variants[variant].min_arch), H100}:
+        hardware = T4 if hardware.arch == T4.arch else hardware
+        case, config = first_legal(problem, variant, hardware, [*problem.shapes, *problem.check_shapes])
+        unit = make_unit(problem.variants[variant], case, config, problem.plan(case, config))
+        assert unit.arch.startswith(f"sm_{hardware.arch}")
+        assert build_here(Nvrtc(), unit).image.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(("name", "variant"), VARIANTS)
+def test_a_variant_is_right_on_the_emulator(name, variant):
+    problem = load(name)
+    case, _ = first_legal(problem, variant, EMULATED, problem.check_shapes or [(9, 70, 33)[-len(problem.axes) :]])
+    (checked,) = explorer.check(problem, [case.shape], variants=variant, configs=1, device="cpu")
+    assert (checked.outcome.status, checked.outcome.message) == ("ok", "")
+
+
+@pytest.mark.parametrize("name", FAMILIES.values())
+def test_every_family_runs_on_sm_75(name):
+    problem = load(name)
+    assert next(problem.space(problem.bind(problem.case(problem.shapes[0]), T4)).untuned(), None)
+
+
+def test_every_shipped_config_is_still_legal():
+    shipped = [best for path in paths.SHIPPED_CONFIGS.glob("*.json") for best in read_index(path).configs]
+    assert shipped
+    for best in shipped:
+        problem = find_problem(best.problem)
+        space = problem.space(problem.bind(problem.case(best.shape, best.dtype, best.options), H100))
+        assert (space.spans(best.config), space.why_illegal(best.config)) == (True, None), best

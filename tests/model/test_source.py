@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from explorer import InputError
+from explorer.compiler.cache import cache_key
+from explorer.compiler.nvrtc import Nvrtc
+from explorer.compiler.std_headers import STD_HEADERS
+from explorer.compiler.unit import Unit, write_prelude
+from explorer.model.case import parse_shape
+from explorer.model.plan import alignment_of
+from explorer.model.source import MAX_SOURCE_BYTES, Source
+from explorer.model.trial import TrialFailure
+
+
+def read(**files):
+    for name, text in files.items():
+        Path(name.replace("_", ".")).write_text(text)
+    return Source.read(Path("main.cu"))
+
+
+def unit(source, constants=None, flags=(), arch="sm_75"):
+    return Unit(write_prelude(constants or {}, source), source.text, ("k",), flags, (), arch)
+
+
+def test_errors_keep_their_lines_around_includes_skipped_branches_and_comments():
+    source = read(
+        main_cu='#if 0\n#include "a.h"\n#endif\n#include "a.h" /* one\ntwo */\n/*\n#include "b.h"\n*/\nint x = first;\n',
+        a_h='#pragma once\n#include "a.h"\nint y = second;\n',
+        b_h="#error not included",
+    )
+    with pytest.raises(TrialFailure) as failure:
+        Nvrtc().build(unit(source))
+    errors = [line.partition(":")[0] for line in failure.value.message.splitlines() if ": error" in line]
+    assert errors[:2] == ["a.h(3)", "main.cu(9)"]
+
+
+def test_the_cache_key_covers_headers_constants_flags_architecture_and_compiler():
+    first = read(main_cu='#include "a.h"\n', a_h="int a = n;")
+    edited = read(a_h="int a = n + 1;")
+    units = [unit(first), unit(edited), unit(first, {"n": 1}), unit(first, flags=("-G",)), unit(first, arch="sm_90")]
+    assert len({cache_key("one", each) for each in units} | {cache_key("two", units[0])}) == 6
+
+
+def test_a_name_in_a_comment_or_a_string_costs_no_compile():
+    assert read(main_cu='// split\n/* tile */ auto s = "unroll"; int width;').names == {
+        "line",
+        "auto",
+        "s",
+        "int",
+        "width",
+    }
+
+
+def test_a_huge_source_is_refused():
+    with pytest.raises(InputError, match="limit of 16 MiB"):
+        read(main_cu=" " * (MAX_SOURCE_BYTES + 1))
+
+
+def test_the_usual_headers_compile_together_under_short_parameter_names():
+    includes = "".join(f"#include <{name}>\n" for name in [*STD_HEADERS, "cooperative_groups.h", "cuda_bf16.h"])
+    body = """
+    #if T > 1
+    __global__ void k(float* y, std::int64_t n, uint8_t u) {
+      __shared__ float s[T];
+      s[u] = std::max(std::exp(*y), FLT_MAX) + std::numeric_limits<float>::min() + INT_MAX + INT64_MAX + M_PI + N;
+      *y = std::is_same_v<size_t, std::size_t> ? s[n] : -INFINITY;
+    }
+    #endif
+    """
+    binary = Nvrtc().build(unit(read(main_cu=includes + body), {"T": 128, "N": 4}))
+    assert binary.static_shared_bytes == 512 and binary.registers > 0
+    described = [(each.kind.name, each.size) for each in binary.kernels["k"].parameters]
+    assert described == [("POINTER", 8), ("SIGNED", 8), ("UNSIGNED", 1)]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    st.lists(st.integers(0, 2**40), min_size=1, max_size=6),
+    st.sampled_from([",", ", ", "x", " x ", "X", " "]),
+    st.sampled_from(["{}", "({})", "[ {} ]", "({},)"]),
+)
+def test_a_shape_reads_back_however_it_is_written(sizes, separator, frame):
+    assert parse_shape(frame.format(separator.join(map(str, sizes)))) == tuple(sizes)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.integers(0, 2**48))
+def test_alignment_is_the_largest_power_of_two_that_divides(address):
+    assert alignment_of(address) == max(size for size in (1, 2, 4, 8, 16) if address % size == 0)
