@@ -23,7 +23,8 @@ from explorer.search.surrogate import Forecast, Surrogate, normal_scores
 
 OPENING_RESULTS = 6  # drawn at random before there is anything to model
 OPENING_DRAWS = 200  # for each proposal, to find a legal one
-FAR_CHECKS = 40  # illegal candidates for each proposal, after which only the leaders' neighbours are considered
+FAR_CHECKS = 40  # illegal candidates for each proposal, after which only the likely legal are considered
+SPARE_DRAWS, MOST_SPARES = 64, 512
 PROPOSALS_PER_ROUND = 16
 RESULTS_PER_REFIT = 30  # with n results, the model is fitted again after n / this many more
 BEST_MODELLED, LATEST_MODELLED, PENDING_MODELLED = 160, 96, 64  # bounds on the cubic cost of a fit
@@ -38,7 +39,7 @@ class Round:
     """Candidates and one forecast for them, which serve several proposals."""
 
     codes: np.ndarray
-    is_near: np.ndarray
+    is_likely_legal: np.ndarray
     is_open: np.ndarray
     forecast: Forecast
     results: int
@@ -60,6 +61,7 @@ class BayesianSampler(BaseSampler):
         self._taken: set[Config] = set()
         self._draws = Draws(space, self._taken, random.Random(seed))
         self._closed: set[int] = set()  # keys of the codes that are taken or illegal
+        self._spares: dict[Config, np.ndarray] = {}  # legal, for spaces where few of the bred candidates are
         self._codes: list[np.ndarray] = []
         self._costs: list[float] = []
         self._pending: dict[int, np.ndarray | None] = {}  # by trial number; None until its parameters are known
@@ -77,7 +79,7 @@ class BayesianSampler(BaseSampler):
         # BLAS threads only slow matrices this small, and the compile pool needs the cores.
         with self._blas.limit(limits=1, user_api="blas"):
             config = self._most_promising() if len(self._costs) >= OPENING_RESULTS else self._opening()
-        if not (config := config or self._draws.draw()):
+        if not (config := config or next(iter(self._spares), None) or self._draws.draw()):
             raise Exhausted("every legal config has been tried")
         self._pending[trial.number] = self._take(config)
         return to_params(config)
@@ -106,6 +108,7 @@ class BayesianSampler(BaseSampler):
     def _take(self, config: Config) -> np.ndarray:
         code = self._encoding.encode(config)
         self._taken.add(config)
+        self._spares.pop(config, None)
         self._closed.add(int(self._encoding.keys(code)))
         self._draws.note_legal(config)
         return code
@@ -139,7 +142,13 @@ class BayesianSampler(BaseSampler):
         current.proposals += 1
         order = np.argsort(-current.forecast.promise())
         order = order[current.is_open[order]]
-        for index in order[(np.arange(len(order)) < FAR_CHECKS) | current.is_near[order]]:
+        config = self._first_open(current, order[:FAR_CHECKS])
+        if not config and len(self._spares) < MOST_SPARES:
+            self._spares |= {each: self._encoding.encode(each) for each in self._draws.legal_among(SPARE_DRAWS)}
+        return config or self._first_open(current, order[current.is_likely_legal[order]])
+
+    def _first_open(self, current: Round, indices: np.ndarray) -> Config | None:
+        for index in indices:
             current.is_open[index] = False
             if config := self._if_open(current.codes[index]):
                 current.forecast.mark_pending(index)
@@ -150,6 +159,7 @@ class BayesianSampler(BaseSampler):
         codes, scores = np.array(self._codes), normal_scores(np.array(self._costs))
         ranking = np.argsort(-scores, kind="stable")
         bred, near = breed(self._encoding, codes[ranking], self._rng)
+        bred, likely_legal = np.vstack([*self._spares.values(), bred]), len(self._spares) + near
         keys, firsts = np.unique(self._encoding.keys(bred), return_index=True)
         firsts = firsts[[key not in self._closed for key in keys.tolist()]]
 
@@ -160,4 +170,4 @@ class BayesianSampler(BaseSampler):
         for _ in range(2):
             self._surrogate.learn(features, scores[modelled])
         forecast = self._surrogate.forecast(features, scores[modelled], pending, self._encoding.features(bred[firsts]))
-        return Round(bred[firsts], firsts < near, np.ones(len(firsts), bool), forecast, len(codes))
+        return Round(bred[firsts], firsts < likely_legal, np.ones(len(firsts), bool), forecast, len(codes))

@@ -1,8 +1,8 @@
 """Legal configs at random, from a space of any size."""
 
 import random
-from collections import deque
 from collections.abc import Container, Iterator
+from itertools import chain, islice, zip_longest
 
 from explorer.model.config import Config
 from explorer.model.space import Space
@@ -22,8 +22,8 @@ def shuffled_range(size: int, rng: random.Random) -> Iterator[int]:
 
 def shuffled_combinations(space: Space, variant: str, rng: random.Random) -> Iterator[Config]:
     if space.recorded:
-        recorded = [config for config in space.recorded if config.variant == variant and space.spans(config)]
-        yield from rng.sample(recorded, len(recorded))
+        recorded = [config for config in space.recorded if config.variant == variant]
+        yield from filter(space.spans, (recorded[number] for number in shuffled_range(len(recorded), rng)))
         return
     for number in shuffled_range(space.variant_size(variant), rng):
         params = {}
@@ -40,7 +40,8 @@ class Draws:
         self._space = space
         self._taken = taken
         self._rng = rng
-        self._shuffles = deque(shuffled_combinations(space, variant, rng) for variant in space.variants)
+        shuffles = (shuffled_combinations(space, variant, rng) for variant in space.variants)
+        self._combinations = filter(None, chain.from_iterable(zip_longest(*shuffles)))  # each variant in turn
         self._to_walk: list[Config] = []
         self._walked: set[Config] = set()
 
@@ -54,20 +55,16 @@ class Draws:
             self.note_legal(found)
         return found
 
+    def legal_among(self, count: int) -> list[Config]:
+        """The legal ones of the next few random combinations. None of them is drawn again."""
+        return list(filter(self._is_open, islice(self._combinations, count)))
+
     def _is_open(self, config: Config) -> bool:
         return config not in self._taken and self._space.is_legal(config)
 
     def _at_random(self, attempts: int) -> Config | None:
-        while attempts and self._shuffles:
-            config = next(self._shuffles[0], None)
-            if config is None:
-                self._shuffles.popleft()
-                continue
-            self._shuffles.rotate(-1)
-            if self._is_open(config):
-                return config
-            attempts -= config not in self._taken
-        return None
+        untaken = (config for config in self._combinations if config not in self._taken)
+        return next(filter(self._space.is_legal, islice(untaken, attempts)), None)
 
     def _by_walking(self) -> Config | None:
         while self._to_walk:

@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 import uuid
 from itertools import product
 
@@ -136,3 +137,10 @@ def test_times_that_were_not_asked_for_have_no_influence():
 def test_a_few_trials_of_a_huge_space_are_all_found(sampler):
     times = {Config("kernel", {f"p{n}": (row * (n + 1)) % 31 for n in range(12)}): 1.0 + row for row in range(25)}
     assert set(replay(times, 100, [0], sampler, 4)[0]) == set(times)
+
+
+def test_the_model_still_guides_where_one_combination_in_thousands_is_legal():
+    rng = random.Random(0)
+    configs = [Config("kernel", {name: rng.randrange(10) for name in "abcdef"}) for _ in range(400)]
+    times = {config: 1.0 + sum(config.params.values()) for config in configs}
+    assert fractions_of_optimum(times, replay(times, 40, range(3), "default", 1), 40) == [1, 1, 1]
