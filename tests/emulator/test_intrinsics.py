@@ -1,10 +1,13 @@
 """Each expression's value is worked out from CUDA's documentation. With a GPU, the same table runs there too."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 from emulator.harness import build, ints, result, unit
 
 from explorer.compiler.nvrtc import Nvrtc
+from explorer.model.plan import Launch, Plan, Pointer
 
 HEAD = r"""
 #include <cuda_fp16.h>
@@ -80,13 +83,33 @@ TABLE = HEAD + "__global__ void k(long long* out) { int i = 0;\n"
 TABLE += "".join(f"out[i] = {expression}; ++i;\n" for expression in VALUES) + "}"
 
 
-def test_intrinsics_give_the_documented_values():
-    out = result(build(TABLE, "k"), "k", np.zeros(len(VALUES), np.int64), block=1)
+def on_emulator(source, out, **launch):
+    return result(build(source, "k"), "k", out, **launch)
+
+
+def on_gpu(source, out, **launch):
+    import torch
+
+    from explorer.devices.cuda.executor import Gpu
+
+    gpu = Gpu(0)
+    if gpu.hardware.arch < 90:
+        pytest.skip("the emulator stands in for sm_90")
+    tensor = torch.from_numpy(out).cuda()
+    plan = Plan([Launch("k", args=[Pointer("out", out.nbytes, 16)], **launch)])
+    with closing(gpu.load(Nvrtc().build(unit(source, "k", arch=f"sm_{gpu.hardware.arch}")), plan)) as program:
+        program.run({"out": tensor.data_ptr()})
+        gpu.synchronize()
+    return tensor.cpu().numpy()
+
+
+on_both = pytest.mark.parametrize("run", [on_emulator, pytest.param(on_gpu, marks=pytest.mark.gpu)])
+
+
+@on_both
+def test_intrinsics_give_the_documented_values(run):
+    out = run(TABLE, np.zeros(len(VALUES), np.int64), grid=1, block=1)
     assert dict(zip(VALUES, out.tolist(), strict=True)) == VALUES
-
-
-def test_the_table_is_valid_cuda():
-    assert Nvrtc().build(unit(TABLE, "k")).image
 
 
 GROUPS = r"""
@@ -116,13 +139,19 @@ __global__ void k(int* out) {
 }"""
 
 
-def test_cooperative_groups():
-    out = result(build(GROUPS, "k"), "k", ints(4, 64, 8), grid=4, block=(16, 4), cluster=2, cooperative=True)
+@on_both
+def test_cooperative_groups(run):
+    out = run(GROUPS, ints(4, 64, 8), grid=4, block=(16, 4), cluster=2, cooperative=True)
     me = np.arange(64)
     columns = [me // 8 * 64 + 28, me | 31, me % 8 * 2, 0xAA + me // 8, np.where(me % 8 < 5, me + 3, me), me + me % 8]
     for block in range(4):
         expected = [np.full(64, block ^ 1), *columns, np.where(me % 4, 0, me % 32 // 4)]
         np.testing.assert_array_equal(out[block].T, expected)
+
+
+@pytest.mark.parametrize("source", [TABLE, GROUPS], ids=["table", "groups"])
+def test_these_sources_are_valid_cuda(source):
+    assert Nvrtc().build(unit(source, "k")).image
 
 
 def test_atomics_stay_whole_where_spinning_threads_are_preempted():

@@ -1,5 +1,7 @@
 """Indices, shared memory, barriers, warps and blocks that wait for each other."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from emulator.harness import build, ints, result, run
@@ -78,6 +80,13 @@ __global__ void ring(int* out) { pass_round(out); }
 #define IN_FOURS __cluster_dims__(4, 1, 1)
 #endif
 __global__ void IN_FOURS __launch_bounds__(64, 2) declared_ring(int* out) { pass_round(out); }
+__global__ void arrive_and_exit(int* out) {
+  out[blockIdx.x] = 1;
+  emulator::cluster_arrive();
+  if (blockIdx.x != 1) return;
+  emulator::cluster_wait();
+  out[3] = out[0] + out[2];
+}
 __global__ void rotate(int* cells) {
   __shared__ int held;
   for (int round = 0; round < 3; ++round) {
@@ -106,7 +115,7 @@ LOOK_BACKS = [f"look_back<{how}>" for how in range(3)]
 
 @pytest.fixture(scope="module")
 def binary():
-    names = "indices garbage votes handover shuffles masked ring declared_ring rotate accumulate"
+    names = "indices garbage votes handover shuffles masked ring declared_ring arrive_and_exit rotate accumulate"
     return build(SOURCE, *names.split(), *NEIGHBOURS, *LOOK_BACKS)
 
 
@@ -165,6 +174,10 @@ def test_a_cluster_shares_static_and_dynamic_memory(binary, kernel, cluster, siz
     assert (out.T == block * 100 + block // size * size + (block - 1) % size).all()
 
 
+def test_a_block_that_arrives_and_exits_counts_once(binary):
+    assert result(binary, "arrive_and_exit", ints(4), grid=3, cluster=3)[3] == 2
+
+
 def test_a_cooperative_grid_is_resident_together(binary):
     cells = np.arange(50, dtype=np.int32)
     assert (result(binary, "rotate", cells, grid=50, block=40, cooperative=True) == np.roll(cells, -3)).all()
@@ -183,3 +196,11 @@ def test_a_plan_zeroes_passes_structs_and_skips_empty_grids(binary):
     program = Emulator().load(binary, Plan([Zero(args[2]), *launches]))
     program.run({"x": x.ctypes.data, "out": out.ctypes.data, "offset": -1})
     assert out[0] == 3 * (2 * x - 1).sum()
+
+
+def test_several_host_threads_can_launch(binary):
+    def indices(blocks):
+        return result(binary, "indices", ints(blocks * 64), grid=blocks, block=64).tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(indices, range(1, 17))) == [list(range(blocks * 64)) for blocks in range(1, 17)]

@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 import tempfile
 import threading
 import time
@@ -10,6 +9,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
+from pathlib import Path
 
 from explorer.compiler.toolchain import Binary
 from explorer.devices.cpu import EMULATED
@@ -76,7 +76,8 @@ class Emulator:
         """Nothing to note: these times never count as a GPU's."""
 
     def free_bytes(self) -> int:
-        return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        # Not the count of free pages, which the file cache keeps near zero.
+        return int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10
 
 
 class EmulatedProgram:

@@ -22,6 +22,7 @@ static void retire_warp() {
   Cluster& cluster = *block->cluster;
   --block->live_warps, --cluster.live_warps;
   for (Barrier& barrier : block->barriers) open_if_full(barrier, block->live_warps);
+  if (warp->cluster_generation == cluster.barrier.generation) --cluster.barrier.arrived;  // or it would count twice
   open_if_full(cluster.barrier, cluster.live_warps);
   // A grid barrier needs every block, though not every warp of it.
   grid_barrier.expected += block->live_warps ? -1 : warps_per_block - 1;
@@ -105,7 +106,7 @@ static void start_block(Block& fresh, char* stacks) {
   start_shared(fresh);
   for (unsigned i = 0; i < volume(blockDim); ++i) {
     Warp& owner = fresh.warps[i / WARP_SIZE];
-    owner.barrier = nullptr;
+    owner.barrier = nullptr, owner.cluster_generation = ~0u;
     owner.live |= 1u << i % WARP_SIZE;
     owner.lanes[i % WARP_SIZE].fiber.start(run_thread, stacks + i * launch->stack_bytes, launch->stack_bytes);
   }

@@ -1,6 +1,6 @@
 // Integer intrinsics: bits, wide products, and arithmetic on the bytes or halves of a word.
 #pragma once
-#include "language.h"
+#include "maths.h"
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
@@ -69,7 +69,8 @@ template <class Part> int saturated(int value) {
 template <class Part, class F> unsigned each_part(unsigned a, unsigned b, F combine) {
   constexpr int width = 8 * sizeof(Part);
   unsigned word = 0;
-  for (int i = 0; i < 32 / width; ++i) word |= (combine(part<Part>(a, i), part<Part>(b, i)) & ((1u << width) - 1)) << width * i;
+  for (int i = 0; i < 32 / width; ++i)
+    word |= (combine(part<Part>(a, i), part<Part>(b, i)) & ((1u << width) - 1)) << width * i;
   return word;
 }
 
@@ -90,11 +91,13 @@ template <class Part> unsigned sum_of_parts(unsigned word) {
     using emulator::detail::saturated;                                                  \
     return emulator::detail::each_part<Part>(x, y, [](int a, int b) { return formula; }); \
   }
-#define EMULATOR_SIGNED(name, formula) EMULATOR_SIMD(name##2, short, formula) EMULATOR_SIMD(name##4, signed char, formula)
+#define EMULATOR_SIGNED(name, formula) \
+  EMULATOR_SIMD(name##2, short, formula) EMULATOR_SIMD(name##4, signed char, formula)
 #define EMULATOR_UNSIGNED(name, formula) \
   EMULATOR_SIMD(name##2, unsigned short, formula) EMULATOR_SIMD(name##4, unsigned char, formula)
 #define EMULATOR_BOTH(name, formula) EMULATOR_SIGNED(name##s, formula) EMULATOR_UNSIGNED(name##u, formula)
-#define EMULATOR_ORDER(name, relation) EMULATOR_BOTH(__vcmp##name, -(relation)) EMULATOR_BOTH(__vset##name, int(relation))
+#define EMULATOR_ORDER(name, relation) \
+  EMULATOR_BOTH(__vcmp##name, -(relation)) EMULATOR_BOTH(__vset##name, int(relation))
 EMULATOR_SIGNED(__vabs, a < 0 ? -a : a)
 EMULATOR_SIGNED(__vabsss, saturated<Part>(a < 0 ? -a : a))
 EMULATOR_SIGNED(__vneg, -a)
@@ -140,14 +143,13 @@ EMULATOR_DOT(__dp2a_hi, unsigned, unsigned short, unsigned char, 16)
 inline int __dp4a(char4 a, char4 b, int c) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w + c; }
 inline unsigned __dp4a(uchar4 a, uchar4 b, unsigned c) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w + c; }
 
-#define EMULATOR_THREE_WAY(name, pick)                                                                              \
-  inline int __vi##name##3_s32(int a, int b, int c) { return a = a pick b ? a : b, a pick c ? a : c; }              \
-  inline unsigned __vi##name##3_u32(unsigned a, unsigned b, unsigned c) { return a = a pick b ? a : b, a pick c ? a : c; } \
-  template <class T = unsigned> unsigned __vi##name##3_s16x2(unsigned a, unsigned b, unsigned c) {                  \
-    return __v##name##s2(__v##name##s2(T(a), b), c);                                                                \
-  }                                                                                                                 \
-  template <class T = unsigned> unsigned __vi##name##3_u16x2(unsigned a, unsigned b, unsigned c) {                  \
-    return __v##name##u2(__v##name##u2(T(a), b), c);                                                                \
-  }
-EMULATOR_THREE_WAY(min, <)
-EMULATOR_THREE_WAY(max, >)
+#define EMULATOR_THREE_WAY(name, Type, pick) \
+  template <class T = Type> T name(Type a, Type b, Type c) { return pick(pick(T(a), b), c); }
+EMULATOR_THREE_WAY(__vimin3_s32, int, min)
+EMULATOR_THREE_WAY(__vimax3_s32, int, max)
+EMULATOR_THREE_WAY(__vimin3_u32, unsigned, min)
+EMULATOR_THREE_WAY(__vimax3_u32, unsigned, max)
+EMULATOR_THREE_WAY(__vimin3_s16x2, unsigned, __vmins2)
+EMULATOR_THREE_WAY(__vimax3_s16x2, unsigned, __vmaxs2)
+EMULATOR_THREE_WAY(__vimin3_u16x2, unsigned, __vminu2)
+EMULATOR_THREE_WAY(__vimax3_u16x2, unsigned, __vmaxu2)

@@ -47,7 +47,9 @@ long long llabs(long long) noexcept;
 }
 template <class T> EMULATOR_IF_FLOAT(T, T) fma(T a, T b, T c) { return fmaf(a, b, c); }
 template <class T> EMULATOR_IF_FLOAT(T, T) modf(T x, T* whole) { return modff(x, whole); }
-template <class T> emulator::detail::If<!emulator::detail::is_class<T> && sizeof(T) >= 4, T> abs(T x) { return x <= 0 ? 0 - x : x; }
+template <class T> emulator::detail::If<!emulator::detail::is_class<T> && sizeof(T) >= 4, T> abs(T x) {
+  return x <= 0 ? 0 - x : x;
+}
 
 #define EMULATOR_CLASSIFY(name) \
   template <class T> emulator::detail::If<emulator::detail::is_floating<T>, bool> name(T x) { return __builtin_##name(x); }
@@ -116,7 +118,9 @@ EMULATOR_REINTERPRET(__double_as_longlong, long long, double)
 EMULATOR_REINTERPRET(__longlong_as_double, double, long long)
 inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
 inline int __double2loint(double x) { return __double_as_longlong(x); }
-inline double __hiloint2double(int high, int low) { return __longlong_as_double((long long)high << 32 | unsigned(low)); }
+inline double __hiloint2double(int high, int low) {
+  return __longlong_as_double((long long)high << 32 | unsigned(low));
+}
 
 namespace emulator::detail {
 
@@ -151,7 +155,8 @@ template <class Integer, Rounding Mode, class T> Integer to_integer(T x) {
     return emulator::detail::to_integer<Integer, Mode>(x);                        \
   }
 #define EMULATOR_ALL_MODES(define, name, ...) \
-  define(name, rn, __VA_ARGS__) define(name, rz, __VA_ARGS__) define(name, ru, __VA_ARGS__) define(name, rd, __VA_ARGS__)
+  define(name, rn, __VA_ARGS__) define(name, rz, __VA_ARGS__) \
+  define(name, ru, __VA_ARGS__) define(name, rd, __VA_ARGS__)
 #define EMULATOR_ARITHMETIC(prefix, T)                               \
   EMULATOR_ALL_MODES(EMULATOR_ROUNDED, prefix##add, T, T, a + b)     \
   EMULATOR_ALL_MODES(EMULATOR_ROUNDED, prefix##sub, T, T, a - b)     \

@@ -81,7 +81,7 @@ template <class T> unsigned __match_all_sync(unsigned mask, T value, int* all_sa
 
 #if __CUDA_ARCH__ >= 800
 #define EMULATOR_REDUCE(name, operation, T) \
-  inline T name(unsigned mask, T value) { return T(emulator::detail::collective(emulator::detail::operation, mask, value)); }
+  inline T name(unsigned mask, T x) { return T(emulator::detail::collective(emulator::detail::operation, mask, x)); }
 EMULATOR_REDUCE(__reduce_add_sync, ADD, int)
 EMULATOR_REDUCE(__reduce_min_sync, MIN, int)
 EMULATOR_REDUCE(__reduce_max_sync, MAX, int)

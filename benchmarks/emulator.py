@@ -1,0 +1,53 @@
+"""CPU time that the emulator takes to compile a block reduction and to run it. It needs no GPU."""
+
+import os
+import statistics
+import time
+
+import numpy as np
+
+from explorer.compiler.unit import Unit
+from explorer.devices.cpu.executor import Emulator
+from explorer.devices.cpu.toolchain import Gxx
+from explorer.model.plan import Launch, Plan, Pointer
+
+BLOCKS, THREADS, REPEATS = 4096, 256, 7
+SOURCE = """
+__global__ void sum(const float4* x, float* total) {
+  __shared__ float partial[8];
+  float4 loaded = x[blockIdx.x * blockDim.x + threadIdx.x];
+  float value = loaded.x + loaded.y + loaded.z + loaded.w;
+  for (int offset = 16; offset; offset /= 2) value += __shfl_xor_sync(~0u, value, offset);
+  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = value;
+  __syncthreads();
+  if (threadIdx.x < 8) atomicAdd(total, partial[threadIdx.x]);
+}
+"""
+
+
+def cpu_seconds(action):
+    """The median, child processes included, after one untimed call."""
+    samples = []
+    for _ in range(REPEATS + 1):
+        before = time.process_time() + sum(os.times()[2:4])
+        action()
+        samples.append(time.process_time() + sum(os.times()[2:4]) - before)
+    return statistics.median(samples[1:])
+
+
+def main():
+    def build(header=""):
+        return Gxx().build(Unit(header and f"#include <{header}>\n", SOURCE, ("sum",), (), (), "sm_90"))
+
+    for header in ("", "cuda_fp16.h", "cuda_bf16.h", "cooperative_groups.h"):
+        print(f"compile with {header or 'no header'}: {cpu_seconds(lambda header=header: build(header)):.2f} s")
+    x, total = np.ones(4 * BLOCKS * THREADS, np.float32), np.zeros(1, np.float32)
+    launch = Launch("sum", grid=BLOCKS, block=THREADS, args=[Pointer("x", x.nbytes, 16), Pointer("total", 4, 4)])
+    program = Emulator().load(build(), Plan([launch]))
+    seconds = cpu_seconds(lambda: program.run({"x": x.ctypes.data, "total": total.ctypes.data}))
+    assert total[0] == (REPEATS + 1) * x.size
+    print(f"run {BLOCKS} blocks of {THREADS} threads: {seconds:.2f} s")
+
+
+if __name__ == "__main__":
+    main()
