@@ -14,7 +14,7 @@ HEAD = r"""
 #include <cuda_bf16.h>
 #include <cuda_fp8.h>
 template <class T> __device__ long long bits(T value) { long long b = 0; memcpy(&b, &value, sizeof value); return b; }
-template <class T, class F> __device__ T after(T* cell, T start, F change) { *cell = start; change(cell); return *cell; }
+template <class T, class F> __device__ T after(T* at, T start, F change) { *at = start; change(at); return *at; }
 #define AFTER(T, start, call) after<T>((T*)(out + i), start, [](T* p) { call; })
 #define H2 __floats2half2_rn
 #define B2 __floats2bfloat162_rn
@@ -155,10 +155,12 @@ def test_these_sources_are_valid_cuda(source):
 
 
 def test_atomics_stay_whole_where_spinning_threads_are_preempted():
-    source = """__global__ void k(int* out) {
-      for (int round = 0; round < 40; ++round) {
-        for (volatile int i = 0; i < 8170 + round; ++i) {}
-        atomicMax(out + 1, atomicInc((unsigned*)out, ~0u));
+    # A thread is preempted after 2**14 basic blocks. Some of these delays end just short of that.
+    source = """#include <cuda_fp16.h>
+    __global__ void k(__half* out) {
+      for (int round = 0; round < 160; ++round) {
+        for (volatile int i = 0; i < (1 << 14) / (1 + round / 40) - round % 40; ++i) {}
+        atomicAdd(out, __half(1.f));
       }
     }"""
-    assert result(build(source, "k"), "k", ints(2), block=8).tolist() == [320, 319]
+    assert result(build(source, "k"), "k", np.zeros(1, np.float16), block=8)[0] == 160 * 8

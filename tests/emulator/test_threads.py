@@ -171,7 +171,7 @@ def test_two_masks_vote_and_reduce_apart(binary, seed):
 def test_a_cluster_shares_static_and_dynamic_memory(binary, kernel, cluster, size):
     out = result(binary, kernel, ints(32, 64), grid=32, block=64, cluster=cluster, shared=256)
     block = np.arange(32)
-    assert (out.T == block * 100 + block // size * size + (block - 1) % size).all()
+    assert (block * 100 + block // size * size + (block - 1) % size == out.T).all()
 
 
 def test_a_block_that_arrives_and_exits_counts_once(binary):

@@ -29,6 +29,10 @@ _ONE_LAUNCH = threading.Lock()  # launches share the stacks and the signal handl
 _PROCESS = ctypes.CDLL(None)
 
 
+class _Span(ctypes.Structure):
+    _fields_ = (("start", ctypes.c_void_p), ("size", ctypes.c_uint64))
+
+
 class _Request(ctypes.Structure):
     """Launch, in scheduler/state.h."""
 
@@ -95,8 +99,8 @@ class EmulatedProgram:
         self._library = _open(binary.image, resources)
         symbols = read_symbols(binary.image)
         base = self._address("explorer_launch") - symbols["explorer_launch"].offset
-        spans = [(base + offset, size) for offset, size in shared_variables(symbols)]
-        self._variables = (ctypes.c_uint64 * 2 * len(spans))(*spans)
+        spans = [_Span(base + offset, size) for offset, size in shared_variables(symbols)]
+        self._variables = (_Span * len(spans))(*spans)
 
     def run(self, values: Values) -> None:
         with _ONE_LAUNCH:

@@ -52,7 +52,9 @@ template <class T> emulator::detail::If<!emulator::detail::is_class<T> && sizeof
 }
 
 #define EMULATOR_CLASSIFY(name) \
-  template <class T> emulator::detail::If<emulator::detail::is_floating<T>, bool> name(T x) { return __builtin_##name(x); }
+  template <class T> emulator::detail::If<emulator::detail::is_floating<T>, bool> name(T x) { \
+    return __builtin_##name(x); \
+  }
 EMULATOR_CLASSIFY(isnan) EMULATOR_CLASSIFY(isinf) EMULATOR_CLASSIFY(isfinite) EMULATOR_CLASSIFY(signbit)
 
 // A GPU orders -0 below +0, which C leaves open.
