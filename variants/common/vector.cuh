@@ -51,14 +51,16 @@ template <class T> __device__ __forceinline__ T load_once(const T* address) {
 #endif
 }
 
-// A run of elements as a head up to the first aligned address, whole vectors, and a tail.
-template <class T, int N, class Count = long long> struct AlignedSpan {
+constexpr int cache_line_bytes = 128;
+
+// A run of elements as a head up to the first multiple of `Boundary` bytes, whole vectors, and a tail.
+template <class T, int N, class Count = long long, int Boundary = N * sizeof(T)> struct AlignedSpan {
   int head, tail;
   Count vectors;
   const Vector<T, N>* body;
 
   __device__ __forceinline__ AlignedSpan(const T* start, Count count) {
-    const int to_boundary = (0 - reinterpret_cast<unsigned long long>(start) / sizeof(T)) % N;
+    const int to_boundary = (0 - reinterpret_cast<unsigned long long>(start) / sizeof(T)) % (Boundary / sizeof(T));
     head = count < to_boundary ? count : to_boundary;
     vectors = static_cast<unsigned long long>(count - head) / N;
     tail = count - head - vectors * N;

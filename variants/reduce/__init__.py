@@ -11,7 +11,7 @@ from .reference import eager_rivals, reference
 
 # As outer, length, inner: odd sizes, single rows and columns, and axes long enough to be split.
 CHECK_AXES = [
-    (3, 1100, 67),
+    (2, 1100, 267),
     (2, 70, 264),
     (5, 3001, 3),
     (301, 7, 5),

@@ -1,83 +1,77 @@
-// Reduces a middle axis whose rows do not start on vector boundaries. Memory bandwidth is the limit, and only aligned
-// vectors reach it. So several rows are folded into one line that is a whole number of vectors: a thread that walks
-// down the lines then meets the same columns in every vector, and the folded rows are merged at the end.
-#include "block.cuh"
+// Reduces a middle axis whose wide rows do not start on cache lines. Memory bandwidth is the limit, and it is reached
+// only if every warp reads whole cache lines and next to nothing is written.
+//
+// So each row is read from its first cache line boundary to the next row's. A block takes `threads_across` vectors of
+// several such rows, which are shifted against each other by up to a cache line, and merges them into one strip of
+// partial results that overhangs the next block's. A second, small kernel merges the strips.
+#include "common/dependent_launch.cuh"
+#include "slab.cuh"
 
-// One [length, inner] matrix, as lines that start at its first aligned address.
-template <class Op> struct FoldedSlab {
-  using Partial = typename Op::Partial;
-  const scalar_t* start;
-  AlignedSpan<scalar_t, vector_size> span;
-  unsigned inner, line_rows, line_vectors;
+constexpr int threads_down = block_size / threads_across;
+constexpr unsigned tile_width = threads_across * vector_size, overhang = cache_line_bytes / sizeof(scalar_t);
+constexpr unsigned strip_width = tile_width + overhang;
+static_assert(overhang <= tile_width);
 
-  __device__ FoldedSlab(const scalar_t* x, long long slab, long long length, unsigned inner, unsigned line_rows)
-      : start(x + slab * length * inner), span(start, length * inner), inner(inner), line_rows(line_rows),
-        line_vectors(line_rows * inner / vector_size) {}
-
-  // Reduces one vector of every line, into its places in a table of `line_rows` by `inner`.
-  __device__ void reduce_down(unsigned vector, Piece piece, Partial* table) const {
-    PerPlace<Op> places;
-    const index_t steps = (span.vectors - vector + line_vectors - 1) / line_vectors;
-    stream<Op>(span.body + vector, static_cast<long long>(line_vectors), steps, piece, places);
-    const unsigned first = span.head + vector * vector_size;
-    unsigned row = first / inner, column = first % inner;
-#pragma unroll
-    for (int i = 0; i < vector_size; ++i) {
-      table[vector * vector_size + i] = Op::reindex(places[i], line_rows, row);
-      if (++column == inner) column = 0, ++row;
-    }
-  }
-
-  // Stores a merged column of the table, with the elements that no vector held. The head shifts the table's columns.
-  __device__ void store(const typename Op::Out& out, long long slab, unsigned table_column, Partial partial) const {
-    const unsigned column = (table_column + span.head) % inner;
-    index_t row = 0;
-#pragma unroll 1
-    for (unsigned at = column; at < span.head; at += inner, ++row) partial = Op::merge(partial, Op::lift(start[at], row));
-    row = out.length - 1;
-#pragma unroll 1
-    for (unsigned from_end = inner - column; from_end <= span.tail; from_end += inner, --row) {
-      partial = Op::merge(partial, Op::lift(start[out.length * inner - from_end], row));
-    }
-    Op::store(out, slab * inner + column, Op::merge(Op::identity(), partial));
-  }
-};
-
-// A line fits in a block, which therefore reads contiguous memory and merges the folded rows itself.
+// Blocks are numbered along the row first, so that those that run together read neighbouring memory.
 template <class Op>
 __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
-    reduce_narrow(const scalar_t* __restrict__ x, typename Op::Out out, Meeting<Op> meeting, unsigned inner,
-                  unsigned line_rows) {
-  const FoldedSlab<Op> slab(x, blockIdx.x, out.length, inner, line_rows);
-  const Piece piece{blockIdx.y, gridDim.y};
+    reduce_strips(const scalar_t* __restrict__ x, typename Op::Partial* strips, long long length, unsigned inner,
+                  unsigned tiles, unsigned pieces) {
+  allow_dependent_launch();
+  const unsigned across = threadIdx.x % threads_across, down = threadIdx.x / threads_across;
+  const unsigned tile = blockIdx.x % tiles, piece = blockIdx.x / tiles % pieces;
+  const Slab<Op> slab(x, blockIdx.x / tiles / pieces, length, inner);
+  const unsigned line_rows = pieces * threads_down, line_vectors = line_rows * inner / vector_size;
+
+  const auto shift_of = [&](unsigned row) { return (slab.span.head - row * inner) % overhang; };
+  const auto first_vector_of = [&](unsigned row) { return (row * inner + shift_of(row) - slab.span.head) / vector_size; };
+  const unsigned row = piece * threads_down + down, shift = shift_of(row);
+  const unsigned vector = first_vector_of(row) + tile * threads_across + across;
+  const unsigned end = row + 1 < line_rows ? first_vector_of(row + 1) : line_vectors;
+  const auto places = vector < end ? slab.reduce_down(vector, line_vectors, {0, 1}) : PerPlace<Op>();
+
+  constexpr int pitch = strip_width + 1;
   auto* table = shared_table<typename Op::Partial>();
-  if (threadIdx.x < slab.line_vectors) slab.reduce_down(threadIdx.x, piece, table);
-  finish_tile<Op>(table, line_rows, inner, inner, meeting, blockIdx.x, piece,
-                  [&](int column, auto result) { slab.store(out, blockIdx.x, column, result); });
-}
-
-// A line spans many blocks. Tiles are numbered along the line first, so that blocks that run together are neighbours.
-template <class Op>
-__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
-    reduce_lines(const scalar_t* __restrict__ x, typename Op::Partial* tables, long long length, unsigned inner,
-                 unsigned line_rows, unsigned pieces, unsigned tiles_per_line, unsigned tiles) {
-  for (unsigned tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-    const unsigned table = tile / tiles_per_line, vector = tile % tiles_per_line * block_size + threadIdx.x;
-    const FoldedSlab<Op> slab(x, table / pieces, length, inner, line_rows);
-    if (vector < slab.line_vectors) {
-      slab.reduce_down(vector, {table % pieces, pieces}, tables + static_cast<long long>(table) * line_rows * inner);
-    }
+#pragma unroll
+  for (int i = 0; i < vector_size; ++i) {
+    table[down * pitch + shift + across * vector_size + i] = Op::reindex(places[i], line_rows, row);
   }
+  for (unsigned gap = across; gap < overhang; gap += threads_across) {
+    table[down * pitch + (gap < shift ? gap : tile_width + gap)] = Op::identity();
+  }
+  __syncthreads();
+  auto* strip = strips + static_cast<long long>(blockIdx.x) * strip_width;
+  merge_table<Op>(table, threads_down, strip_width, pitch, [&](int column, auto partial) { strip[column] = partial; });
 }
 
-// Merges the tables of `reduce_lines`, `width` columns to a block.
+// `lanes` threads share the pieces of a column.
 template <class Op>
 __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
-    unfold_lines(const scalar_t* __restrict__ x, typename Op::Out out, const typename Op::Partial* __restrict__ tables,
-                 unsigned inner, unsigned height, unsigned width) {
-  const unsigned tiles_per_slab = (inner + width - 1) / width;
-  const unsigned number = blockIdx.x / tiles_per_slab, first = blockIdx.x % tiles_per_slab * width;
-  const FoldedSlab<Op> slab(x, number, out.length, inner, 0);
-  merge_table<Op>(tables + static_cast<long long>(number) * height * inner + first, height, min(width, inner - first),
-                  inner, [&](int column, auto result) { slab.store(out, number, first + column, result); });
+    merge_strips(const scalar_t* __restrict__ x, typename Op::Out out, const typename Op::Partial* strips,
+                 unsigned inner, unsigned tiles, unsigned pieces, int lanes) {
+  const unsigned width = block_size / lanes, blocks_per_slab = (inner + width - 1) / width;
+  const unsigned number = blockIdx.x / blocks_per_slab, first = blockIdx.x % blocks_per_slab * width;
+  const Slab<Op> slab(x, number, out.length, inner);
+  wait_for_previous_kernel();
+
+  const auto gather = [&](unsigned offset, unsigned lane) {
+    auto partial = Op::identity();
+#pragma unroll 4
+    for (unsigned piece = lane; piece < pieces; piece += lanes) {
+      const auto* line = strips + (static_cast<long long>(number) * pieces + piece) * tiles * strip_width;
+      const auto covering = [&](unsigned column) {
+        const unsigned tile = column / tile_width, within = column % tile_width;
+        const bool overhung = tile > 0 && tile <= tiles && within < overhang;
+        return Op::merge(tile < tiles ? line[tile * strip_width + within] : Op::identity(),
+                         overhung ? line[tile * strip_width + within - overhang] : Op::identity());
+      };
+      const unsigned column = first + offset;
+      partial = Op::merge(partial, covering(column));
+      // What a row's last strips hold beyond its end is the start of the next row.
+      if (column < overhang) partial = Op::merge(partial, Op::reindex(covering(inner + column), 1, 1));
+    }
+    return partial;
+  };
+  for_columns<Op>(min(width, inner - first), lanes, gather,
+                  [&](unsigned offset, auto result) { slab.store(out, number, first + offset, result); });
 }

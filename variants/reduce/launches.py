@@ -7,6 +7,7 @@ from explorer import Case, Launch, Params, Plan, Struct, Workspace, ceil_div, re
 from .operations import HALVES, accumulator_dtype, operation_of, value_dtype
 
 WIDEST_LOAD = 16
+CACHE_LINE = 128
 SHORT_INDEX_LIMIT = 1 << 30  # leaves room for a padded batch past the end
 MAX_PIECES = 1024
 BYTES_IN_FLIGHT = 16 << 10  # on each SM, to come near the memory's speed

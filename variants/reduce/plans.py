@@ -3,6 +3,7 @@
 from explorer import Case, Launch, Params, Plan, Problem, Workspace, ceil_div, require
 
 from .launches import (
+    CACHE_LINE,
     WIDEST_LOAD,
     input_bytes,
     kernel,
@@ -35,18 +36,17 @@ def add_variants(problem: Problem) -> None:
             staged_default,
             {"block_size": [128, 256, 512], "unroll": [1, 2, 4, 8], "threads_per_output": lanes},
         ),
-        (narrow, "folded.cu", narrow_default, grid | {"unroll": [1, 2, 4, 8]}),
+        (narrow, "narrow.cu", narrow_default, grid | {"unroll": [1, 2, 4, 8]}),
         (
             folded,
             "folded.cu",
             folded_default,
-            {
-                "block_size": BLOCK_SIZES,
-                "unroll": [2, 4, 8],
+            grid
+            | {
+                "threads_across": [16, 32, 64, 128, 256],
+                "unroll": [2, 4, 8, 16],
                 "vector_bytes": [16, 8],
-                "fold": [2, 4, 8, 16, 32],
-                "split": [1, 2, 4, 16],
-                "blocks_per_sm": [0, 1, 2, 4],
+                "split": [1, 2, 4, 8, 16],
             },
         ),
         (
@@ -61,7 +61,7 @@ def add_variants(problem: Problem) -> None:
             },
         ),
     ):
-        problem.variant(source, params, default=default, alignment=1)(plan)
+        problem.variant(source, params | {"evict_first": [True, False]}, default=default, alignment=1)(plan)
 
 
 def _blocks_per_sm(case: Case, tiles: int, block_size: int) -> int:
@@ -89,6 +89,7 @@ def rows(case: Case, params: Params) -> Plan:
     pieces = pieces_for(case, params, tiles, steps) if rows_per_block == 1 else 1
     step_bytes = min(rows_per_block, case.outer) * threads * WIDEST_LOAD
     require_busy(case, params, tiles * pieces, ceil_div(steps, pieces), step_bytes)
+    on_cache_lines = threads >= 16 and vectors >= 128 and (ragged or vectors % 8 != 0)
     launch = Launch(
         kernel("reduce_rows", case),
         grid=(tiles, pieces),
@@ -96,7 +97,7 @@ def rows(case: Case, params: Params) -> Plan:
         shared=params.block_size // 32 * partial_bytes(case),
         args=[case.x, outputs(case), meeting(case, tiles, pieces, 1), case.outer],
     )
-    return plan_of(case, [launch], vector_bytes=WIDEST_LOAD, ragged=ragged)
+    return plan_of(case, [launch], vector_bytes=WIDEST_LOAD, ragged=ragged, on_cache_lines=on_cache_lines)
 
 
 def rows_default(case: Case) -> dict[str, int]:
@@ -115,6 +116,7 @@ def staged(case: Case, params: Params) -> Plan:
     stage_bytes = params.block_size * params.unroll * WIDEST_LOAD
     require(slab_bytes <= min(stage_bytes, MAX_STAGED_SLAB), "a slab must fit in the stage")
     slabs = stage_bytes // slab_bytes
+    slabs -= slabs % power_of_two(slabs // 4, 1, 256)  # a round number keeps blocks on cache lines
     lanes = params.threads_per_output
     require(lanes == 1 or 4 * lanes <= case.length, "the axis is too short for its threads")
     busy = slabs * max(1, case.inner) * lanes
@@ -144,15 +146,20 @@ def staged_default(case: Case) -> dict[str, int]:
     }
 
 
-def _period(case: Case) -> int:
-    """The fewest rows that make a whole number of vectors."""
-    return next(rows for rows in (1, 2, 4, 8, 16) if rows * case.inner * case.itemsize % WIDEST_LOAD == 0)
+def _period(case: Case, size: int) -> int:
+    """The fewest rows that make a multiple of `size` bytes, a power of two."""
+    rows = 1
+    while rows * case.inner * case.itemsize % size != 0:
+        rows *= 2
+    return rows
 
 
 def narrow(case: Case, params: Params) -> Plan:
     row_bytes = case.inner * case.itemsize
     require(case.inner > 1 and row_bytes <= NARROW_ROW_BYTES, f"a row must have 2 elements to {NARROW_ROW_BYTES} bytes")
-    period, block_bytes = _period(case), params.block_size * WIDEST_LOAD
+    period, block_bytes = _period(case, CACHE_LINE), params.block_size * WIDEST_LOAD
+    if 4 * (block_bytes % (period * row_bytes)) > block_bytes:  # whole cache lines would leave too many threads idle
+        period = _period(case, WIDEST_LOAD)
     line_rows = block_bytes // (period * row_bytes) * period
     require(2 * line_rows * row_bytes > block_bytes, "a line must fit in the block")
     require(2 * line_rows <= case.length, "the axis is too short to fold that far")
@@ -173,49 +180,65 @@ def narrow(case: Case, params: Params) -> Plan:
 
 def narrow_default(case: Case) -> dict[str, int]:
     vectors = case.length * case.inner * case.itemsize // WIDEST_LOAD
-    line_vectors = _period(case) * case.inner * case.itemsize // WIDEST_LOAD
+    line_vectors = _period(case, WIDEST_LOAD) * case.inner * case.itemsize // WIDEST_LOAD
     block_size = max(power_of_two(vectors // 16, 128, 512), power_of_two(2 * line_vectors - 1, 128, 1024))
     unroll = power_of_two(vectors // block_size, 1, 4)
     return {"block_size": block_size, "unroll": unroll, "blocks_per_sm": _blocks_per_sm(case, case.outer, block_size)}
 
 
 def folded(case: Case, params: Params) -> Plan:
-    row_bytes, height = case.inner * case.itemsize, params.fold * params.split
-    require(_is_ragged(case, case.inner), "the rows are aligned as they are")
-    require(params.fold * row_bytes % params.vector_bytes == 0, "the folded rows must make whole vectors")
+    row_bytes, across = case.inner * case.itemsize, params.threads_across
+    require(row_bytes % CACHE_LINE != 0 or case.x.alignment < WIDEST_LOAD, "the rows are aligned as they are")
     require(params.vector_bytes >= 2 * case.itemsize, "a vector must hold two elements")
-    require(params.vector_bytes == WIDEST_LOAD or params.unroll == 8, "narrow loads need the most unrolling")
-    require(32 * height * partial_bytes(case) <= case.length * case.itemsize, "the partial results would be too many")
-    require(height * case.inner < 1 << 30, "the rows are too wide")
-    line_vectors = params.fold * row_bytes // params.vector_bytes
-    require(line_vectors >= 2 * params.block_size, "a line must span several blocks")
-    require(params.blocks_per_sm * params.block_size <= case.device.threads_per_sm, "that many blocks fit no SM")
-    tiles_per_line = ceil_div(line_vectors, params.block_size)
-    tiles = case.outer * params.split * tiles_per_line
-    blocks = min(tiles, case.device.sm_count * params.blocks_per_sm) if params.blocks_per_sm else tiles
-    require_busy(case, params, blocks, ceil_div(case.length, height), params.block_size * params.vector_bytes)
-    tables = Workspace("partials", case.outer * height * case.inner * partial_bytes(case))
-    width = params.block_size // power_of_two(height // 8, 1, 4)
+    require(params.vector_bytes * params.unroll <= 128, "the loads in flight would take too many registers")
+    tile_bytes, down = across * params.vector_bytes, params.block_size // across
+    require(2 * CACHE_LINE <= tile_bytes <= row_bytes, "a tile must be two cache lines to a row wide")
+    require(down >= 2, "a block must fold at least two rows")
+    tiles = ceil_div(row_bytes, tile_bytes)
+    require_distinct_grid(case, params, case.outer * tiles * params.split)
+    to_fill = case.device.sm_count * params.blocks_per_sm // max(1, case.outer * tiles * params.split)
+    pieces = params.split * max(1, to_fill)
+    line_bytes, steps = pieces * down * row_bytes, ceil_div(case.length, pieces * down)
+    require(line_bytes % params.vector_bytes == 0, "the folded rows must make whole vectors")
+    require(line_bytes < 1 << 31, "the rows are too wide")
+    if line_bytes % CACHE_LINE != 0:
+        require(steps <= 32, "the axis is long enough to fold into whole cache lines")
+        tiles = ceil_div(row_bytes + CACHE_LINE, tile_bytes)  # the last row makes up the difference
+    strip_bytes = (tile_bytes + CACHE_LINE) // case.itemsize * partial_bytes(case)
+    require(steps >= 4 and 24 * strip_bytes <= steps * down * tile_bytes, "the partial results would be too many")
+    blocks = case.outer * pieces * tiles
+    require_busy(case, params, blocks, steps, down * tile_bytes)
+    strips, lanes = Workspace("partials", blocks * strip_bytes), power_of_two(pieces // 4, 1, 32)
     reduce = Launch(
-        kernel("reduce_lines", case),
+        kernel("reduce_strips", case),
         grid=blocks,
         block=params.block_size,
-        args=[case.x, tables, case.length, case.inner, params.fold, params.split, tiles_per_line, tiles],
+        shared=down * (strip_bytes + partial_bytes(case)),
+        args=[case.x, strips, case.length, case.inner, tiles, pieces],
     )
-    unfold = Launch(
-        kernel("unfold_lines", case),
-        grid=case.outer * ceil_div(case.inner, width),
+    merge = Launch(
+        kernel("merge_strips", case),
+        grid=case.outer * ceil_div(case.inner, params.block_size // lanes),
         block=params.block_size,
-        args=[case.x, outputs(case), tables, case.inner, height, width],
+        args=[case.x, outputs(case), strips, case.inner, tiles, pieces, lanes],
+        overlap=case.device.arch >= 90,
     )
-    return plan_of(case, [reduce, unfold], ceil_div(case.length, params.fold))
+    return plan_of(case, [reduce, merge], steps)
 
 
 def folded_default(case: Case) -> dict[str, int]:
-    fold = max(2, _period(case))
-    threads = max(1, case.outer * fold * case.inner * case.itemsize // WIDEST_LOAD)
-    split = power_of_two(case.device.sm_count * 2048 // threads, 1, 16)
-    return {"block_size": 256, "unroll": 4, "fold": fold, "split": 4 if split == 8 else split}
+    block_size, across = 512, 32
+    down = block_size // across
+    split = max(1, min(_period(case, CACHE_LINE) // down, power_of_two(case.length // (16 * down), 1, 8)))
+    tiles = case.outer * ceil_div(case.inner * case.itemsize, across * WIDEST_LOAD) * split
+    blocks_per_sm = _blocks_per_sm(case, tiles, block_size)
+    return {
+        "block_size": block_size,
+        "threads_across": across,
+        "unroll": 4,
+        "split": split,
+        "blocks_per_sm": blocks_per_sm,
+    }
 
 
 def _widest_vector(case: Case) -> int:

@@ -14,15 +14,16 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
 
   const scalar_t* start = x + row * out.length;
   const AlignedSpan<scalar_t, vector_size, index_t> span(start, row < rows ? out.length : 0);
-  auto partial = Op::identity();
   // The first edge element is loaded now and used last, so that the vectors do not wait for it.
   const bool has_edge = ragged && piece.number == 0 && lane < span.edges();
   const scalar_t edge = has_edge ? start[span.edge(lane)] : Op::neutral();
 
   Along<Op> along;
-  const index_t steps = (span.vectors - lane + threads_per_row - 1) / threads_per_row;
-  stream<Op>(span.body + lane, threads_per_row, steps, piece, along);
-  partial = along.result(threads_per_row * vector_size, span.head + lane * vector_size);
+  // Lanes are counted from the cache line boundary before the row, so that a warp reads whole lines.
+  const int skew = on_cache_lines ? reinterpret_cast<unsigned long long>(span.body) % cache_line_bytes / vector_bytes : 0;
+  const index_t steps = (span.vectors + skew - lane + threads_per_row - 1) / threads_per_row;
+  stream<Op>(span.body + (lane - skew), threads_per_row, steps, piece, along, lane < skew);
+  auto partial = along.result(threads_per_row * vector_size, span.head + (lane - skew) * vector_size);
   if (has_edge) {
     partial = Op::merge(partial, Op::lift(edge, span.edge(lane)));
     if constexpr (threads_per_row < 2 * vector_size - 2) {

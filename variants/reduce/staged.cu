@@ -20,7 +20,7 @@ __global__ void __launch_bounds__(block_size)
 #pragma unroll
   for (int i = 0; i < unroll; ++i) {
     const int vector = i * block_size + threadIdx.x;
-    batch[i] = vector < span.vectors ? load_once(span.body + vector) : Loaded{};
+    batch[i] = vector < span.vectors ? load(span.body + vector) : Loaded{};
   }
   if (threadIdx.x < span.edges()) stage[span.edge(threadIdx.x)] = start[span.edge(threadIdx.x)];
 #pragma unroll

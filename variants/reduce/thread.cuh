@@ -15,15 +15,19 @@ template <class Op> constexpr int resident_blocks() {
   return block_size < threads ? threads / block_size : 1;
 }
 
+__device__ __forceinline__ Loaded load(const Loaded* address) { return evict_first ? load_once(address) : *address; }
+
 // Which of the blocks that share an output this one is.
 struct Piece {
   unsigned number, count;
 };
 
 // Gives `sink` the vectors first[step * stride] for each step below `steps`, in order, `unroll` loads at a time.
+// `first_step` is 0 or 1.
 // Pieces take turns at batches, so that together they move through memory in order.
 template <class Op, class Sink, class Stride>
-__device__ __forceinline__ void stream(const Loaded* first, Stride stride, index_t steps, Piece piece, Sink& sink) {
+__device__ __forceinline__ void stream(const Loaded* first, Stride stride, index_t steps, Piece piece, Sink& sink,
+                                       index_t first_step = 0) {
   const index_t hop = piece.count * unroll;
   index_t step = piece.number * unroll;
   const Loaded* next = first + static_cast<long long>(step) * stride;
@@ -32,7 +36,8 @@ __device__ __forceinline__ void stream(const Loaded* first, Stride stride, index
     Loaded batch[unroll];
 #pragma unroll
     for (int i = 0; i < unroll; ++i) {
-      batch[i] = i == 0 || i < steps - step ? load_once(next + i * stride) : Loaded::filled(Op::neutral());
+      const bool wanted = i == 0 ? step >= first_step : i < steps - step;
+      batch[i] = wanted ? load(next + i * stride) : Loaded::filled(Op::neutral());
     }
 #pragma unroll
     for (int i = 0; i < unroll; ++i) sink.add(batch[i], step + i);
@@ -109,6 +114,6 @@ template <class Op> struct Along<Op, true> {
     if (beyond<Op::largest>(value, best)) best = value, best_vector = vector, best_step = step;
   }
   __device__ typename Op::Partial result(index_t scale, index_t offset) const {
-    return Op::reindex(reduce_vector<Op>(best_vector), 1, best_step * scale + offset);
+    return Op::reindex(reduce_vector<Op>(best_vector), 1, max(best_step * scale + offset, index_t(0)));
   }
 };
