@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from explorer.model.plan import Workspace as Workspace
     from explorer.model.plan import Zero as Zero
     from explorer.model.plan import ceil_div as ceil_div
+    from explorer.model.plan import prefer as prefer
     from explorer.model.plan import require as require
     from explorer.model.problem import Family as Family
     from explorer.model.problem import Inputs as Inputs
@@ -45,7 +46,7 @@ _NAMES_BY_MODULE = {
     "model.arguments": ["InPlace", "Input", "Output", "Scalar"],
     "model.case": ["Case"],
     "model.config": ["Config", "Params"],
-    "model.plan": ["Launch", "Plan", "Struct", "Workspace", "Zero", "ceil_div", "require"],
+    "model.plan": ["Launch", "Plan", "Struct", "Workspace", "Zero", "ceil_div", "prefer", "require"],
     "model.problem": ["Family", "Inputs", "Option", "Problem", "Tolerance"],
     "model.variant": ["Flags"],
 }

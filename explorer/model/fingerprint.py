@@ -15,7 +15,17 @@ from typing import Any
 from explorer.model.problem import Problem
 from explorer.model.user_code import is_user_file
 
-_NO_EFFECT_ON_A_TRIAL = {"variants", "shapes", "check_shapes", "dtypes", "options", "rivals", "family", "requires"}
+_NO_EFFECT_ON_A_TRIAL = {
+    "variants",
+    "shapes",
+    "check_shapes",
+    "dtypes",
+    "options",
+    "rivals",
+    "family",
+    "requires",
+    "model_arguments",
+}
 
 
 def variant_digests(problem: Problem) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The launches that make one call. The GPU worker, the emulator, the runtime and the exports all follow this plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_CLUSTER = 16
+IGNORING_PREFERENCES = ContextVar("ignoring preferences", default=False)
 
 
 class Illegal(InputError):
@@ -23,6 +25,12 @@ def require(condition: object, reason: str) -> None:
     """Rule this config out, for this case and device, unless the condition holds."""
     if not condition:
         raise Illegal(reason)
+
+
+def prefer(condition: object, reason: str) -> None:
+    """As `require`, for a config that would be right but slow. An export ignores it where nothing else serves."""
+    if not IGNORING_PREFERENCES.get():
+        require(condition, reason)
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

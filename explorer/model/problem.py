@@ -80,6 +80,7 @@ class Problem:
     check_shapes: Sequence[Sequence[int]] = ()
     fold: Callable[[Shape], Sequence[int]] | None = None
     family: str = ""
+    model_arguments: Mapping[str, Any] = field(default_factory=dict)  # what a KernelBench export is constructed with
     variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
