@@ -1,0 +1,183 @@
+"""Adds routes until calls of other shapes are served too. A config is legal only for some shapes, and a constant may
+depend on a size, so what is missing is found by trying seeded shapes."""
+
+import math
+import random
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any
+
+from explorer.compiler.unit import Unit, make_unit
+from explorer.errors import InputError
+from explorer.export.forms import Example
+from explorer.export.routes import Route, is_plain, specialisation, trace_route
+from explorer.model.case import Shape
+from explorer.model.config import Config
+from explorer.model.hardware import T4
+from explorer.model.plan import IGNORING_PREFERENCES
+from explorer.model.trial import TrialFailure
+
+NEARBY = 1.3  # each size within this factor of the tuned one
+_NEARBY_SHAPES = 200
+_MOST_NEARBY_ROUTES = 8
+_OTHER_SHAPES = 3000
+_MOST_SUITED_FALLBACKS = 6
+_MOST_LAST_RESORTS = 24
+_SAMPLE = 40  # of the unserved shapes, for judging how many a config would serve
+_MOST_LOOKED_AT = 200_000
+
+
+@dataclass
+class Router:
+    """Makes the routes of one file."""
+
+    plain_only: bool
+    failed: Collection[Config]  # somewhere in a sweep, so nothing vouches for them at other shapes
+    like: Unit | None = None  # the first route's: one compiler command builds the whole file
+    _made: dict[Any, Route | None] = field(default_factory=dict)
+    _looked_at: int = 0
+
+    def route(self, example: Example, config: Config) -> Route | None:
+        needs = self.needs(example, config)
+        if needs is None:
+            return None
+        key = (example.form, config, needs, IGNORING_PREFERENCES.get())
+        if key not in self._made or ((known := self._made[key]) and not known.serves(example)):
+            self._made[key] = self._trace(example, config)
+        return self._made[key]
+
+    def needs(self, example: Example, config: Config) -> Any:
+        """What the config must be compiled for to serve the example, or None if it cannot."""
+        problem = example.form.problem
+        try:
+            plan = problem.plan(example.bound, config)
+        except InputError:
+            return None
+        return None if self.plain_only and not is_plain(plan) else specialisation(problem, config, plan)
+
+    def _trace(self, example: Example, config: Config) -> Route | None:
+        problem = example.form.problem
+        unit = make_unit(problem.variants[config.variant], example.bound, config, problem.plan(example.bound, config))
+        if self.like and build_flags(unit) != build_flags(self.like):
+            return None
+        try:
+            route = trace_route(example, config, self.plain_only)
+        except TrialFailure:
+            return None
+        self.like = self.like or unit
+        return route
+
+    def nearby_routes(self, tuned: Example, first: Route, measured: Sequence[Config]) -> list[Route]:
+        """`first`, then the fastest of the measured configs that serve the shapes around its own."""
+        routes = [first]
+        others = [config for config in measured if config not in self.failed]
+        for configs in ([first.config], others):
+            for example in nearby_examples(tuned):
+                if len(routes) <= _MOST_NEARBY_ROUTES and not any(route.serves(example) for route in routes):
+                    routes += islice(filter(None, (self.route(example, config) for config in configs)), 1)
+        return sorted(routes, key=lambda route: measured.index(route.config))
+
+    def fallbacks(self, examples: Iterable[Example], routes: Sequence[Route]) -> tuple[list[Route], list[Example]]:
+        """Few routes that serve the examples that these do not, and the examples left that some config is legal for.
+        The first ones suit their shapes, and the last resorts are only right there."""
+        unserved = [example for example in examples if not any(route.serves(example) for route in routes)]
+        suited, unserved = self._cover(unserved, _MOST_SUITED_FALLBACKS)
+        with ignoring_preferences():
+            last_resorts, unserved = self._cover(unserved, _MOST_LAST_RESORTS)
+        return suited + last_resorts, [example for example in unserved[:_SAMPLE] if self._starts(example)]
+
+    def _cover(self, unserved: list[Example], most: int) -> tuple[list[Route], list[Example]]:
+        added: list[Route] = []
+        skipped: list[Example] = []
+        while unserved and len(added) < most:
+            example, sample = unserved[0], unserved[:: math.ceil(len(unserved) / _SAMPLE)]
+            configs = self._by_reach(self._starts(example), sample)
+            if route := next(filter(None, (self.route(example, config) for config in configs)), None):
+                added.append(route)
+                unserved = [each for each in unserved if not route.serves(each)]
+            else:
+                skipped.append(example)
+                unserved = unserved[1:]
+        return added, unserved + skipped
+
+    def _starts(self, example: Example) -> list[Config]:
+        """The usable defaults, or else the nearest usable config, while the budget for looking lasts."""
+
+        def why_not(config: Config) -> str | None:
+            self._looked_at += 1
+            return None if self._may_use(example, config) else "it cannot be used"
+
+        space = example.form.problem.space(example.bound)
+        defaults = [config for config in space.defaults if self._may_use(example, config)]
+        if defaults or self._looked_at > _MOST_LOOKED_AT:
+            return defaults
+        return list(islice(replace(space, why_illegal=why_not).untuned(), 1))
+
+    def _may_use(self, example: Example, config: Config) -> bool:
+        return config not in self.failed and self.needs(example, config) is not None
+
+    def _by_reach(self, starts: list[Config], sample: list[Example]) -> list[Config]:
+        """Configs for the first example, led by the one that serves most of the rest with the same compiled code."""
+        example, reaches = sample[0], {}
+        space = example.form.problem.space(example.bound)
+
+        def reach(config: Config) -> int:
+            if config not in reaches:
+                needs = config not in self.failed and self.needs(example, config)
+                reaches[config] = sum(self.needs(each, config) == needs for each in sample) if needs else 0
+            return reaches[config]
+
+        configs = sorted(starts, key=reach, reverse=True)
+        # Once a variant has failed, its legal configs are not all right, and only its default is trusted untried.
+        while configs and not any(config.variant == configs[0].variant for config in self.failed):
+            wider = max(space.neighbours(configs[0]), key=reach, default=configs[0])
+            if reach(wider) <= reach(configs[0]):
+                break
+            configs.insert(0, wider)
+        return configs
+
+
+@contextmanager
+def ignoring_preferences() -> Iterator[None]:
+    token = IGNORING_PREFERENCES.set(True)
+    try:
+        yield
+    finally:
+        IGNORING_PREFERENCES.reset(token)
+
+
+def build_flags(unit: Unit) -> list[str]:
+    """Without the macros, which an export defines around each kernel."""
+    return [flag for flag in unit.flags if not flag.startswith("-D")]
+
+
+def nearby_examples(tuned: Example) -> list[Example]:
+    """The nearest first."""
+    rng = random.Random(0)
+    shapes = {
+        tuple(_rounded(size * NEARBY ** rng.uniform(-1, 1), rng) if rng.random() < 0.8 else size for size in tuned.case.shape)
+        for _ in range(_NEARBY_SHAPES)
+    }
+    ordered = sorted(shapes, key=lambda shape: (_distance(shape, tuned.case.shape), shape))
+    return list(filter(None, (tuned.form.at(shape, tuned) for shape in ordered)))
+
+
+def other_examples(like: Example, seed: int = 0, count: int = _OTHER_SHAPES) -> Iterator[Example]:
+    """Shapes of every proportion, small ones more often, on the tuned GPU and on the oldest one that is supported."""
+    rng, form = random.Random(seed), like.form
+    shapes: list[Shape] = [tuple(shape) for shape in form.problem.check_shapes if len(shape) == form.rank]
+    for _ in range(count):
+        most_bits = [rng.choice([2, 6, 10, 13, 16, 24, 34]) for _ in range(form.rank)]
+        shapes.append(tuple(_rounded(2 ** rng.uniform(0, bits), rng) * (rng.random() > 0.01) for bits in most_bits))
+    return filter(None, (form.at(shape, like, T4 if rng.random() < 0.2 else None) for shape in dict.fromkeys(shapes)))
+
+
+def _rounded(size: float, rng: random.Random) -> int:
+    multiple = rng.choice([each for each in (1, 1, 1, 2, 4, 16, 128) if each == 1 or 4 * each <= size])
+    return round(size / multiple) * multiple
+
+
+def _distance(one: Shape, other: Shape) -> float:
+    return sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in zip(one, other, strict=True))

@@ -1,0 +1,160 @@
+"""One Python file that builds itself with `load_inline`: for KernelBench's harness, or for GPU MODE's."""
+
+import ast
+import hashlib
+import re
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+from explorer.errors import InputError
+from explorer.export.forms import Form
+from explorer.export.names import identifier
+from explorer.export.package import Package
+from explorer.export.printing import python
+from explorer.export.rendering import render
+from explorer.model.arguments import Scalar
+
+# Each harness searches the text for these. In a kernel's comments and names they are harmless, and are reworded.
+_KERNELBENCH_WORDS = {r"\bpass\b": "sweep", r"\btry\b": "attempt", r"\bexcept\b": "save", "threading": "thread_use"}
+_GPUMODE_WORDS = {"stream": "flow", "STREAM": "FLOW", "(?i:stream)": "Flow"}
+_DIGEST = "0" * 12
+
+
+def write_kernelbench(package: Package) -> str:
+    return _write(package, False, _KERNELBENCH_WORDS)
+
+
+def write_gpumode(package: Package) -> str:
+    for unit in package.units:
+        if found := re.search(r"\b(?:cuda|cu|CU)_?[A-Z]\w*(?i:stream)\w*|cudaStream\w*|<\w*stream\w*>", unit.source):
+            raise InputError(f"GPU MODE refuses files that mention streams, and the kernel needs {found[0]}")
+    return _write(package, True, _GPUMODE_WORDS)
+
+
+def _write(package: Package, plain_only: bool, words: dict[str, str]) -> str:
+    call = _call(package, outputs_given=plain_only)
+    text = render(
+        "extension.py.txt",
+        package,
+        plain_only,
+        call=call,
+        uses_math="math." in str(call["branches"]),
+        flags=[repr(shlex.quote(flag)) for flag in package.flags],  # torch hands them to a shell
+        specific_arch=package.specific_arch,
+        digest=_DIGEST,
+    )
+    for pattern, replacement in words.items():
+        text = _reworded(text, pattern, replacement)
+    # torch keeps builds by name, so two exports must not share one.
+    return text.replace(f'_{_DIGEST}",', f'_{hashlib.sha256(text.encode()).hexdigest()[:12]}",')
+
+
+def _reworded(text: str, pattern: str, replacement: str) -> str:
+    taken = set(re.findall(r"\w+", text))
+    new_words = {}
+    for word in sorted(word for word in taken if re.search(pattern, word)):
+        new_words[word] = re.sub(pattern, replacement, word)
+        while new_words[word] in taken:
+            new_words[word] += "2"
+        taken.add(new_words[word])
+    return re.sub(r"\w+", lambda found: new_words.get(found[0], found[0]), text)
+
+
+def _call(package: Package, outputs_given: bool) -> dict[str, Any]:
+    """The parts of the Python functions that lead from tensors to a launch."""
+    problem, forms = package.problem, [service.form for service in package.services]
+    names = forms[0].arguments
+    needed = [name for name, tensor in problem.tensors.items() if tensor.reads and not tensor.optional]
+    if not needed:
+        raise InputError(f"{problem.name} has no input to take a device from, so only --format header can hold it")
+    # The first input that has the case's dtype tells the forms apart.
+    first = next((name for name in needed if problem.tensors[name].declared_dtype is None), needed[0])
+    conditions = [_condition(form, first) for form in forms]
+    if len(set(conditions)) < len(forms):
+        raise InputError(f"{first} does not tell these cases apart: pick some with --dtype or --shape")
+    unseen = {size: value for form in forms for size, value in form.example.sizes.items() if not _shown(form, size, needed)}
+    defaults = {names[name]: _default(problem.arguments[name], name in needed) for name in problem.operands}
+    operands = list(_parameters(defaults))
+    outputs = [names[name] for name in problem.arguments if name not in problem.operands]
+    constructor = {size: repr(value) for size, value in unseen.items()}
+    constructor |= {identifier(name, unseen): _literal(name, value) for name, value in problem.model_arguments.items()}
+    keywords = [f"{size}={value}" for size, value in unseen.items()] + [f"{name}=None" for name in outputs]
+    return {
+        "first": names[first],
+        "parameters": ", ".join(operands + keywords),
+        "operands": ", ".join(operands),
+        "forwarded": ", ".join([*defaults, *(f"{size}=self._{size}_given" for size in unseen)]),
+        "in_data": [names[name] for name in problem.operands if not getattr(problem.arguments[name], "optional", False)],
+        "outputs": outputs,
+        "results": ", ".join(names[name] for name in problem.results),
+        "unseen": unseen,
+        "constructor": constructor,
+        "served": " and ".join(f"{form.dtype} in {len(form.shapes[first])} dimensions" for form in forms),
+        "branches": [
+            {"condition": condition, "lines": list(_branch(form, needed, outputs_given))}
+            for form, condition in zip(forms, conditions, strict=True)
+        ],
+    }
+
+
+def _default(argument: Any, is_needed: bool) -> str | None:
+    if isinstance(argument, Scalar):
+        return repr(argument.default).replace("inf", 'float("inf")').replace("nan", 'float("nan")')
+    return None if is_needed else "None"
+
+
+def _parameters(defaults: dict[str, str | None]) -> Iterator[str]:
+    """Python allows no plain parameter after one with a default."""
+    has_default = False
+    for name, default in defaults.items():
+        has_default |= default is not None
+        yield f"{name}={default}" if has_default else name
+
+
+def _literal(name: str, value: Any) -> str:
+    try:
+        ast.literal_eval(repr(value))
+    except (ValueError, SyntaxError):
+        raise InputError(f"model_arguments gives {name} a value that is no Python literal") from None
+    return repr(value)
+
+
+def _condition(form: Form, name: str) -> str:
+    tensor, dtype = form.arguments[name], form.problem.tensors[name].dtype(form.example.case)
+    return f"{tensor}.dtype is torch.{dtype} and {tensor}.dim() == {len(form.shapes[name])}"
+
+
+def _shown(form: Form, size: str, tensors: list[str]) -> tuple[str, int] | None:
+    """The first of these tensors that has the size as a dimension, and which one it is."""
+    places = ((name, axis) for name in tensors for axis, term in enumerate(form.shapes[name]))
+    return next(((name, axis) for name, axis in places if form.shapes[name][axis] is form.variable(size)), None)
+
+
+def _branch(form: Form, needed: list[str], outputs_given: bool) -> Iterator[str]:
+    problem, names = form.problem, form.arguments
+    places = {size: _shown(form, size, needed) for size in form.sizes}
+    for name in needed:
+        read = {place[1]: size for size, place in places.items() if place and place[0] == name}
+        if read:
+            targets = [read.get(axis, "_") for axis in range(len(form.shapes[name]))]
+            yield f"{', '.join(targets)}{',' * (len(targets) == 1)} = {names[name]}.shape"
+    outputs = [name for name in problem.tensors if name not in problem.operands]
+    for size in (size for size, place in places.items() if outputs_given and not place):
+        if place := _shown(form, size, outputs):
+            yield f"if {names[place[0]]} is not None:"
+            yield f"    {size} = {names[place[0]]}.size({place[1]})"
+    for name, tensor in problem.tensors.items():
+        shape = ", ".join(map(python, form.shapes[name])) + "," * (len(form.shapes[name]) == 1)
+        dtype = tensor.dtype(form.example.case)
+        check = f'{"_output" if tensor.writes else "_input"}("{names[name]}", {names[name]}, torch.{dtype}, ({shape}), device)'
+        yield from [f"if {names[name]} is not None:"] * (tensor.optional and tensor.reads)
+        yield "    " * (tensor.optional and tensor.reads) + f"{names[name]} = {check}"
+    arguments = [_passed(names[name], argument) for name, argument in problem.arguments.items()]
+    yield f"_launch({', '.join([f'extension.launch_{form.name}', 'device', *arguments, *form.sizes])})"
+
+
+def _passed(name: str, argument: Any) -> str:
+    if isinstance(argument, Scalar):
+        return name
+    return f"0 if {name} is None else {name}.data_ptr()" if argument.optional else f"{name}.data_ptr()"

@@ -1,0 +1,140 @@
+"""What goes into a file that runs without explorer: the tuned configs, and the routes that serve other shapes."""
+
+import warnings
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from explorer.compiler.unit import Unit
+from explorer.errors import ExplorerError, InputError
+from explorer.export.coverage import Router, build_flags, nearby_examples, other_examples
+from explorer.export.forms import Example, Form, shown_options
+from explorer.export.routes import Route
+from explorer.export.stored import ExportWarning
+from explorer.model.case import Case
+from explorer.model.config import Config
+from explorer.model.hardware import Hardware
+from explorer.model.problem import Problem
+
+_OLDEST_ARCH = 75
+
+
+@dataclass(frozen=True)
+class Tuned:
+    case: Case
+    hardware: Hardware
+    times_us: dict[Config, float]  # of the right configs: the run-off's order, then the search's
+
+
+@dataclass(frozen=True)
+class Group:
+    """The routes that a tuned case lends to the shapes nearest to it. The first was measured there."""
+
+    example: Example
+    routes: list[Route]
+    time_us: float
+
+
+@dataclass
+class Service:
+    form: Form
+    groups: list[Group] = field(default_factory=list)
+    fallbacks: list[Route] = field(default_factory=list)
+
+    @property
+    def routes(self) -> list[Route]:
+        return list(dict.fromkeys([*(route for group in self.groups for route in group.routes), *self.fallbacks]))
+
+
+@dataclass(frozen=True)
+class Package:
+    problem: Problem
+    services: list[Service]
+    notes: list[str]
+
+    @property
+    def routes(self) -> list[Route]:
+        return [route for service in self.services for route in service.routes]
+
+    @property
+    def units(self) -> list[Unit]:
+        return [route.unit for route in self.routes]
+
+    @property
+    def flags(self) -> list[str]:
+        folders = dict.fromkeys(folder for unit in self.units for folder in unit.include_dirs)
+        return [*build_flags(self.units[0]), *(f"-I{folder}" for folder in folders)]
+
+    @property
+    def specific_arch(self) -> str | None:
+        """Such as sm_90a, where a kernel is written for that architecture alone."""
+        return next((unit.arch for unit in self.units if unit.arch.endswith("a")), None)
+
+
+def make_package(
+    problem: Problem,
+    tuned: Sequence[Tuned],
+    failed: Collection[Config] = (),
+    *,
+    plain_only: bool = False,
+    every_shape: bool = True,
+) -> Package:
+    router = Router(plain_only, failed)
+    services: dict[tuple[str, int], Service] = {}
+    notes = []
+    # A call does not show these options, so every case is exported under the first one's.
+    settled = {name: value for name, value in tuned[0].case.options.items() if name not in shown_options(problem)}
+    for each in tuned:
+        case = problem.case(each.case.shape, each.case.dtype, {**each.case.options, **settled})
+        key = (case.dtype, len(case.shape))
+        service = services[key] = services.get(key) or Service(Form(problem, case, each.hardware))
+        example = Example(service.form, case, each.hardware)
+        measured = list(each.times_us)
+        _require_same_plan(example, each, measured[0])
+        if any(group.example.case == case for group in service.groups):
+            continue
+        first = next(filter(None, (router.route(example, config) for config in measured)), None)
+        if first is None:
+            raise ExplorerError(f"no config that was right for {case} {_condition(router)}: sweep it again")
+        if first.config != measured[0]:
+            notes.append(f"{case} gets the best config that {_condition(router)}, and not the winner, {measured[0]}")
+        service.groups.append(Group(example, router.nearby_routes(example, first, measured), each.times_us[first.config]))
+    for service in services.values():
+        service.fallbacks, missed = router.fallbacks(_examples(service, every_shape), service.routes)
+        if missed:
+            notes.append(f"some shapes that have a legal config are refused, such as {missed[0].case}")
+    package = Package(problem, list(services.values()), notes)
+    if folders := [flag[2:] for flag in package.flags if flag.startswith("-I")]:
+        notes.append(f"building it needs the headers in {', '.join(folders)}")
+    for note in notes:
+        warnings.warn(note, ExportWarning, stacklevel=2)
+    return package
+
+
+def _examples(service: Service, every_shape: bool) -> Iterable[Example]:
+    tuned = [group.example for group in service.groups]
+    for example in tuned:
+        nearby = nearby_examples(example)
+        yield from nearby
+        # nvcc builds for an old architecture unless it is told otherwise.
+        oldest = replace(example.hardware, arch=_OLDEST_ARCH)
+        yield from (replace(each, hardware=oldest) for each in (example, *nearby[::4]))
+    if every_shape:
+        for example in {tuple(each.case.options.items()): each for each in tuned}.values():
+            yield from other_examples(example)
+
+
+def _require_same_plan(example: Example, tuned: Tuned, config: Config) -> None:
+    if example.case.options == tuned.case.options:
+        return
+    as_tuned = replace(example, case=example.form.problem.case(tuned.case.shape, tuned.case.dtype, tuned.case.options))
+    one, other = (Router(False, ()).route(each, config) for each in (example, as_tuned))
+    if (one and (one.unit, one.ways)) != (other and (other.unit, other.ways)):
+        name = next(name for name, value in tuned.case.options.items() if example.case.options[name] != value)
+        raise InputError(f"the results have several values of {name}, which changes the kernel: pick one with --option")
+
+
+def _condition(router: Router) -> str:
+    conditions = ["suits today's source"]
+    conditions += ["needs only plain launches"] * router.plain_only
+    conditions += ["takes the first case's compiler flags"] * bool(router.like and build_flags(router.like))
+    return " and ".join(conditions)

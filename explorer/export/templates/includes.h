@@ -1,0 +1,19 @@
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <initializer_list>
+#include <map>
+#include <set>
+#include <type_traits>
+#include <utility>
+{% for line in kernels.hoisted %}
+{{ line }}
+{% endfor %}
+
+// A kernel for a newer architecture is left out of a build that also targets an older one.
+#define {{ lowest_arch }}_IN(first, ...) first
+#define {{ lowest_arch }}_OF(list) {{ lowest_arch }}_IN(list, 0)
+#define {{ lowest_arch }} {{ lowest_arch }}_OF(__CUDA_ARCH_LIST__)
