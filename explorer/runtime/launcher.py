@@ -41,7 +41,7 @@ def allocator(shape: Sequence[int], dtype: torch.dtype, device: torch.device) ->
         return on_any_device
     strides = tuple(math.prod(max(size, 1) for size in sizes[dim + 1 :]) for dim in range(len(sizes)))
     # What torch.compile's own code allocates with: it takes a third of the time, but only the current device.
-    on_current_device = torch._C._dynamo.guards._empty_strided_cuda
+    on_current_device = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
     index, current_index = device.index, torch._C._cuda_getDevice
     return lambda: on_current_device(sizes, strides, dtype) if current_index() == index else on_any_device()
 

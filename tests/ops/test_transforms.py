@@ -133,6 +133,7 @@ def test_tracers_and_subclasses_see_the_registered_op():
 
     x = with_ties_and_zeros("cpu")
     assert "explorer.amin" in make_fx(lambda x: ops.amin(x, 1))(x).code
+    assert torch.equal(torch.fx.symbolic_trace(lambda x: ops.min(x, 1).indices)(x), x.argmin(1))
     assert type(ops.amin(x.as_subclass(Tagged), 1)) is Tagged
 
 

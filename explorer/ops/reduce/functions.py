@@ -64,7 +64,8 @@ def _extreme(name: str) -> Callable[..., Any]:
             return _reduce(name, input, None, False, out)
         if type(dim) is not int and isinstance(dim, Tensor):
             return elementwise(input, dim, out=out)
-        return pair(_reduce(along_dim, input, dim, keepdim, out))
+        values, indices = _reduce(along_dim, input, dim, keepdim, out)
+        return pair((values, indices))
 
     return _named(function, name, " With a dim it returns the values and their indices.")
 

@@ -18,7 +18,7 @@ def differentiate(op: Callable[..., Any], name: str, x: Tensor, *arguments: Any)
     """An op's Autograd kernel. `torch.library.register_autograd` serves neither forward mode nor `torch.func`."""
     if (x.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
         with enable_single_level_autograd_function():
-            return Reduce.apply(x, op, name, *arguments)
+            return Reduce.apply(x, op, name, *arguments)  # type: ignore[attr-defined]
     with torch._C._AutoDispatchBelowAutograd():
         return op(x, *arguments)
 

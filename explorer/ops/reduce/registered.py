@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 from explorer.ops.dispatch import register
 from explorer.ops.reduce.gradients import differentiate
@@ -26,9 +27,10 @@ _SIGNATURES = {
 def through_dispatcher(
     name: str, x: Tensor, dim: Dim, keepdim: bool, dtype: torch.dtype | None = None, accumulate: str = "auto"
 ) -> Any:
-    if not isinstance(x, Tensor):
+    if not isinstance(x, (Tensor, Proxy)):
         raise TypeError(f"{name.removesuffix('.dim')}(): argument 'input' must be Tensor, not {type(x).__name__}")
-    if x.layout != torch.strided or x.is_nested or x.is_complex() or getattr(dtype, "is_complex", False):
+    is_exotic = isinstance(x, Tensor) and (x.layout != torch.strided or x.is_nested or x.is_complex())
+    if is_exotic or getattr(dtype, "is_complex", False):
         return Reduction(name, dim, keepdim, dtype).by_torch(x)  # no kernel takes these, and torch has their gradients
     if name in ("min", "max"):
         return _OPS[name](x)
