@@ -23,13 +23,11 @@ def sweep_jobs(
     relatives = pc.field("problem").isin(list({job.problem.name for job in jobs}))
     for root in {job.problem.family.split("/")[0] for job in jobs}:
         relatives |= pc.starts_with(pc.field("family"), root)
-    stored = read_table(folder, relatives)
+    stored = SCHEMA.empty_table() if fresh else read_table(folder, relatives)
     precedents = [*precedents_in(stored), *map(Precedent.of, settings.known)]
     with TrialWriter(folder) as writer:
         for job, stage in zip(jobs, stages, strict=True):
-            result = CaseSweep(job, stage, device, settings, writer.add, observer).run(
-                SCHEMA.empty_table() if fresh else stored, precedents
-            )
+            result = CaseSweep(job, stage, device, settings, writer.add, observer).run(stored, precedents)
             precedents[:0] = precedents_in(to_table(result.trials))
             writer.flush()
             yield result

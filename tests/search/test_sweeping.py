@@ -187,3 +187,11 @@ def test_no_smaller_set_serves_every_case(seed):
 
 def test_of_two_sets_of_one_size_the_faster_is_taken():
     assert smallest_cover([{config(1): 0.04, config(2): 0.01}, {config(1): 0.0, config(2): 0.01}]) == [config(2)]
+
+
+def test_a_fresh_sweep_takes_nothing_from_the_folder_so_its_seed_repeats_it(gpu):
+    gpu.name = "replay:GPU"  # whose winners stay out of the user's index
+    sweep(8000, trials=30, seed=3)
+    first = gpu.submitted
+    sweep(8000, trials=30, seed=3, fresh=True)
+    assert gpu.submitted == first
