@@ -28,6 +28,10 @@ def data_folder() -> Path:
 
 def write_atomically(path: Path, content: bytes) -> None:
     """Readers see the old file or the whole new one. The temporary name starts with `_`, which pandas skips."""
+    if path.is_char_device() or path.is_fifo():  # `-o /dev/null` must write to it, not replace it
+        path.write_bytes(content)
+        return
+    path = Path(os.path.realpath(path))  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"_{uuid.uuid4().hex}.tmp")
     try:
