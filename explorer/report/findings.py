@@ -100,7 +100,8 @@ def _spills(history: History) -> Iterator[Markup]:
 
 def _progress(history: History) -> Iterator[Markup]:
     best_us = min(trial.time_us for trial in history.timed)
-    near = next(trial for trial in history.timed if trial.time_us <= best_us * NEAR)
+    leading = history.leader.config if history.leader else None
+    near = next(trial for trial in history.timed if trial.time_us <= best_us * NEAR or trial.row.config == leading)
     total = len(history.trials)
     sentence = Markup("The search came within 1% of its best time at trial {:,} of {:,}").format(near.number, total)
     yield sentence + (", so more trials may find better." if near.number > 0.8 * total else ".")

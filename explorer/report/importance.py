@@ -14,6 +14,7 @@ MIN_EXPLAINED = 0.3  # of the variance in configs that a tree did not see; under
 MIN_SPREAD = 1.02  # configs closer than this differ by little more than the timer's noise
 MAX_FITTED = 2000
 MAX_HEAT_VALUES = 12
+ROOMY_COLUMNS = 5  # a phone fits no more, so a parameter with more values goes down the side
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Importance:
     def heat_map(self) -> HeatMap:
         across, down = [*self.shares, None][:2]
         assert across is not None
+        if down and len(self.best_by_value(across)) > max(ROOMY_COLUMNS, len(self.best_by_value(down))):
+            across, down = down, across
 
         def cell(config: Config) -> tuple[Value | None, Value]:
             return config.params[down] if down else None, config.params[across]

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from explorer.model.trial import Status
 from explorer.report.findings import origin
-from explorer.report.phrases import case_details, code, counted, device_name, listed, times
+from explorer.report.phrases import case_details, code, device_name, listed, settings, times
 from explorer.results.history import History
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
@@ -34,6 +34,12 @@ class Overview:
     @property
     def title(self) -> str:
         return self.problems[0] if len(self.problems) == 1 else family_of(self.histories[0].latest)
+
+    @cached_property
+    def shared_settings(self) -> list[str]:
+        """The dtype and options that all the cases have, which are then said once."""
+        rows = [history.latest for history in self.histories]
+        return [word for word in settings(rows[0]) if all(word in settings(row) for row in rows)] if rows[1:] else []
 
     @cached_property
     def standings(self) -> list[Standing]:
@@ -67,7 +73,7 @@ class Overview:
         if len(self.standings) < 2:
             return None
         if len(wins) == 1:
-            return Markup("{} won all {}.").format(code(*wins), counted(len(self.standings), "case"))
+            return Markup("{} won every time.").format(code(*wins))
         shares = [Markup("{} won {}").format(code(variant), count) for variant, count in wins.most_common()]
         return Markup("No one design wins everywhere: {}.").format(listed(shares))
 

@@ -1,6 +1,6 @@
 """Small pieces of wording that the sentences and templates share."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from markupsafe import Markup
 
@@ -33,10 +33,15 @@ def behind(ratio: float) -> str:
     return f"{ratio - 1:+.{1 if ratio < 1.0995 else 0}%}" if ratio < 1.995 else times(ratio)
 
 
-def case_details(row: Row) -> str:
+def settings(row: Row) -> list[str]:
+    options = [f"{name}={value}" for name, value in row.case.options.items()]
+    return [row.dtype, *options, *([] if row.cache_mode == "cold" else [f"cache={row.cache_mode}"])]
+
+
+def case_details(row: Row, without: Collection[str] = ()) -> str:
     """A case without its problem's name."""
-    details = str(row.case).removeprefix(row.problem).strip()
-    return details if row.cache_mode == "cold" else f"{details}, {row.cache_mode} cache"
+    sizes = [f"{axis}={size}" for axis, size in row.case.axes.items()]
+    return " ".join(sizes + [word for word in settings(row) if word not in without])
 
 
 def device_name(device: str) -> str:

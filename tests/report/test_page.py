@@ -83,7 +83,8 @@ def test_the_overview_averages_each_device_apart_and_names_each_winner():
     text = words(render(sorted(rows, key=lambda each: each.timestamp)))
     assert "Speed-up over the fastest rival 4.00× geometric mean; 2.00× to 8.00×" in text
     assert "folded won 1 and split won 1" in text
-    assert "columns=64 float32 won +30%" in text
+    assert "columns=64 won +30%" in text
+    assert "Case (float32)" in text
     assert "row_min Tesla T4" in text
 
 
@@ -179,3 +180,15 @@ def test_the_command_prints_its_path_and_imports_neither_torch_nor_cuda(tmp_path
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "jinja2" in imported
     assert not {"torch", "cuda.bindings"} & imported
+
+
+def test_a_link_or_a_pipe_is_written_through_and_not_replaced(tmp_path):
+    folder, link, pipe = store(tmp_path / "results", small_race()), tmp_path / "link", tmp_path / "pipe"
+    link.symlink_to(tmp_path / "page.html")
+    write_report(folder, output=link)
+    os.mkfifo(pipe)
+    with subprocess.Popen(["timeout", "20", "cmp", pipe, tmp_path / "page.html"]) as comparison:
+        write_report(folder, output=pipe)
+    assert comparison.returncode == 0
+    assert link.is_symlink()
+    assert pipe.is_fifo()
