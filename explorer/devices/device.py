@@ -9,6 +9,7 @@ from typing import Protocol
 from explorer.errors import InputError, match_name
 from explorer.model.case import Case
 from explorer.model.config import Config
+from explorer.model.hardware import Hardware
 from explorer.model.problem import Problem
 from explorer.model.space import Space
 from explorer.model.trial import Outcome
@@ -34,6 +35,8 @@ class Stage:
     setting: Setting
     space: Space
     digests: Mapping[str, str]  # of each variant's source and definition
+    hardware: Hardware | None = None
+    command: str = ""  # that repeats the trials, where `explorer sweep` does not
 
 
 class Device(Protocol):

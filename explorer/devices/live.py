@@ -46,7 +46,7 @@ class LiveDevice:
         if needed > self.hardware.memory_bytes:
             sizes = f"{needed / 1e9:,.1f} GB, and {self.hardware.name} has {self.hardware.memory_bytes / 1e9:,.1f} GB"
             raise InputError(f"{case} needs {sizes}")
-        return Stage(self._setting, problem.space(bound), variant_digests(problem))
+        return Stage(self._setting, problem.space(bound), variant_digests(problem), self.hardware)
 
     def open(self, problem: Problem, case: Case, seed: int) -> None:
         self._problem, self._case, self.best_us = problem, case, None

@@ -86,7 +86,9 @@ class Router:
         suited, unserved = self._cover(unserved, _MOST_SUITED_FALLBACKS)
         with ignoring_preferences():
             last_resorts, unserved = self._cover(unserved, _MOST_LAST_RESORTS)
-        return suited + last_resorts, [example for example in unserved[:_SAMPLE] if self._starts(example)]
+        # A sweep too would refuse a size that a kernel's `int` cannot hold.
+        ordinary = [example for example in unserved if max(example.case.shape, default=0) < 1 << 31]
+        return suited + last_resorts, [example for example in ordinary[:_SAMPLE] if self._starts(example)]
 
     def _cover(self, unserved: list[Example], most: int) -> tuple[list[Route], list[Example]]:
         added: list[Route] = []
@@ -157,7 +159,10 @@ def nearby_examples(tuned: Example) -> list[Example]:
     """The nearest first."""
     rng = random.Random(0)
     shapes = {
-        tuple(_rounded(size * NEARBY ** rng.uniform(-1, 1), rng) if rng.random() < 0.8 else size for size in tuned.case.shape)
+        tuple(
+            _rounded(size * NEARBY ** rng.uniform(-1, 1), rng) if rng.random() < 0.8 else size
+            for size in tuned.case.shape
+        )
         for _ in range(_NEARBY_SHAPES)
     }
     ordered = sorted(shapes, key=lambda shape: (_distance(shape, tuned.case.shape), shape))

@@ -73,23 +73,30 @@ def _call(package: Package, outputs_given: bool) -> dict[str, Any]:
     conditions = [_condition(form, first) for form in forms]
     if len(set(conditions)) < len(forms):
         raise InputError(f"{first} does not tell these cases apart: pick some with --dtype or --shape")
-    unseen = {size: value for form in forms for size, value in form.example.sizes.items() if not _shown(form, size, needed)}
+    unseen = {
+        size: value for form in forms for size, value in form.example.sizes.items() if not _shown(form, size, needed)
+    }
     defaults = {names[name]: _default(problem.arguments[name], name in needed) for name in problem.operands}
     operands = list(_parameters(defaults))
     outputs = [names[name] for name in problem.arguments if name not in problem.operands]
-    constructor = {size: repr(value) for size, value in unseen.items()}
-    constructor |= {identifier(name, unseen): _literal(name, value) for name, value in problem.model_arguments.items()}
+    declared = {identifier(name): value for name, value in problem.model_arguments.items()}
+    # One that follows from the sizes is taken unchecked, since the tensors tell those.
+    fixed = {name: _literal(name, value) for name, value in declared.items() if not callable(value)}
+    constructor = dict.fromkeys(declared, "None") | fixed | {size: repr(value) for size, value in unseen.items()}
     keywords = [f"{size}={value}" for size, value in unseen.items()] + [f"{name}=None" for name in outputs]
     return {
         "first": names[first],
         "parameters": ", ".join(operands + keywords),
         "operands": ", ".join(operands),
         "forwarded": ", ".join([*defaults, *(f"{size}=self._{size}_given" for size in unseen)]),
-        "in_data": [names[name] for name in problem.operands if not getattr(problem.arguments[name], "optional", False)],
+        "in_data": [
+            names[name] for name in problem.operands if not getattr(problem.arguments[name], "optional", False)
+        ],
         "outputs": outputs,
         "results": ", ".join(names[name] for name in problem.results),
         "unseen": unseen,
         "constructor": constructor,
+        "fixed": fixed,
         "served": " and ".join(f"{form.dtype} in {len(form.shapes[first])} dimensions" for form in forms),
         "branches": [
             {"condition": condition, "lines": list(_branch(form, needed, outputs_given))}
@@ -147,7 +154,8 @@ def _branch(form: Form, needed: list[str], outputs_given: bool) -> Iterator[str]
     for name, tensor in problem.tensors.items():
         shape = ", ".join(map(python, form.shapes[name])) + "," * (len(form.shapes[name]) == 1)
         dtype = tensor.dtype(form.example.case)
-        check = f'{"_output" if tensor.writes else "_input"}("{names[name]}", {names[name]}, torch.{dtype}, ({shape}), device)'
+        helper = "_output" if tensor.writes else "_input"
+        check = f'{helper}("{names[name]}", {names[name]}, torch.{dtype}, ({shape}), device)'
         yield from [f"if {names[name]} is not None:"] * (tensor.optional and tensor.reads)
         yield "    " * (tensor.optional and tensor.reads) + f"{names[name]} = {check}"
     arguments = [_passed(names[name], argument) for name, argument in problem.arguments.items()]

@@ -4,13 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from explorer.catalog import built_in, definition_path, find_problem
 from explorer.errors import ExplorerError, InputError
-from explorer.export.stored import only_case
+from explorer.export import stored
 from explorer.model.problem import Problem
 from explorer.results.index import Best, configs_json
 from explorer.results.standing import Standing
+
+if TYPE_CHECKING:
+    from explorer.export.package import Package
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Request:
 
     @property
     def standing(self) -> Standing:
-        return only_case(self.standings, self.format_name)
+        return stored.only_case(self.standings, self.format_name)
 
     @property
     def from_gpus(self) -> list[Standing]:
@@ -63,5 +67,61 @@ def _recording(request: Request) -> None:
     export_recording(request.problem, request.standing, request.folder, request.path)
 
 
+def _t4(request: Request) -> str:
+    from explorer.export.t4 import write_t4
+
+    return write_t4(stored.judged(request.folder, request.standing))
+
+
+def _optuna(request: Request) -> None:
+    from explorer.export.studies import write_studies
+
+    write_studies(request.path, [stored.judged(request.folder, each) for each in request.standings])
+
+
+def _header(request: Request) -> str:
+    from explorer.export.header import write_header
+
+    return write_header(_package(request, every_shape=False))
+
+
+def _kernelbench(request: Request) -> str:
+    from explorer.export.extensions import write_kernelbench
+
+    return write_kernelbench(_package(request))
+
+
+def _gpumode(request: Request) -> str:
+    from explorer.export.extensions import write_gpumode
+
+    return write_gpumode(_package(request, plain_only=True))
+
+
+def _package(request: Request, **settings: bool) -> "Package":
+    from explorer.export.package import Tuned, make_package
+
+    problem, standings, folder = request.problem, request.from_gpus, request.folder
+    standings = [each for each in standings if each.winner.is_measured] or standings
+    if len(devices := dict.fromkeys(each.winner.device for each in standings)) > 1:
+        raise InputError(f"the results are from {' and '.join(devices)}: pick one with --device")
+    defaults = {name: option.default for name, option in problem.options.items()}
+    # Where a call cannot tell two cases apart, the first one's config serves it.
+    standings.sort(key=lambda each: (each.winner.case.options != defaults, each.winner.cache_mode != "cold"))
+    tuned = [
+        Tuned(each.winner.case, stored.hardware_of(each.winner), stored.right_times(folder, each)) for each in standings
+    ]
+    changed = stored.changed_variants(problem, (row for each in standings for row in each.finalists))
+    notes = [stored.change_note(changed)] if changed else []
+    return make_package(problem, tuned, stored.failed_configs(folder, problem), notes=notes, **settings)
+
+
 # A writer returns the file's text, or writes to `request.path` itself.
-FORMATS: dict[str, Callable[[Request], str | None]] = {"json": _json, "recording": _recording}
+FORMATS: dict[str, Callable[[Request], str | None]] = {
+    "json": _json,
+    "kernelbench": _kernelbench,
+    "gpumode": _gpumode,
+    "header": _header,
+    "t4": _t4,
+    "optuna": _optuna,
+    "recording": _recording,
+}

@@ -73,7 +73,9 @@ class Form:
         try:
             case = self.problem.case(shape, self.dtype, like.case.options)
             example = Example(self, case, hardware or like.hardware)
-            fits = all(0 <= each.nbytes(case) <= example.hardware.memory_bytes for each in self.problem.tensors.values())
+            fits = all(
+                0 <= each.nbytes(case) <= example.hardware.memory_bytes for each in self.problem.tensors.values()
+            )
         except InputError:
             return None
         return example if fits and example.values(self.is_valid) else None

@@ -15,7 +15,13 @@ _LITERAL_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.D
 _TOOLKIT_TYPE = re.compile(r"struct __\w+;")  # declared ahead of its header; in a namespace it would be a new type
 _ONCE = re.compile(r"EXPLORER_ONCE_\w+")
 _EMULATOR = "EXPLORER_EMULATOR"
-_ARCH_VALUE = ["#ifdef __CUDA_ARCH__", "constexpr int cuda_arch = __CUDA_ARCH__;", "#else", "constexpr int cuda_arch = 0;", "#endif"]
+_ARCH_VALUE = [
+    "#ifdef __CUDA_ARCH__",
+    "constexpr int cuda_arch = __CUDA_ARCH__;",
+    "#else",
+    "constexpr int cuda_arch = 0;",
+    "#endif",
+]
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,9 @@ class KernelCode:
         defines = [flag[2:].partition("=") for flag in unit.flags if flag.startswith("-D")]
         lines = [f"#define {macro} {value if equals else 1}" for macro, equals, value in defines]
         prelude = "\n".join([*lines, self._without_globals(unit.prelude)])
-        macros = dict.fromkeys(re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", f"{prelude}\n{self.sources[source]}", re.M))
+        macros = dict.fromkeys(
+            re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", f"{prelude}\n{self.sources[source]}", re.M)
+        )
         opening = [f"namespace {name} {{ namespace {{", *(f'#pragma push_macro("{each}")' for each in macros), prelude]
         closing = [f"auto kernel_{index}() {{ return &{kernel}; }}" for index, kernel in enumerate(unit.kernels)]
         closing += [*(f'#pragma pop_macro("{each}")' for each in macros), f"}}}}  // namespace {name}"]
@@ -84,7 +92,9 @@ class KernelCode:
 def _for_a_gpu(text: str) -> Iterator[tuple[str, str, bool]]:
     """Each line, the same without comments, and whether an `#if` is around it. Left out are the emulator's branches
     and the guards of headers that come only once."""
-    blanked = _LITERAL_OR_COMMENT.sub(lambda found: found[0] if found[0][0] == '"' else "\n" * found[0].count("\n"), text)
+    blanked = _LITERAL_OR_COMMENT.sub(
+        lambda found: found[0] if found[0][0] == '"' else "\n" * found[0].count("\n"), text
+    )
     needless = {name for name, count in Counter(_ONCE.findall(text)).items() if count == 2}
     open_ifs: list[str] = []  # "unsettled" if the compiler is to decide, else "waiting", "taken" or "over"
     for line, code in zip(text.split("\n"), blanked.split("\n"), strict=True):

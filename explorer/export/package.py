@@ -77,10 +77,11 @@ def make_package(
     *,
     plain_only: bool = False,
     every_shape: bool = True,
+    notes: Sequence[str] = (),
 ) -> Package:
     router = Router(plain_only, failed)
     services: dict[tuple[str, int], Service] = {}
-    notes = []
+    notes = list(notes)
     # A call does not show these options, so every case is exported under the first one's.
     settled = {name: value for name, value in tuned[0].case.options.items() if name not in shown_options(problem)}
     for each in tuned:
@@ -96,8 +97,10 @@ def make_package(
         if first is None:
             raise ExplorerError(f"no config that was right for {case} {_condition(router)}: sweep it again")
         if first.config != measured[0]:
-            notes.append(f"{case} gets the best config that {_condition(router)}, and not the winner, {measured[0]}")
-        service.groups.append(Group(example, router.nearby_routes(example, first, measured), each.times_us[first.config]))
+            notes.append(f"{case} gets the best config that {_condition(router)}, which the winner does not")
+        service.groups.append(
+            Group(example, router.nearby_routes(example, first, measured), each.times_us[first.config])
+        )
     for service in services.values():
         service.fallbacks, missed = router.fallbacks(_examples(service, every_shape), service.routes)
         if missed:
@@ -105,6 +108,8 @@ def make_package(
     package = Package(problem, list(services.values()), notes)
     if folders := [flag[2:] for flag in package.flags if flag.startswith("-I")]:
         notes.append(f"building it needs the headers in {', '.join(folders)}")
+    if not every_shape and (flags := build_flags(package.units[0])):
+        notes.append(f"it was measured with {' '.join(flags)}, so build it with the same")
     for note in notes:
         warnings.warn(note, ExportWarning, stacklevel=2)
     return package
@@ -134,7 +139,6 @@ def _require_same_plan(example: Example, tuned: Tuned, config: Config) -> None:
 
 
 def _condition(router: Router) -> str:
-    conditions = ["suits today's source"]
-    conditions += ["needs only plain launches"] * router.plain_only
+    conditions = ["needs only plain launches"] * router.plain_only
     conditions += ["takes the first case's compiler flags"] * bool(router.like and build_flags(router.like))
-    return " and ".join(conditions)
+    return " and ".join(conditions) or "suits the source as it is now"

@@ -1,8 +1,9 @@
 """One case's trials with the sources that they ran, for `--device replay`."""
 
+import warnings
 from pathlib import Path
 
-from explorer.export.stored import changed_variants, last_run_off, searched
+from explorer.export.stored import ExportWarning, change_note, changed_variants, last_run_off, searched
 from explorer.model.problem import Problem
 from explorer.results.recording import write_recording
 from explorer.results.standing import Standing
@@ -10,6 +11,8 @@ from explorer.results.standing import Standing
 
 def export_recording(problem: Problem, standing: Standing, folder: Path, path: Path) -> None:
     trials = searched(folder, standing)
-    measured = {row.variant for row in trials}.difference(changed_variants(problem, trials))
+    if changed := changed_variants(problem, trials):
+        warnings.warn(change_note(changed), ExportWarning, stacklevel=2)
+    measured = {row.variant for row in trials}.difference(changed)
     sources = {name: variant.source.text for name, variant in problem.variants.items() if name in measured}
     write_recording(path, [*trials, *last_run_off(folder, standing)], sources)

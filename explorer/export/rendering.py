@@ -101,7 +101,9 @@ def _form(service: Service, kernels: KernelCode) -> dict[str, Any]:
         "compared": compared,
         "names": ", ".join(each.name for each in listed),
         "parameters": ", ".join(f"{each.declared_type} {each.name}" for each in listed),
-        "raw_parameters": ", ".join(f"{'Address' if each.is_tensor else each.declared_type} {each.name}" for each in listed),
+        "raw_parameters": ", ".join(
+            f"{'Address' if each.is_tensor else each.declared_type} {each.name}" for each in listed
+        ),
         "cast_names": ", ".join("(const void*)" * each.is_tensor + each.name for each in listed),
         "tensors": [
             f"{name}[{', '.join(map(python, shapes[name]))}]" + ", or nullptr" * tensor.optional
@@ -121,7 +123,11 @@ def _form(service: Service, kernels: KernelCode) -> dict[str, Any]:
             for route, name in names.items()
         ],
         "table": [
-            (", ".join(map(str, group.example.sizes.values())), names[route], "" if index else f"{group.time_us:.2f} us")
+            (
+                ", ".join(map(str, group.example.sizes.values())),
+                names[route],
+                "" if index else f"{group.time_us:.2f} us",
+            )
             for group in service.groups
             for index, route in enumerate(group.routes)
         ],

@@ -52,7 +52,12 @@ def _implies(one: Term, other: Term) -> bool:
     if not (isinstance(one, Expression) and isinstance(other, Expression) and one.operands[0] is other.operands[0]):
         return False
     limits = [_limits(one), _limits(other)]
-    return limits[0] != limits[1] and limits[1][0] <= limits[0][0] and limits[0][1] <= limits[1][1] and any(map(math.isfinite, limits[1]))
+    return (
+        limits[0] != limits[1]
+        and limits[1][0] <= limits[0][0]
+        and limits[0][1] <= limits[1][1]
+        and any(map(math.isfinite, limits[1]))
+    )
 
 
 def _limits(condition: Expression) -> tuple[float, float]:

@@ -9,7 +9,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import reduce
 from types import FrameType
 from typing import Any, TypeVar
@@ -206,17 +206,18 @@ def explore(function: Callable[[Path], Result], example: Values, what: str) -> d
         nonlocal runs
         if (runs := runs + 1) > MOST_PATHS:
             raise InputError(f"{what} cannot be exported: its conditions on sizes go over {MOST_PATHS:,} ways")
-        path, found = Path(example, answers), {}
-        try:
+        path = Path(example, answers)
+        found: dict[Result, Term] = {}
+        with suppress(InputError):  # as it would be raised for real sizes that go this way, if there are any
             found = {function(path): True}
-        except (InputError, ArithmeticError, LookupError, StopIteration, ValueError):
-            pass  # as it would for real sizes that go this way, if there are any
         decisions = path.decisions
         path.end()
         for position in reversed(range(len(answers), len(decisions))):
             condition, forks = decisions[position]
             others = follow([*answers, *[True] * (position - len(answers)), False]) if forks else {}
-            found = {each: choose(condition, found.get(each, False), others.get(each, False)) for each in found | others}
+            found = {
+                each: choose(condition, found.get(each, False), others.get(each, False)) for each in found | others
+            }
         return found
 
     with _symbolic_extremes():

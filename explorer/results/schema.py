@@ -97,7 +97,7 @@ class Row:
     compiler: str = ""
     torch_version: str = ""
     # A finalist has "rank" (0 won), "tie" (with the winner), "default" (the untuned choice), "command" (reproduces it)
-    # and "definition" (what names the problem).
+    # "definition" (what names the problem) and "hardware" (the GPU's properties).
     extra: str = "{}"
 
     @cached_property

@@ -104,12 +104,17 @@ def _cache_entries(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], A
 def _t4_entries(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Any]]:
     for result in document["results"]:
         verdict = result["invalidity"]
+        # Our own exports mark with null the parameters that a variant lacks.
+        has_variants = "variant" in result["configuration"]
+        params = {
+            name: value for name, value in result["configuration"].items() if value is not None or not has_variants
+        }
         measured = [each["value"] for each in result.get("measurements", []) if each["name"] == "time"]
         if verdict == "correct":
             samples = measured or result["times"]["runtimes"]
-            yield result["configuration"], statistics.median(samples) if samples else None
+            yield params, statistics.median(samples) if samples else None
         elif verdict != "constraints":  # such a config is not part of the space
-            yield result["configuration"], None
+            yield params, None
 
 
 def _config(params: dict[str, Any], spellings: dict[tuple[str, Value], Value]) -> Config:

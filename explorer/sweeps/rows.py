@@ -27,7 +27,7 @@ _SAME_TIMING = ("problem", "shape", "dtype", "options", "device", "cache_mode", 
 class CaseRows:
     def __init__(self, job: Job, stage: Stage, run_id: str, timeout_s: float) -> None:
         problem, case = job.problem, job.case
-        self._job, self._digests, self._timeout_s = job, stage.digests, timeout_s
+        self._job, self._stage, self._timeout_s = job, stage, timeout_s
         self._began = time.monotonic()
         with blaming_user_code(f"`flops` of {problem.name}"):
             flops = float(problem.flops(case)) if problem.flops else None
@@ -51,7 +51,7 @@ class CaseRows:
         latest = {}
         for row in to_rows(stored.filter(same)):
             is_verdict = row.phase == Phase.SEARCH or not Status(row.status).is_right
-            if is_verdict and row.source_digest == self._digests.get(row.variant):
+            if is_verdict and row.source_digest == self._stage.digests.get(row.variant):
                 latest[row.config] = row
         had_less_time = {
             c for c, row in latest.items() if row.extras.get("timeout_s", self._timeout_s) < self._timeout_s
@@ -61,7 +61,11 @@ class CaseRows:
     def trial(self, config: Config, outcome: Outcome, phase: Phase = Phase.SEARCH, **extra: Any) -> Row:
         if outcome.status == Status.TIMEOUT:
             extra["timeout_s"] = self._timeout_s
-        own = {"params": config.params_json, "source_digest": self._digests[config.variant], "extra": json.dumps(extra)}
+        own = {
+            "params": config.params_json,
+            "source_digest": self._stage.digests[config.variant],
+            "extra": json.dumps(extra),
+        }
         return self._row(phase, config.variant, outcome, **own)
 
     def run_off(self, result: RunOff, default: Config | None, searched: dict[Config, Row]) -> list[Row]:
@@ -75,7 +79,8 @@ class CaseRows:
                 "rank": rank,
                 "tie": rank > 0 and is_tie(winner.samples_us, outcome.samples_us),
                 "default": config == default,
-                "command": self._command(config),
+                "command": self._stage.command or self._command(config),
+                "hardware": self._stage.hardware and asdict(self._stage.hardware),
                 "definition": locator(self._job.problem),
             }
             rows.append(self.trial(config, outcome, Phase.RUNOFF, **extra))
