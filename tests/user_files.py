@@ -31,9 +31,7 @@ enum { NONE, STATIC_ASSERT, WRITE_PAST_END, WILD_WRITE, SPIN, HALF_OUTPUT, NO_OU
        DIRTY_WORKSPACE, TRUSTS_SCRATCH, READ_PAST_END };
 static_assert(fault != STATIC_ASSERT, "this config is not supported");
 #ifdef EXPLORER_EMULATOR
-#define now() __builtin_ia32_rdtsc()
-#else
-#define now() clock64()
+#define clock64 __builtin_ia32_rdtsc  // the emulator's own clock runs ahead, so that waits end at once
 #endif
 __global__ void twice(float* x, float* y, int length, int* zeroed, float* scratch) {
   const int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -42,7 +40,7 @@ __global__ void twice(float* x, float* y, int length, int* zeroed, float* scratc
     if (fault == WILD_WRITE) y[1ll << 44] = 1;
     if (fault == DIRTY_WORKSPACE) *zeroed = 1;
     if (fault == READ_PAST_END) *scratch = x[length];
-    if (fault == SPIN) for (long long start = now(); now() - start < 20000000000ll;) {}
+    if (fault == SPIN) for (long long start = clock64(); clock64() - start < 20000000000ll;) {}
   }
   if (i >= length || fault == NO_OUTPUT || (fault == HALF_OUTPUT && i >= length / 2)) return;
   y[i] = fault == ZEROS ? 0 : fault == NOT_A_NUMBER && i == 7 ? NAN : 2 * x[i];

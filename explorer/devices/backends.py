@@ -55,7 +55,7 @@ def cuda_backend(index: int, cache: str, tool: str | None) -> Backend:
 
 def emulator_backend(sanitize: bool) -> Backend:
     from explorer.devices.cpu import EMULATED
-    from explorer.devices.cpu.toolchain import Gxx, worker_environment
+    from explorer.devices.cpu.toolchain import GxxAfterNvrtc, worker_environment
 
     server = fork_server(BENCH, _EMULATOR, **_ONE_THREAD, **worker_environment(sanitize))
-    return Backend(EMULATED, "", Gxx(sanitize), server.spawn, f"{_EMULATOR}:Emulator", sanitized=sanitize)
+    return Backend(EMULATED, "", GxxAfterNvrtc(sanitize), server.spawn, f"{_EMULATOR}:Emulator", sanitized=sanitize)

@@ -9,7 +9,7 @@ from explorer.model.case import Case
 from explorer.model.trial import Status
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
-from explorer.results.wording import duration, group_failures
+from explorer.results.wording import duration, group_failures, size
 
 _MOST_CAUSES = 5
 _MESSAGE_LINES = 6
@@ -51,8 +51,10 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
         yield "speed", f"{standing.teraflops:,.3g} TFLOP/s"
     else:
         share, read = standing.share_of_read_speed, standing.read
-        against = f", {share:.1%} of a plain read's ({duration(read.time_us or 0)})" if share and read else ""
-        yield "speed", f"{standing.gigabytes_per_s:,.0f} GB/s{against}"
+        speed = f"{standing.gigabytes_per_s:,.0f} GB/s"
+        if share and read:
+            speed += f", {share:.1%} of a plain read's ({size(read.bytes_moved or 0)} in {duration(read.time_us or 0)})"
+        yield "speed", speed
     others = [(rival.variant, rival) for rival in standing.rivals]
     others += [("the default config", standing.default)] if standing.default and standing.default is not winner else []
     for name, row in others:

@@ -75,7 +75,11 @@ def test_the_other_commands_refuse_bad_input_too(words):
         ("2 * x,", "x[1:],", r"gives y the shape \(999,\), not \(1000,\)"),
         ("2 * x,", "x.mul_(2),", "changes its input x"),
         ("rand(case.length)", "rand(5)", r"gives x the shape \(5,\)"),
-        ("block=params.block_size", "block=params.blok_size", r"twice.py:2\d: .*no parameter 'blok_size'; it has fault, block_size"),
+        (
+            "block=params.block_size",
+            "block=params.blok_size",
+            r"twice.py:2\d: .*no parameter 'blok_size'; it has fault, block_size",
+        ),
         ("ceil_div(case.length, params.block_size)", "case.length / 8", "a size that is no integer"),
         ("case.x, case.y", "case.x, case.z", "the case has no 'z'"),
         ('Output("length")', 'Output("lenght")', "'lenght' is not one of its axes"),

@@ -145,7 +145,7 @@ def test_only_the_sanitizer_sees_a_harmless_read_past_the_end(device):
     code, out, _ = run(*words, "--sanitize")
     right, faulty = sorted(json.loads(out), key=lambda each: each["params"]["fault"])
     assert (code, right["status"]) == (1, "ok")
-    assert "twice.cu:16" in faulty["message"], faulty["message"]
+    assert "twice.cu:14" in faulty["message"], faulty["message"]
 
 
 @pytest.mark.gpu

@@ -210,6 +210,12 @@ def test_a_compile_error_in_a_header_names_that_file_and_line(device):
     assert status == "compile_error" and "own.cuh(3)" in message and "total.cu(2)" in message
 
 
+def test_code_that_only_the_emulator_would_compile_does_not_pass(device):
+    cuda = "__global__ void total(const float* x, float* y) { float sized_late[blockDim.x]; *y = sized_late[0] = *x; }"
+    ((status, message),) = statuses(write_problem("total", BLOCK_SUM.format(more=""), cuda), device, (1,))
+    assert status == "compile_error" and "total.cu(1)" in message
+
+
 def test_a_rival_that_disagrees_is_timed_and_flagged_and_one_that_is_missing_is_left_out(device):
     path = Path(f"{doubling()}.py")
     rivals = "rivals={'right': lambda x, y: y.copy_(x + x), 'thrice': lambda x: 3 * x, 'absent': absent, 'broken': lambda x: 1 / 0},"

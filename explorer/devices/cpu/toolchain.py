@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from explorer.compiler.cache import build_here
 from explorer.compiler.nvrtc import Nvrtc, cuda_include_dirs
 from explorer.compiler.std_headers import ALWAYS
 from explorer.compiler.toolchain import SIGNATURE_TEMPLATES, Binary, Kernel, Parameter
@@ -70,12 +71,12 @@ class Gxx:
         try:
             image = self._compile(unit, scheduler)
         except _Refused as refusal:
-            Nvrtc().build(unit)  # if the fault is the source's, this raises it in the words that a GPU build would use
+            build_here(Nvrtc(), unit)  # if the fault is the source's, this raises it as a GPU build would
             raise TrialFailure(Status.NOT_EMULATED, _explain(str(refusal))) from None
         symbols = read_symbols(image)
         shared_bytes = sum(variable.size for variable in dialect.shared_variables(symbols))
         if shared_bytes > _MAX_STATIC_SHARED_BYTES:
-            shared_bytes = Nvrtc().build(unit).static_shared_bytes  # it knows which kernel uses which variable
+            shared_bytes = build_here(Nvrtc(), unit).static_shared_bytes  # it knows which kernel uses which variable
         kernels = {name: _describe(index, symbols) for index, name in enumerate(unit.kernels)}
         return Binary(image, kernels, (time.perf_counter() - started) * 1e3, static_shared_bytes=shared_bytes)
 
@@ -91,6 +92,17 @@ class Gxx:
             library = Path(folder, "unit.so")
             _gxx(*flags, "-", "-xnone", scheduler, "-lm", "-lc", "-lgcc", "-o", library, stdin=dialect.to_cpp(text))
             return library.read_bytes()
+
+
+class GxxAfterNvrtc(Gxx):
+    """For checks and sweeps: g++ takes some code that no GPU build would, and that must not pass."""
+
+    def identity(self) -> str:
+        return f"{super().identity()} after {Nvrtc().identity()}"
+
+    def build(self, unit: Unit) -> Binary:
+        build_here(Nvrtc(), unit)
+        return super().build(unit)
 
 
 def worker_environment(sanitize: bool) -> dict[str, str]:
