@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from explorer.model.problem import Problem as Problem
     from explorer.model.problem import Tolerance as Tolerance
     from explorer.model.variant import Flags as Flags
+    from explorer.paths import cache_folder as cache_folder
     from explorer.results.store import load as load
     from explorer.runtime.choice import use as use
     from explorer.runtime.kernel import kernel as kernel
@@ -38,6 +39,7 @@ __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
     "api": ["sweep"],
+    "paths": ["cache_folder"],
     "results.store": ["load"],
     "runtime.choice": ["use"],
     "runtime.kernel": ["kernel"],

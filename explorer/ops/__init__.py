@@ -1,6 +1,7 @@
 """PyTorch functions that run the built-in kernels with their best known configs."""
 
 from explorer.ops.fps import fps
+from explorer.ops.histogram import histogram
 from explorer.ops.reduce.functions import all, amax, amin, any, argmax, argmin, max, mean, min, prod, sum
 
-__all__ = ["all", "amax", "amin", "any", "argmax", "argmin", "fps", "max", "mean", "min", "prod", "sum"]
+__all__ = ["all", "amax", "amin", "any", "argmax", "argmin", "fps", "histogram", "max", "mean", "min", "prod", "sum"]

@@ -1,0 +1,99 @@
+"""The 256-bin histogram of bytes: the problem, its variants and their launch plan."""
+
+from explorer import (
+    Case,
+    Input,
+    Launch,
+    Option,
+    Output,
+    Params,
+    Plan,
+    Problem,
+    Struct,
+    Workspace,
+    Zero,
+    ceil_div,
+    require,
+)
+
+from .data import BINS, DISTRIBUTIONS, equal_bytes, exact_counts, timed_bytes, uniform_bytes
+from .rivals import bincount, cub
+
+WARP = 32
+SECTOR_BYTES = 32
+LINE_BYTES = 128
+SHORT_LENGTH = 1 << 24  # below this, a count fits a 32-bit ticket
+MOST_BYTES_PER_BLOCK = 1 << 31  # with a tile to spare, this fits a block's 32-bit counters
+
+histogram = Problem(
+    "histogram",
+    axes=["length"],
+    shapes=[(10_485_760,)],
+    dtypes=["uint8"],
+    options={"distribution": Option("uniform", list(DISTRIBUTIONS)), "contention": Option(0, range(101))},
+    arguments={"x": Input("length"), "counts": Output(BINS, dtype="int64")},
+    inputs=timed_bytes,
+    awkward={"all 255": equal_bytes, "uniform": uniform_bytes},
+    reference=exact_counts,
+    rivals={"torch.bincount": bincount, "CUB": cub},
+    check_shapes=[(0,), (1,), (17,), (4096,), (600_011,)],
+)
+
+SHARED_PARAMS = {
+    "block_size": [1024, 256, 512, 768],
+    "unroll": [2, 1, 3, 4, 6, 8],
+    "load_bytes": [16, 4, 8],
+    "blocks_per_sm": [1, 2, 4, 8, 16, 32, 64],
+    "even_tiles": [True, False],
+    "zeroing": ["tickets", "memset"],
+}
+# The usual hand-written kernel. As the first variant's default, it is what a report measures the gain of tuning from.
+CLASSIC = {"block_size": 512, "unroll": 1, "blocks_per_sm": 2, "even_tiles": False, "zeroing": "memset"}
+
+
+def tiling(case: Case, params: Params) -> tuple[int, int]:
+    """The blocks, and the bytes in a tile. Even tiles shrink until every block gets the same number of them."""
+    blocks = max(case.device.sm_count * params.blocks_per_sm, ceil_div(case.length, MOST_BYTES_PER_BLOCK))
+    one_load_each = params.block_size * params.load_bytes
+    tile_bytes = one_load_each * params.unroll
+    if params.even_tiles:
+        tiles = blocks * max(ceil_div(case.length, blocks * tile_bytes), 1)
+        tile_bytes = max(ceil_div(case.length, tiles * LINE_BYTES) * LINE_BYTES, one_load_each)
+    return max(min(blocks, ceil_div(case.length, tile_bytes)), 1), tile_bytes
+
+
+def count_bytes(case: Case, params: Params, layout: str) -> Plan:
+    require(params.block_size >= BINS and params.block_size % WARP == 0, "a block is 8 or more whole warps")
+    require(params.zeroing in SHARED_PARAMS["zeroing"], "zeroing is tickets or memset")
+    blocks, tile_bytes = tiling(case, params)
+    is_short = case.length < SHORT_LENGTH
+
+    def launch(totals: str, fields: Struct) -> Launch:
+        args = [case.x, case.length, tile_bytes, fields]
+        return Launch(f"count_bytes<{layout}, {totals}>", grid=blocks, block=params.block_size, args=args)
+
+    constants = {"index_t": "int32" if is_short else "int64"}
+    if params.zeroing == "memset":
+        return Plan([Zero(case.counts), launch("AddToZeroed", Struct("P", case.counts))], constants)
+    require(blocks <= 1 << 16, "a ticket counts 65,536 blocks at most")
+    ticket, ticket_bytes = ("unsigned", 4) if is_short and blocks <= 1 << 8 else ("unsigned long long", 8)
+    tickets = Workspace("tickets", BINS * ticket_bytes // SECTOR_BYTES * LINE_BYTES, zeroed=True)
+    return Plan([launch(f"LastStores<{ticket}>", Struct("PP", case.counts, tickets))], constants)
+
+
+@histogram.variant(
+    "warps.cu", {"warps_per_histogram": [1, 2, 4, 8, 16, 32], **SHARED_PARAMS}, default=CLASSIC, alignment=1
+)
+def warps(case: Case, params: Params) -> Plan:
+    require(params.block_size % (params.warps_per_histogram * WARP) == 0, "groups of warps must fill the block")
+    return count_bytes(case, params, "Warps")
+
+
+@histogram.variant(
+    "lanes.cu",
+    SHARED_PARAMS,
+    default=lambda case: {"blocks_per_sm": 1 if case.length < SHORT_LENGTH else 2},
+    alignment=1,
+)
+def lanes(case: Case, params: Params) -> Plan:
+    return count_bytes(case, params, "Lanes")

@@ -1,0 +1,95 @@
+// The kernel that both variants share: blocks take turns at tiles of the input, count them in shared memory, and add
+// their counts up. A variant supplies the layout of the shared counters:
+//   words              how many there are
+//   bin_bytes          the distance between one thread's counters for neighbouring values
+//   first_counter()    the byte offset of this thread's counter for the value 0
+//   total(table, bin)  the block's count of a value
+#pragma once
+#include "common/vector.cuh"
+#include "common/warp.cuh"
+#include "totals.cuh"
+
+constexpr int bins = 256;
+
+template <class Layout> struct Counters {
+  char* table;
+  unsigned first = Layout::first_counter();
+
+  // One dot product picks a byte out of the word, scales it and adds the offset.
+  __device__ __forceinline__ void count(unsigned word, int byte) const {
+    static_assert(Layout::bin_bytes < 256);
+    atomicAdd(reinterpret_cast<unsigned*>(table + __dp4a(word, Layout::bin_bytes << 8 * byte, first)), 1u);
+  }
+};
+
+// A thread's share of a tile. All its loads are issued before the first is used.
+struct Share {
+  using Load = Vector<unsigned char, load_bytes>;
+
+  Load loads[unroll];
+  int tile_bytes;
+
+  __device__ __forceinline__ bool has(int u) const {
+    return int(u * block_size + threadIdx.x) * load_bytes < tile_bytes;
+  }
+
+  __device__ __forceinline__ void load(const unsigned char* tile, int bytes) {
+    tile_bytes = bytes;
+    const Load* first = reinterpret_cast<const Load*>(tile) + threadIdx.x;
+#pragma unroll
+    for (int u = 0; u < unroll; ++u) {
+      if (has(u)) loads[u] = load_once(first + u * block_size);
+    }
+  }
+
+  template <class Layout> __device__ __forceinline__ void count(const Counters<Layout>& counters) const {
+#pragma unroll
+    for (int u = 0; u < unroll; ++u) {
+      if (has(u)) {
+#pragma unroll
+        for (int i = 0; i < load_bytes; ++i) counters.count(loads[u].words[i / 4], i % 4);
+      }
+    }
+  }
+};
+
+// `tile_bytes` is whole cache lines, and at most what a block loads at once. Every block's first tile starts inside
+// the input, and a block gets fewer than 2^32 bytes in all.
+template <class Layout, class Totals>
+__global__ void __launch_bounds__(block_size)
+    count_bytes(const unsigned char* __restrict__ x, index_t length, int tile_bytes, Totals totals) {
+  static_assert(block_size >= bins && block_size >= 2 * cache_line_bytes, "a thread for each bin and each edge byte");
+  static_assert(load_bytes % 4 == 0);
+  __shared__ uint4 table[Layout::words / 4];
+  const Counters<Layout> counters{reinterpret_cast<char*>(table)};
+
+  const AlignedSpan<unsigned char, cache_line_bytes, index_t> span(x, length);
+  const index_t start = index_t(blockIdx.x) * tile_bytes, stride = index_t(gridDim.x) * tile_bytes;
+  const unsigned char* tile = x + span.head + start;
+  index_t left = span.vectors * cache_line_bytes - start;
+
+  // The first loads are in flight while the counters are cleared.
+  Share share;
+  share.load(tile, min(left, index_t(tile_bytes)));
+  constexpr int quads = Layout::words / 4;
+#pragma unroll
+  for (int i = 0; i < quads; i += block_size) {
+    if (i + block_size <= quads || i + threadIdx.x < quads) table[i + threadIdx.x] = uint4{};
+  }
+  __syncthreads();
+
+  if (blockIdx.x == 0) {
+    if (threadIdx.x < bins) totals.prepare(threadIdx.x);
+    if (threadIdx.x < span.edges()) counters.count(x[span.edge(threadIdx.x)], 0);
+  }
+#pragma unroll 1
+  while (left > 0) {
+    share.count(counters);
+    tile += stride;
+    left -= stride;
+    share.load(tile, max(min(left, index_t(tile_bytes)), index_t(0)));
+  }
+  __syncthreads();
+
+  if (threadIdx.x < bins) totals.add(threadIdx.x, Layout::total(table, threadIdx.x));
+}
