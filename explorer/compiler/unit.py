@@ -46,8 +46,8 @@ def make_unit(variant: Variant, case: Case, config: Config, plan: Plan) -> Unit:
             constants[name] = value
     named = variant.source.names.union(IDENTIFIER.findall(" ".join(kernels)))
     used = {name: value for name, value in {**constants, **plan.constants}.items() if name in named}
-    if re.search(r"\b(typename|class|using)\s+scalar_t\s*=|typedef[^;]*\bscalar_t\s*;", variant.source.text):
-        used.pop("scalar_t", None)  # the source has a scalar_t of its own
+    if variant.source.defines_scalar_t:
+        used.pop("scalar_t", None)
     arch = variant.arch if variant.arch.endswith("a") else f"sm_{case.device.arch}"
     prelude = write_prelude(used, variant.source)
     return Unit(prelude, variant.source.text, kernels, tuple(flags), tuple(variant.include_dirs), arch)

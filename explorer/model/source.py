@@ -42,6 +42,10 @@ class Source:
         return frozenset(IDENTIFIER.findall(self._code))
 
     @cached_property
+    def defines_scalar_t(self) -> bool:
+        return bool(re.search(r"\busing\s+scalar_t\s*=|\btypedef[^;]*\bscalar_t\s*;", self._code))
+
+    @cached_property
     def preprocessor_names(self) -> frozenset[str]:
         """The identifiers that an `#if` tests, directly or through other macros."""
         tested = set(IDENTIFIER.findall(" ".join(_CONDITION.findall(self._code))))
