@@ -108,5 +108,7 @@ def random_call(rng, name, dtype, shape, device):
     dims = [dim - rng.choice([0, len(shape)]) for dim in range(len(shape))] or [rng.choice([0, -1])]
     several = tuple(rng.sample(dims, rng.randint(1, len(dims))))
     dim = rng.choice([None, dims[0], dims[-1], *[rng.choice(dims) if name in ONE_DIM else several] * 3])
+    if name in ("any", "all") and rng.random() < 0.1:
+        dim = ()
     options = {} if dim is None and name in ("min", "max") else {"keepdim": rng.random() < 0.5}
     return Call(name, strided(rng, name, dtype, shape, device), dim, options)

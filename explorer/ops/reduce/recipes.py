@@ -10,8 +10,8 @@ from explorer.errors import InputError
 from explorer.model.dtypes import DTYPES
 from explorer.model.plan import MAX_ALIGNMENT
 from explorer.ops.reduce.layout import lay_out
-from explorer.ops.reduce.passes import Step, count_steps, each_tensor, in_passes
-from explorer.ops.reduce.reduction import ARITHMETIC, FLOAT8, HALVES, INDEX_ONLY, Dim, Reduction
+from explorer.ops.reduce.passes import Step, count_steps, in_passes
+from explorer.ops.reduce.reduction import ARITHMETIC, FLOAT8, HALVES, INDEX_ONLY, LOGICAL, Dim, Reduction
 from explorer.runtime.choice import new_cache
 from explorer.runtime.kernel import is_emulating, kernel
 
@@ -62,9 +62,9 @@ def _recipe(asked: Reduction, x: Tensor) -> Step:
     if not (has_kernels and {x.dtype, result_dtype} <= _KERNEL_DTYPES):
         if asked.accumulate != "auto":
             raise InputError(f"accumulate= is for the CUDA kernels, and torch reduces {x.dtype} on {x.device} itself")
-        return partial(_by_torch, asked)
+        return _by_torch(asked, x)
     if not x.numel():
-        return partial(_by_torch, asked)
+        return _by_torch(asked, x)
 
     reduction = asked._replace(dtype=result_dtype) if asked.name in ARITHMETIC else asked
     if asked.dtype is not None and result_dtype != x.dtype:
@@ -98,7 +98,7 @@ def _for_layout(asked: Reduction, reduction: Reduction, x: Tensor) -> Step:
     if layout is None:
         # torch reads across gaps in place, where a copy for the kernels would triple the traffic.
         if _torch_reads_in_place(reduction, x):
-            return partial(_by_torch, reduction)
+            return _by_torch(asked, x)
         return lambda x: run(name, x.clone(), *asked[1:])
     if name in INDEX_ONLY and not x.is_contiguous() and sum(x.shape[axis] > 1 for axis in axes) > 1:
         # The index counts in the order of the dims, and memory has another.
@@ -106,7 +106,7 @@ def _for_layout(asked: Reduction, reduction: Reduction, x: Tensor) -> Step:
             return partial(_flat_index_by_rows, name, reduction.keepdim)
         return lambda x: run(name, x.contiguous(), *asked[1:])
     if count_steps(reduction, layout) - 1 > spare_steps and _torch_reads_in_place(reduction, x):
-        return partial(_by_torch, reduction)
+        return _by_torch(asked, x)
     return in_passes(reduction, x, layout)
 
 
@@ -119,8 +119,11 @@ def _torch_reads_in_place(reduction: Reduction, x: Tensor) -> bool:
     return reduction.dtype in (None, x.dtype) or (x.dtype in HALVES and reduction.dtype == torch.float32)
 
 
-def _by_torch(reduction: Reduction, x: Tensor) -> Any:
-    return each_tensor(Tensor.contiguous, reduction.by_torch(x))
+def _by_torch(reduction: Reduction, like: Tensor) -> Step:
+    function = reduction.torch_function(like)
+    if reduction.name in LOGICAL and not reduction.axes(like.dim()):  # only then does torch keep the input's strides
+        return lambda x: function(x).contiguous()
+    return function
 
 
 def _flat_index_by_rows(name: str, keepdim: bool, x: Tensor) -> Tensor:

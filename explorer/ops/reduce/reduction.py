@@ -1,6 +1,6 @@
 """One call's request, and what torch would answer to it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -47,24 +47,35 @@ class Reduction(NamedTuple):
         return [1 if dim in axes else size for dim, size in enumerate(shape) if self.keepdim or dim not in axes]
 
     def by_torch(self, x: Tensor) -> Any:
-        """torch's result or error, extended to float8, to argmin and argmax of bool, and to prod over many dims."""
+        return self.torch_function(x)(x)
+
+    def torch_function(self, like: Tensor) -> Callable[[Tensor], Any]:
+        """torch's own, extended to float8, to argmin and argmax of bool, and to prod over several dims."""
         name, dim, keepdim, dtype, _ = self
-        if x.dtype in FLOAT8:
-            result = self.by_torch(x.float())
-            if name in WITH_INDICES:
-                return result[0].to(x.dtype), result[1]
-            return result if name in ARITHMETIC + LOGICAL + INDEX_ONLY else result.to(x.dtype)
         function = getattr(torch, name.removesuffix(".dim"))
-        if name in ARITHMETIC:
-            if dtype is None and x.is_cuda and x.dtype in HALVES:
-                dtype = x.dtype  # the caller has already applied autocast
-            if name == "prod" and not isinstance(dim, int):
-                product = torch.prod(as_rows(x, self.axes(x.dim())), -1, dtype=dtype)
-                return product.reshape(self.result_shape(x.shape)).clone() if keepdim else product
-            return function(x, dim, keepdim, dtype=dtype)
+        if like.dtype in FLOAT8:
+            return self._of_upcast
         if name in ("min", "max"):
-            return function(x)
-        return function(x.view(torch.uint8) if name in INDEX_ONLY and x.dtype == torch.bool else x, dim, keepdim)
+            return function
+        if name in INDEX_ONLY and like.dtype == torch.bool:
+            return lambda x: function(x.view(torch.uint8), dim, keepdim)
+        if name not in ARITHMETIC:
+            return lambda x: function(x, dim, keepdim)
+        if dtype is None and like.is_cuda and like.dtype in HALVES:
+            dtype = like.dtype  # the caller has already applied autocast
+        if name == "prod" and not isinstance(dim, int):
+            return lambda x: self._product_of_several(x, dtype)
+        return lambda x: function(x, dim, keepdim, dtype=dtype)
+
+    def _of_upcast(self, x: Tensor) -> Any:
+        result = self.by_torch(x.float())
+        if self.name in WITH_INDICES:
+            return result[0].to(x.dtype), result[1]
+        return result if self.name in ARITHMETIC + LOGICAL + INDEX_ONLY else result.to(x.dtype)
+
+    def _product_of_several(self, x: Tensor, dtype: torch.dtype | None) -> Tensor:
+        product = torch.prod(as_rows(x, self.axes(x.dim())), -1, dtype=dtype)
+        return product.reshape(self.result_shape(x.shape)).clone() if self.keepdim else product
 
 
 def as_rows(x: Tensor, axes: tuple[int, ...]) -> Tensor:
