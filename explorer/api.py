@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from explorer.catalog import ProblemLike, find_problem
 from explorer.devices.device import open_device, resolve_device
 from explorer.errors import ExplorerError, InputError, match_name
+from explorer.intake.submission import read_submissions
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
 from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of, parse_percentage, parse_seconds
@@ -38,6 +39,7 @@ def sweep(
     sampler: str = "default",
     cache: str = "cold",
     device: str | None = None,
+    against: Any = (),
     timeout: str | float = "10s",
     fresh: bool = False,
     within: str | float | None = None,
@@ -53,10 +55,10 @@ def sweep(
     if not 0 <= seed < 2**32:
         raise InputError(f"the seed must be from 0 to 2^32 - 1, not {seed}")
     percent = None if within is None else parse_percentage(within)
-    folder = results_folder(results)
+    folder, rivals = results_folder(results), read_submissions(as_list(against))
     finished = []
     # Opened before the problem is loaded, so that the worker imports torch while the user's file does.
-    with closing(open_device(device_name, cache=cache, timeout_s=timeout_s)) as opened:
+    with closing(open_device(device_name, cache=cache, timeout_s=timeout_s, against=rivals)) as opened:
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
 
         from explorer.results.summary import summary

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from explorer import __version__
-from explorer.cli import best, check, compare, doctor, export, listing, new, profile, replay, report, sweep
+from explorer.cli import best, check, compare, doctor, export, listing, new, profile, replay, report, sweep, tune_file
 from explorer.errors import ExplorerError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command("list")(listing.list_problems)
 app.command()(new.new)
 app.command()(check.check)
 app.command()(sweep.sweep)
+app.command("tune-file")(tune_file.tune_file)
 app.command()(best.best)
 app.command()(report.report)
 app.command()(profile.profile)

@@ -2,14 +2,19 @@ import keyword
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from explorer.errors import InputError
 
 _STARTER = Path(__file__).with_name("starter")
 
 
-def new(name: Annotated[str, Argument(metavar="NAME", help="The problem's name, with a folder if you like.")]) -> None:
+def new(
+    name: Annotated[str, Argument(metavar="NAME", help="The problem's name, with a folder if you like.")],
+    source: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="A KernelBench reference, or a GPU MODE task's folder.")
+    ] = None,
+) -> None:
     """Write NAME.py and NAME.cu: a small working problem to make your own."""
     from explorer.catalog import built_in
     from explorer.model.problem import NAME
@@ -22,10 +27,17 @@ def new(name: Annotated[str, Argument(metavar="NAME", help="The problem's name, 
     files = {stem.with_suffix(suffix): _STARTER / f"starter{suffix}.txt" for suffix in (".py", ".cu")}
     if existing := [str(path) for path in files if path.exists()]:
         raise InputError(f"{' and '.join(existing)} would be overwritten: choose another name")
+    if source:
+        from explorer.intake.starter import starter_files
+
+        texts = list(starter_files(stem.name, source))
+    else:
+        texts = [template.read_text().replace("$NAME", stem.name) for template in files.values()]
     try:
         stem.parent.mkdir(parents=True, exist_ok=True)
-        for path, template in files.items():
-            path.write_text(template.read_text().replace("$NAME", stem.name))
+        for path, text in zip(files, texts, strict=True):
+            path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
-    print(f"wrote {' and '.join(map(str, files))}\nnext: explorer check {stem}, then explorer sweep {stem}")
+    first = f"write the kernel in {stem}.cu, then " if source else ""
+    print(f"wrote {' and '.join(map(str, files))}\nnext: {first}explorer check {stem}, then explorer sweep {stem}")

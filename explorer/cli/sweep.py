@@ -25,6 +25,9 @@ def sweep(
     device: Annotated[
         str | None, Option(metavar="NAME", help="cuda:N, cpu or replay.  [default: cuda:0, or replay with no GPU]")
     ] = None,
+    against: Annotated[
+        list[str] | None, Option(metavar="FILE", help="A KernelBench or GPU MODE file to race too. Repeatable.")
+    ] = None,
     timeout: shared.Timeout = "10s",
     fresh: Annotated[bool, Option("--fresh", help="Measure again what is already stored.")] = False,
     within: Annotated[
@@ -53,6 +56,7 @@ def sweep(
                 sampler=sampler,
                 cache=cache,
                 device=device,
+                against=against,
                 timeout=timeout,
                 fresh=fresh,
                 within=within,

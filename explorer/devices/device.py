@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Protocol
 
+from explorer.devices.outside import OutsideRival
 from explorer.errors import InputError, match_name
 from explorer.model.case import Case
 from explorer.model.config import Config
@@ -79,19 +80,28 @@ def resolve_device(name: str | None, without_gpu: str) -> str:
     return match_name("device", name, ["cuda:0", "cpu", "replay"])
 
 
-def open_device(name: str, *, cache: str = "cold", timeout_s: float = 10.0, sanitizer: str | None = None) -> Device:
+def open_device(
+    name: str,
+    *,
+    cache: str = "cold",
+    timeout_s: float = 10.0,
+    sanitizer: str | None = None,
+    against: Sequence[OutsideRival] = (),
+) -> Device:
     """`name` comes from `resolve_device`. `sanitizer` is one of `sanitizers(name)`."""
     cache = match_name("cache mode", cache, CACHE_MODES)
     if name == "replay":
         from explorer.devices.replay import ReplayDevice
 
+        if against:
+            raise InputError(f"{against[0].name} is in no recording: timing it needs an NVIDIA GPU")
         return ReplayDevice(cache)
     from explorer.devices.backends import cuda_backend, emulator_backend
     from explorer.devices.live import LiveDevice
 
     if name == "cpu":
-        return LiveDevice(emulator_backend(sanitizer is not None), cache, timeout_s)
-    return LiveDevice(cuda_backend(int(name.removeprefix("cuda:")), cache, sanitizer), cache, timeout_s)
+        return LiveDevice(emulator_backend(sanitizer is not None), cache, timeout_s, against)
+    return LiveDevice(cuda_backend(int(name.removeprefix("cuda:")), cache, sanitizer), cache, timeout_s, against)
 
 
 def sanitizers(name: str) -> Sequence[str]:

@@ -13,6 +13,7 @@ from explorer.compiler.toolchain import Binary
 from explorer.compiler.unit import make_unit
 from explorer.devices.backends import Backend
 from explorer.devices.device import Setting, Stage
+from explorer.devices.outside import OutsideRival
 from explorer.devices.worker_handle import WorkerHandle
 from explorer.errors import ExplorerError, InputError
 from explorer.model.case import Case
@@ -27,7 +28,8 @@ Compiling = tuple[Future[Binary], Plan]
 
 
 class LiveDevice:
-    def __init__(self, backend: Backend, cache: str, timeout_s: float) -> None:
+    def __init__(self, backend: Backend, cache: str, timeout_s: float, against: Sequence[OutsideRival] = ()) -> None:
+        self._against = {rival.name: rival for rival in against}
         self.hardware = backend.hardware
         self._pool = CompilePool(backend.toolchain)
         for unit in backend.own_units:
@@ -89,21 +91,16 @@ class LiveDevice:
 
     def rivals(self) -> dict[str, Outcome | str]:
         found: dict[str, Outcome | str] = {}
-        for name in self._call("rival_names"):
+        for name in [*self._call("rival_names"), *self._against]:
             try:
-                found[name] = self._call("check_rival", name)
+                found[name] = self._call("check_rival", self._against.get(name, name))
             except TrialFailure as failure:
                 found[name] = Outcome(failure.status, failure.message)
         return found
 
     def race(self, entrants: Sequence[Config | str], seconds: float, least: int, most: int) -> list[Outcome]:
-        compiling = {each: self._compile(each, self._bound) for each in entrants if isinstance(each, Config)}
-
         def run(some: Sequence[Config | str], *rounds: float) -> list[Outcome]:
-            sent = [
-                each if isinstance(each, str) else (compiling[each][0].result(), compiling[each][1]) for each in some
-            ]
-            return self._call("race", sent, *rounds) if sent else []
+            return self._call("race", self._for_worker(some), *rounds) if some else []
 
         outcomes: dict[Config | str, Outcome] = {}
         try:
@@ -127,6 +124,15 @@ class LiveDevice:
         self._lane.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
         self._worker.close(orderly=sys.exception() is None)
+
+    def _for_worker(self, entrants: Sequence[Config | str]) -> list[Any]:
+        compiling = {each: self._compile(each, self._bound) for each in entrants if isinstance(each, Config)}
+        return [
+            self._against.get(each, each)
+            if isinstance(each, str)
+            else (compiling[each][0].result(), compiling[each][1])
+            for each in entrants
+        ]
 
     def _compile(self, config: Config, bound: Case) -> Compiling:
         plan = self._problem.plan(bound, config)

@@ -50,11 +50,16 @@ class WorkerHandle:
             failure = TrialFailure(Status.CRASHED if is_lost else Status.WRONG, found)
             is_lost = True  # so that the rest of that report is not laid on the next config
         if is_lost:
-            child.kill()
-            self._child = None
+            self.replace()
         if failure:
             raise failure
         return result
+
+    def replace(self) -> None:
+        """The next call gets a new worker."""
+        if self._child:
+            self._child.kill()
+        self._child = None
 
     def close(self, orderly: bool) -> None:
         self._closed = True
@@ -83,9 +88,7 @@ class WorkerHandle:
             if self._inputs is None:
                 self._inputs = self._child.call("open", *self._opening)
         except (ChildDied, TrialFailure, ExplorerError) as error:
-            if self._child:
-                self._child.kill()
-            self._child = None
+            self.replace()
             if self._closed:
                 raise CancelledError from None
             if isinstance(error, ExplorerError):

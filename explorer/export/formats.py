@@ -33,9 +33,10 @@ class Request:
             raise InputError(f"a {self.format_name} file holds one problem: name one of {', '.join(names)}")
         if self.named and not built_in(self.named) and definition_path(self.named):
             return find_problem(self.named)
-        return find_problem(
-            max((each.winner for each in self.standings), key=lambda row: row.timestamp).extras["definition"]
-        )
+        definition = max((each.winner for each in self.standings), key=lambda row: row.timestamp).extras["definition"]
+        if not built_in(definition) and not definition_path(definition):
+            raise InputError(f"{names[0]} was defined by {definition}, which is no problem's file here: give its path")
+        return find_problem(definition)
 
     @property
     def standing(self) -> Standing:

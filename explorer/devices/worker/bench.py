@@ -2,8 +2,9 @@
 
 import pkgutil
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from explorer.catalog import Bundle
 from explorer.compiler.toolchain import Binary
 from explorer.devices import sampling
 from explorer.devices.executor import Executor, Program
+from explorer.devices.outside import Deferred, OutsideRival
 from explorer.devices.worker.buffers import GUARD_BYTES, Guarded
 from explorer.devices.worker.fixture import NAN_BYTE, Fixture, Verdict, first_fault, stray_write
 from explorer.devices.worker.makers import PLANTED, TIMED, recipes
@@ -28,7 +30,7 @@ RESIDENT_BYTES = 1 << 30
 RIVAL_SETUP_SECONDS = 600  # its first call may build an extension
 _SLOW_CHECK_US = 100_000
 
-Entrant = tuple[Binary, Plan] | str  # a config, or a rival's name
+Entrant = tuple[Binary, Plan] | str | OutsideRival  # a config, or a rival
 
 
 class Loaded:
@@ -111,17 +113,20 @@ class Bench:
         has_floor = self.problem.flops is None and self.executor.torch_device != "cpu" and self._largest_input()[1] > 0
         return [*self._rivals(), *[PLAIN_READ] * has_floor]
 
-    def check_rival(self, name: str) -> Outcome | str:
+    def check_rival(self, rival: str | OutsideRival) -> Outcome | str | Deferred:
         """Its outcome, or the reason why it is left out."""
-        if name == PLAIN_READ:
+        if rival == PLAIN_READ:
             return Outcome(Status.OK)
         fixture = self._fixture(TIMED)
-        fixture.poison(NAN_BYTE)
         try:
-            with deadline(RIVAL_SETUP_SECONDS), blaming_user_code(name):
-                returned = fixture.bind(self._rivals()[name])()
+            with self._bound_rival(rival, fixture) as (name, call):
+                fixture.poison(NAN_BYTE)
+                with nullcontext() if isinstance(rival, str) else _poisoned_allocations():
+                    returned = call()
                 self.executor.synchronize()
                 fault = first_fault(fixture.verdicts(fixture.as_results(returned, name)))
+        except Deferred as work:
+            return work
         except Unavailable as reason:
             return str(reason)
         except ExplorerError as error:
@@ -153,14 +158,24 @@ class Bench:
             read = self.executor.plain_read(*self._largest_input())
             assert read
             return read
-        if isinstance(entrant, str):
-            call = fixture.bind(self._rivals()[entrant])
-            with deadline(RIVAL_SETUP_SECONDS), blaming_user_code(entrant):
+        if not isinstance(entrant, tuple):
+            with self._bound_rival(entrant, fixture) as (_, call):
                 call()
             return call
         loaded = stack.enter_context(self._loaded(*entrant))
         loaded.poison(NAN_BYTE)
         return loaded.call(fixture)
+
+    @contextmanager
+    def _bound_rival(self, rival: str | OutsideRival, fixture: Fixture) -> Iterator[tuple[str, Callable[[], Any]]]:
+        name, seconds = (rival, RIVAL_SETUP_SECONDS) if isinstance(rival, str) else (rival.name, rival.setup_seconds)
+        with deadline(seconds), blaming_user_code(name):
+            if isinstance(rival, str):
+                yield name, fixture.bind(self._rivals()[name])
+            else:
+                buffers = {each: buffer.tensor for each, buffer in fixture.written.items()}
+                fixture.restore()
+                yield name, rival.bind(self.problem, self.case, fixture.operands | buffers)
 
     def _check(self, loaded: Loaded, inputs: str, shifted: bool = False) -> float:
         """Returns how long a run took, by the host's clock."""
@@ -242,3 +257,15 @@ class Bench:
     def _largest_input(self) -> tuple[int, int]:
         tensors = [each for each in self._fixture(TIMED).operands.values() if isinstance(each, torch.Tensor)]
         return max(((each.data_ptr(), each.nbytes) for each in tensors), key=lambda each: each[1], default=(0, 0))
+
+
+@contextmanager
+def _poisoned_allocations() -> Iterator[None]:
+    """In this mode `torch.empty` fills its memory, so a launch that fails unnoticed cannot return an earlier result."""
+    before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+    torch._C._set_deterministic_algorithms(True, warn_only=True)  # the public switch imports the compiler
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        torch._C._set_deterministic_algorithms(before[0], warn_only=before[1])

@@ -1,0 +1,64 @@
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from explorer.cli import options as shared
+from explorer.errors import InputError
+
+_INTERRUPTED = 130
+
+
+def tune_file(
+    file: Annotated[Path, Argument(metavar="FILE", help="A load_inline file with comments like // tune: 128, 256.")],
+    problem: Annotated[
+        str | None, Option("--problem", metavar="PROBLEM", help="What to check against.  [default: the file's Model]")
+    ] = None,
+    shape: shared.Shapes = None,
+    dtype: shared.Dtypes = None,
+    option: shared.Options = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="[default: FILE_tuned.py, beside it]")] = None,
+    trials: Annotated[int | None, Option(help="Versions for each case.  [default: 48 at most]")] = None,
+    time: Annotated[str | None, Option(metavar="DURATION", help="Search time for each case, such as 5m.")] = None,
+    exhaustive: Annotated[bool, Option("--exhaustive", help="Try every combination.")] = False,
+    seed: shared.Seed = 0,
+    device: Annotated[str | None, Option(metavar="NAME", help="cuda:N, or cpu for a C++ extension.")] = None,
+    timeout: shared.Timeout = "30s",
+    fresh: Annotated[bool, Option("--fresh", help="Measure again what is already stored.")] = False,
+    results: shared.Results = None,
+) -> None:
+    """Tune the marked constants of a file, and write a copy with the best values."""
+    from explorer.devices.device import resolve_device
+    from explorer.intake import tuning
+    from explorer.intake.submission import Submission
+    from explorer.paths import results_folder, write_atomically
+    from explorer.sweeps.request import Budget, parse_seconds
+
+    submission = Submission.read(file)
+    output = output or file.with_stem(f"{file.stem}_tuned")
+    if output.exists() and (output.is_dir() or output.samefile(submission.path)):
+        raise InputError(f"{output} is {'a folder' if output.is_dir() else 'the file itself'}: name the copy with -o")
+    flags = {"--problem": [problem] if problem else [], "--shape": shape, "--dtype": dtype, "--option": option}
+    words = [word for flag, values in flags.items() for value in values or [] for word in (flag, value)]
+    try:
+        best, content = tuning.tune(
+            submission,
+            tuning.Cases(problem, shape, shared.split_commas(dtype), shared.assignments("--option", option)),
+            Budget.of(trials, time, exhaustive),
+            tuning.new_settings(seed, parse_seconds("timeout", timeout)),
+            resolve_device(device, without_gpu="cpu"),
+            results_folder(results),
+            fresh,
+            shlex.join(["explorer", "tune-file", str(file), *words]),
+        )
+    except KeyboardInterrupt:
+        print("Interrupted. Finished trials are stored, and the same command goes on from here.", file=sys.stderr)
+        raise Exit(_INTERRUPTED) from None
+    values = ", ".join(f"{name}={value}" for name, value in best.params.items())
+    try:
+        write_atomically(output, content)
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}; the best values are {values}") from None
+    print(f"wrote {output} with {values}" + (", as the file had them" if content == submission.content else ""))

@@ -1,0 +1,126 @@
+"""Learns how a reference's tensors depend on its sizes, by running it at a few of them."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import torch
+
+from explorer.errors import InputError
+from explorer.model.case import Case
+from explorer.model.dtypes import dtype_name
+from explorer.model.identifiers import free_identifier
+
+Sizes = Mapping[str, int]
+Dimensions = list[int]  # of all the tensors, end to end
+
+# What a case, the generated problem or its kernel has a use for.
+_RESERVED = {each.name for each in fields(Case)} | {"case", "device", "itemsize", "torch_dtype", "torch", "task"}
+_RESERVED |= {"Model", "model", "model_for", "get_inputs", "get_init_inputs", "ref_kernel", "generate_input"}
+_RESERVED |= {"block_size", "scalar_t", "index", "count"}
+
+
+@dataclass
+class Argument:
+    name: str
+    kind: str  # Input, Output, InPlace or Scalar
+    seen: Any  # a tensor or a number, from a run of the reference
+    dimensions: list[str] = field(default_factory=list)  # Python text
+
+    @property
+    def dtype(self) -> str | None:
+        return None if self.kind == "Scalar" else dtype_name(self.seen.dtype)
+
+
+@dataclass
+class Task:
+    """What the starter's files are written from."""
+
+    imports: list[str]
+    definitions: str  # of `inputs` and `reference`, and of all that they need
+    arguments: list[Argument]
+    axes: list[str]
+    shapes: list[tuple[int, ...]]
+    check_shapes: list[tuple[int, ...]]
+    options: dict[str, list[Any]] = field(default_factory=dict)
+    model_arguments: dict[str, str] = field(default_factory=dict)  # Python text
+
+
+def new_name(wanted: str, taken: Collection[str]) -> str:
+    return free_identifier(wanted, taken, _RESERVED)
+
+
+def operand(name: str, value: Any) -> Argument:
+    if not isinstance(value, torch.Tensor | int | float):
+        raise InputError(f"the input {name} is a {type(value).__name__}, and a kernel takes tensors and numbers")
+    return Argument(name, "Input" if isinstance(value, torch.Tensor) else "Scalar", value)
+
+
+def as_results(returned: Any) -> list[torch.Tensor]:
+    results = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not results or not all(isinstance(each, torch.Tensor) for each in results):
+        raise InputError(f"the reference must return a tensor or a tuple of them, not {type(returned).__name__}")
+    return results
+
+
+def dimensions_of(values: Iterable[Any]) -> Dimensions:
+    return [size for each in values if isinstance(each, torch.Tensor) for size in each.shape]
+
+
+class Fit:
+    """The sizes that every dimension is a linear function of become axes. Any other size must keep its value."""
+
+    def __init__(self, measure: Callable[[Sizes], Dimensions], base: Sizes, at_base: Dimensions) -> None:
+        self._measure, self._base, self._at_base = measure, base, at_base
+        self.slopes: dict[str, Dimensions] = {}
+        self.idle: list[str] = []  # the sizes that change no dimension
+        moved: dict[str, int] = {}
+        for name, size in base.items():
+            for step in dict.fromkeys([max(size, 1), 1]):
+                once = self.at({name: size + step})
+                if once == at_base:
+                    self.idle.append(name)
+                    break
+                if once and len(once) == len(at_base):
+                    self.slopes[name] = [(new - old) // step for new, old in zip(once, at_base, strict=True)]
+                    further = moved | {name: size + 2 * step + (step > 1)}
+                    aligned = moved | {name: size + 2 * step}
+                    if once == self.predict({name: size + step}) and (
+                        self.holds(further) or self.holds(aligned, unless=further)
+                    ):
+                        moved = aligned
+                        break
+                    del self.slopes[name]
+
+    def at(self, sizes: Sizes) -> Dimensions | None:
+        try:
+            return self._measure({**self._base, **sizes})
+        except Exception:  # the reference does not take these sizes
+            return None
+
+    def holds(self, sizes: Sizes, unless: Sizes | None = None) -> bool:
+        """`unless` are sizes that the reference must refuse, or they would show that the fit is wrong."""
+        return self.at(sizes) == self.predict(sizes) and not (unless and self.at(unless))
+
+    def predict(self, sizes: Sizes) -> Dimensions:
+        changes = {name: size - self._base[name] for name, size in sizes.items()}
+        return [
+            start + sum(self.slopes[name][index] * change for name, change in changes.items())
+            for index, start in enumerate(self._at_base)
+        ]
+
+    def describe(self, arguments: Iterable[Argument]) -> None:
+        """Gives the tensors, in the order in which they were measured, their dimensions."""
+        texts = iter(map(self._text, range(len(self._at_base))))
+        for argument in arguments:
+            argument.dimensions = [next(texts) for _ in getattr(argument.seen, "shape", ())]
+
+    def _text(self, index: int) -> str:
+        terms = {name: slopes[index] for name, slopes in self.slopes.items() if slopes[index]}
+        constant = self.predict(dict.fromkeys(self.slopes, 0))[index]
+        if not terms:
+            return str(constant)
+        if list(terms.values()) == [1] and not constant:
+            return f'"{next(iter(terms))}"'
+        words = [f"{slope} * case.{name}" for name, slope in terms.items()] + [str(constant)] * bool(constant)
+        return "lambda case:" + f" {' + '.join(words)}".replace("+ -", "- ").replace(" 1 * ", " ")

@@ -1,0 +1,72 @@
+"""Reading a user's Python file, and running it with what its harness would supply."""
+
+import ast
+import hashlib
+import linecache
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import decode_source
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from explorer.errors import InputError
+
+MAX_BYTES = 16 << 20
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def parse(path: Path, content: bytes) -> ast.Module:
+    try:
+        return ast.parse(content, str(path))
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path} is not Python: {error}") from None
+
+
+def bound_names(statement: ast.AST) -> Iterator[str]:
+    """What a top-level statement defines."""
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        yield statement.name
+    elif isinstance(statement, ast.alias):
+        yield statement.asname or statement.name.partition(".")[0]
+    elif isinstance(statement, ast.Name) and isinstance(statement.ctx, ast.Store):
+        yield statement.id
+    elif not isinstance(statement, ast.comprehension):
+        for child in ast.iter_child_nodes(statement):
+            yield from bound_names(child)
+
+
+def execute(path: Path, content: bytes) -> ModuleType:
+    module = ModuleType(f"explorer_submission_{hashlib.sha256(content).hexdigest()[:12]}")
+    # KernelBench's harness varies the sizes through this. A sweep settles them itself.
+    vars(module).update(__file__=str(path), popcorn_pri=SimpleNamespace(jitter_int=lambda size, *_, **__: size))
+    sys.modules[module.__name__] = module
+    # Triton reads a kernel's text back, and must get this version's.
+    linecache.cache[str(path)] = (len(content), None, decode_source(content).splitlines(keepends=True), str(path))
+    exec(compile(content, path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextmanager
+def beside(path: Path) -> Iterator[None]:
+    """Imports find the file's neighbours, and GPU MODE's `task` and `utils`, as they would in its harness."""
+    folders = [path.parent, *[path.parent.parent] * (path.parent / "task.yml").is_file()]
+    before = list(sys.path)
+    sys.path[:0] = map(str, folders)
+    sys.modules.pop("task", None)
+    if not (path.parent / "task.py").is_file():
+        task = sys.modules["task"] = ModuleType("task")
+        vars(task).update(input_t=Any, output_t=Any, TestSpec=dict)
+    try:
+        yield
+    finally:
+        sys.path[:] = before
