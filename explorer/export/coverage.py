@@ -37,6 +37,7 @@ class Router:
     failed: Collection[Config]  # somewhere in a sweep, so nothing vouches for them at other shapes
     like: Unit | None = None  # the first route's: one compiler command builds the whole file
     _made: dict[Any, Route | None] = field(default_factory=dict)
+    _winners: list[Config] = field(default_factory=list)
     _looked_at: int = 0
 
     def route(self, example: Example, config: Config) -> Route | None:
@@ -72,6 +73,7 @@ class Router:
     def nearby_routes(self, tuned: Example, first: Route, measured: Sequence[Config]) -> list[Route]:
         """`first`, then the fastest of the measured configs that serve the shapes around its own."""
         routes = [first]
+        self._winners.append(first.config)
         others = [config for config in measured if config not in self.failed]
         for configs in ([first.config], others):
             for example in nearby_examples(tuned):
@@ -105,14 +107,14 @@ class Router:
         return added, unserved + skipped
 
     def _starts(self, example: Example) -> list[Config]:
-        """The usable defaults, or else the nearest usable config, while the budget for looking lasts."""
+        """The usable winners and defaults, or else the nearest usable config, while the budget for looking lasts."""
 
         def why_not(config: Config) -> str | None:
             self._looked_at += 1
             return None if self._may_use(example, config) else "it cannot be used"
 
         space = example.form.problem.space(example.bound)
-        defaults = [config for config in space.defaults if self._may_use(example, config)]
+        defaults = [config for config in (*self._winners, *space.defaults) if self._may_use(example, config)]
         if defaults or self._looked_at > _MOST_LOOKED_AT:
             return defaults
         return list(islice(replace(space, why_illegal=why_not).untuned(), 1))
@@ -122,7 +124,8 @@ class Router:
 
     def _by_reach(self, starts: list[Config], sample: list[Example]) -> list[Config]:
         """Configs for the first example, led by the one that serves most of the rest with the same compiled code."""
-        example, reaches = sample[0], {}
+        example = sample[0]
+        reaches: dict[Config, int] = {}
         space = example.form.problem.space(example.bound)
 
         def reach(config: Config) -> int:

@@ -94,6 +94,8 @@ def _simplify(operation: str, left: Term, right: Term) -> Term | None:
     if isinstance(right, Expression):
         return apply(operation, right, left) if operation in ("+", "*") and not isinstance(left, Expression) else None
     assert isinstance(left, Expression)
+    if left.is_condition and operation in ("==", "!=") and right in (0, 1):
+        return left if (operation == "==") == bool(right) else negation(left)
     if operation == "-":
         return apply("+", left, -right)
     if (operation, right) in (("+", 0), ("*", 1), ("//", 1)):

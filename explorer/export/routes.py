@@ -118,8 +118,9 @@ def _trace(example: Example, config: Config, compiled: Plan, binary: Binary, pla
     case = form.traced_case(path, example)
     plan = form.problem.plan(case, config)
     wanted, constants = (_compiled_constants(form.problem, config, each, kernels) for each in (compiled, plan))
-    pinned = {name: path.pin(value) for name, value in constants.items()}
-    require(pinned == wanted, "it was compiled for other constants")
+    require(constants.keys() == wanted.keys(), "it was compiled for other constants")
+    for name, value in constants.items():
+        path.assume((path.pin(value) if isinstance(value, str) else value) == wanted[name])
     require(not plain_only or is_plain(plan), "it needs more than plain launches")
 
     def argument(value: Any, parameter: Parameter) -> Any:
