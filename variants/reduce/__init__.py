@@ -4,16 +4,17 @@ import math
 
 from explorer import Case, Family, Input, InputError, Option, Output, Problem, require
 
-from . import inputs
+from . import columns, folded, inputs, narrow, rows, staged
 from .operations import ACCUMULATE, FLOATS, INTEGERS, OPERATIONS, RESULTS, value_dtype
-from .plans import add_variants
 from .reference import eager_rivals, reference
 
+# An untuned call takes the first whose default is legal, so the specialists come first.
+VARIANTS = {"rows": rows, "staged": staged, "narrow": narrow, "folded": folded, "columns": columns}
 # As outer, length, inner: odd sizes, single rows and columns, and axes long enough to be split.
 CHECK_AXES = [
     (2, 1100, 267),
     (2, 70, 264),
-    (5, 3001, 3),
+    (3, 9001, 3),
     (301, 7, 5),
     (1, 1, 1),
     (3, 20011, 1),
@@ -59,9 +60,11 @@ def build(name: str, axis: str | None) -> Problem:
         awkward=inputs.awkward,
         tolerance=inputs.tolerance,
         rivals=eager_rivals(operation, dim),
+        model_arguments={} if dim is None else {"dim": dim},
         family=f"reduce/{'index' if operation.indexed else 'value'}/{name}",
     )
-    add_variants(problem)
+    for variant, module in VARIANTS.items():
+        problem.variant(f"{variant}.cu", module.PARAMS, default=module.default, alignment=1)(getattr(module, variant))
     return problem
 
 

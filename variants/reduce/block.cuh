@@ -4,6 +4,17 @@
 #include "common/warp.cuh"
 #include "thread.cuh"
 
+template <class T> __device__ __forceinline__ T* shared_memory() {
+  extern __shared__ uint4 dynamic_shared[];
+  return reinterpret_cast<T*>(dynamic_shared);
+}
+
+// Partial results in shared memory. One is skipped after each round of the banks, so strided accesses spread over them.
+template <class Op> struct SharedTable {
+  using Partial = typename Op::Partial;
+  __device__ Partial& operator[](unsigned i) const { return shared_memory<Partial>()[i + i / (128 / sizeof(Partial))]; }
+};
+
 template <class Op> __device__ __forceinline__ typename Op::Partial merge_group(typename Op::Partial mine, int lanes) {
   return merge_lanes(mine, lanes, [](auto a, auto b) { return Op::merge(a, b); });
 }
@@ -21,23 +32,22 @@ __device__ __forceinline__ void for_columns(int width, int lanes, Gather gather,
 }
 
 // Merges each column of a table of partial results, with as many threads to a column as the block can spare.
-template <class Op, class Emit>
-__device__ __forceinline__ void merge_table(const typename Op::Partial* table, int height, int width, int pitch,
-                                            Emit emit) {
+template <class Op, class Table, class Emit>
+__device__ __forceinline__ void merge_table(Table table, int height, int width, Emit emit) {
   int lanes = 1;
 #pragma unroll
   for (int more = 2; more <= warp_lanes; more *= 2) {
     if (more <= height && more * width <= block_size) lanes = more;
   }
   const auto gather = [&](int column, int lane) {
-    constexpr int batch_size = 4;
-    auto partial = table[lane * pitch + column];
+    constexpr int batch_size = 8;
+    auto partial = table[lane * width + column];
 #pragma unroll 1
     for (int row = lane + lanes; row < height; row += batch_size * lanes) {
       typename Op::Partial batch[batch_size];
 #pragma unroll
       for (int i = 0; i < batch_size; ++i) {
-        batch[i] = row + i * lanes < height ? table[(row + i * lanes) * pitch + column] : Op::identity();
+        batch[i] = row + i * lanes < height ? table[(row + i * lanes) * width + column] : Op::identity();
       }
 #pragma unroll
       for (const auto& each : batch) partial = Op::merge(partial, each);
@@ -56,20 +66,15 @@ template <class Op> struct Meeting {
 // Merges the block's table, which its threads have just written, and emits the results.
 // If the tile is shared, the block that ends last does that for all of its pieces.
 template <class Op, class Emit>
-__device__ __forceinline__ void finish_tile(const typename Op::Partial* table, int height, int width, int pitch,
-                                            Meeting<Op> meeting, unsigned tile, Piece piece, Emit emit) {
+__device__ __forceinline__ void finish_tile(int height, int width, Meeting<Op> meeting, unsigned tile, Piece piece,
+                                            Emit emit) {
   __syncthreads();
   auto* pieces = meeting.partials + static_cast<long long>(tile) * piece.count * width;
-  merge_table<Op>(table, height, width, pitch, [&](int column, auto partial) {
+  merge_table<Op>(SharedTable<Op>(), height, width, [&](int column, auto partial) {
     if (piece.count == 1) emit(column, partial);
     else pieces[piece.number * width + column] = partial;
   });
   if (piece.count > 1 && arrives_last(meeting.arrivals + tile, piece.count)) {
-    merge_table<Op>(pieces, piece.count, width, width, emit);
+    merge_table<Op>(pieces, piece.count, width, emit);
   }
-}
-
-template <class T> __device__ __forceinline__ T* shared_table() {
-  extern __shared__ uint4 shared_memory[];
-  return reinterpret_cast<T*>(shared_memory);
 }

@@ -8,7 +8,6 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     reduce_columns(const scalar_t* __restrict__ x, typename Op::Out out, Meeting<Op> meeting, long long outputs,
                    long long inner) {
   constexpr int threads_down = block_size / threads_across, width = threads_across * vector_size;
-  constexpr int pitch = width + 1;  // an odd pitch spreads a column over the banks
   const int across = threadIdx.x % threads_across, down = threadIdx.x / threads_across;
   const Piece piece{blockIdx.y, gridDim.y};
   const long long first_output = static_cast<long long>(blockIdx.x) * width;
@@ -19,12 +18,12 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
   const index_t steps = output < outputs ? (index_t(out.length) - down + threads_down - 1) / threads_down : 0;
   stream<Op>(reinterpret_cast<const Loaded*>(first), inner / vector_size * threads_down, steps, piece, places);
 
-  auto* table = shared_table<typename Op::Partial>();
+  const SharedTable<Op> table;
 #pragma unroll
   for (int i = 0; i < vector_size; ++i) {
-    table[down * pitch + across * vector_size + i] = Op::reindex(places[i], threads_down, down);
+    table[down * width + across * vector_size + i] = Op::reindex(places[i], threads_down, down);
   }
-  finish_tile<Op>(table, threads_down, width, pitch, meeting, blockIdx.x, piece, [&](int column, auto result) {
+  finish_tile<Op>(threads_down, width, meeting, blockIdx.x, piece, [&](int column, auto result) {
     if (first_output + column < outputs) Op::store(out, first_output + column, result);
   });
 }

@@ -30,18 +30,17 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
   const unsigned end = row + 1 < line_rows ? first_vector_of(row + 1) : line_vectors;
   const auto places = vector < end ? slab.reduce_down(vector, line_vectors, {0, 1}) : PerPlace<Op>();
 
-  constexpr int pitch = strip_width + 1;
-  auto* table = shared_table<typename Op::Partial>();
+  const SharedTable<Op> table;
 #pragma unroll
   for (int i = 0; i < vector_size; ++i) {
-    table[down * pitch + shift + across * vector_size + i] = Op::reindex(places[i], line_rows, row);
+    table[down * strip_width + shift + across * vector_size + i] = Op::reindex(places[i], line_rows, row);
   }
   for (unsigned gap = across; gap < overhang; gap += threads_across) {
-    table[down * pitch + (gap < shift ? gap : tile_width + gap)] = Op::identity();
+    table[down * strip_width + (gap < shift ? gap : tile_width + gap)] = Op::identity();
   }
   __syncthreads();
   auto* strip = strips + static_cast<long long>(blockIdx.x) * strip_width;
-  merge_table<Op>(table, threads_down, strip_width, pitch, [&](int column, auto partial) { strip[column] = partial; });
+  merge_table<Op>(table, threads_down, strip_width, [&](int column, auto partial) { strip[column] = partial; });
 }
 
 // `lanes` threads share the pieces of a column.

@@ -10,7 +10,7 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
   const Slab<Op> slab(x, blockIdx.x, out.length, inner);
   const Piece piece{blockIdx.y, gridDim.y};
   const unsigned line_vectors = line_rows * inner / vector_size;
-  auto* table = shared_table<typename Op::Partial>();
+  const SharedTable<Op> table;
 
   if (threadIdx.x < line_vectors) {
     const auto places = slab.reduce_down(threadIdx.x, line_vectors, piece);
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     }
   }
   // The table starts after the head, which shifts its columns.
-  finish_tile<Op>(table, line_rows, inner, inner, meeting, blockIdx.x, piece, [&](int column, auto result) {
+  finish_tile<Op>(line_rows, inner, meeting, blockIdx.x, piece, [&](int column, auto result) {
     slab.store(out, blockIdx.x, (column + slab.span.head) % inner, result);
   });
 }

@@ -37,12 +37,11 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
   if constexpr (threads_per_row <= warp_lanes && rows_per_block > 1) {
     if (lane == 0 && row < rows) Op::store(out, row, partial);
   } else {
-    auto* table = shared_table<typename Op::Partial>();
+    const SharedTable<Op> table;
     if (lane % warp_lanes == 0) table[lane / warp_lanes * rows_per_block + (row - first_row)] = partial;
     const auto emit = [&](int column, auto result) {
       if (first_row + column < rows) Op::store(out, first_row + column, result);
     };
-    finish_tile<Op>(table, threads_per_row / warp_lanes, rows_per_block, rows_per_block, meeting, blockIdx.x, piece,
-                    emit);
+    finish_tile<Op>(threads_per_row / warp_lanes, rows_per_block, meeting, blockIdx.x, piece, emit);
   }
 }

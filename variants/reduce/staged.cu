@@ -14,7 +14,7 @@ __global__ void __launch_bounds__(block_size)
 
   const scalar_t* start = x + first_slab * (length * inner);
   const AlignedSpan<scalar_t, vector_size, int> span(start, slabs * length * inner);
-  Loaded* body = shared_table<Loaded>() + 1;
+  Loaded* body = shared_memory<Loaded>() + 1;
   scalar_t* stage = reinterpret_cast<scalar_t*>(body) - span.head;
   Loaded batch[unroll];
 #pragma unroll

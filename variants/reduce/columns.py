@@ -1,0 +1,93 @@
+"""Any axis of any shape. It is at its best where rows are whole cache lines, and on small inputs."""
+
+from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
+
+from .launches import (
+    CACHE_LINE,
+    GRID,
+    LANES,
+    is_small,
+    kernel,
+    meeting,
+    outputs,
+    partial_bytes,
+    plan_of,
+    power_of_two,
+    power_of_two_above,
+    prefer_busy,
+    split,
+    table_bytes,
+    with_blocks_per_sm,
+)
+
+PARAMS = GRID | {
+    "threads_across": [*LANES, 64, *GRID["block_size"]],
+    "unroll": [1, 2, 4, 8, 16],
+    "vector_bytes": [16, 8, 4, 2, 1],
+}
+SECTOR = 32
+
+
+def columns(case: Case, params: Params) -> Plan:
+    widest, across = _widest_vector(case), params.threads_across
+    require(case.itemsize <= params.vector_bytes <= widest, "a vector must hold whole elements and divide a row")
+    require(across <= params.block_size, "the threads across must fit in a block")
+    count, width = case.outer * case.inner, across * params.vector_bytes // case.itemsize
+    down = params.block_size // across
+    prefer(2 * params.vector_bytes >= min(widest, 8 * case.itemsize), "wider loads fit")
+    prefer(params.vector_bytes * params.unroll <= 128, "the loads in flight would take too many registers")
+    prefer(across == 1 or width < 2 * _side_by_side(case), "neighbouring threads would read far apart")
+    prefer(down == 1 or down <= case.length or width >= _side_by_side(case), "too many threads down the axis")
+    prefer(across >= _least_across(case, params.vector_bytes), "a row is read in too small parts")
+
+    tiles, steps = ceil_div(count, width), ceil_div(case.length, down)
+    pieces = split(case, params, tiles, width, steps)
+    step_bytes = min(width, count) * min(down, case.length) * case.itemsize
+    prefer_busy(case, params, tiles * pieces, ceil_div(steps, pieces), step_bytes)
+    launch = Launch(
+        kernel("reduce_columns", case),
+        grid=(tiles, pieces),
+        block=params.block_size,
+        shared=table_bytes(case, down * width),
+        args=[case.x, outputs(case), meeting(case, tiles, pieces, width), count, case.inner],
+    )
+    return plan_of(case, [launch], steps)
+
+
+def default(case: Case) -> dict[str, int]:
+    """Threads go down the axis to fill the GPU and to keep blocks short-lived, while each has a batch to load."""
+    vector_bytes = min(_widest_vector(case), 64 * case.itemsize // partial_bytes(case))  # 16 registers of partials
+    vector_size = vector_bytes // case.itemsize
+    unroll = min(16, (64 if is_small(case) else 128) // vector_bytes)
+    least = _least_across(case, vector_bytes) * (1 if is_small(case) else 2)
+    block_size = 512 if is_small(case) and case.length * least > 256 * unroll else 256
+    if not is_small(case) and case.outer * case.inner <= 8192:  # fewer pieces, and more threads to merge them
+        block_size = 1024 if case.device.shared_per_block >= 96 << 10 else 512
+    to_fill = case.device.sm_count * 1024 * vector_size // max(1, case.outer * case.inner)
+    down = power_of_two_above(min(max(to_fill, case.length // 32), case.length // unroll), 1, block_size // least)
+    across = power_of_two_above(_side_by_side(case) // vector_size, 1, block_size // down)
+    steps = ceil_div(case.length, block_size // across)
+    params = {"block_size": block_size, "threads_across": across, "vector_bytes": vector_bytes}
+    params["unroll"] = power_of_two_above(steps, 1, unroll)
+    most = power_of_two((16 << 10) // (block_size * vector_bytes), max(1, 512 // block_size), 8)
+    width = across * vector_size
+    return with_blocks_per_sm(case, params, most, ceil_div(case.outer * case.inner, width), width, steps)
+
+
+def _widest_vector(case: Case) -> int:
+    """In bytes, of those that divide every row."""
+    row_bytes = case.inner * case.itemsize
+    return next(size for size in (16, 8, 4, 2, 1) if size <= case.x.alignment and row_bytes % size == 0)
+
+
+def _side_by_side(case: Case) -> int:
+    """How many columns a block may take: those of several slabs only if its warps still use whole cache lines."""
+    row_bytes = case.inner * case.itemsize
+    return case.outer * case.inner if row_bytes >= CACHE_LINE or case.length * row_bytes <= CACHE_LINE else case.inner
+
+
+def _least_across(case: Case, vector_bytes: int) -> int:
+    """Rows that start anywhere lose part of a cache line at both ends of a tile, so their tiles must be wider."""
+    row_bytes = case.inner * case.itemsize
+    wanted = SECTOR if is_small(case) else CACHE_LINE if row_bytes % CACHE_LINE == 0 else 4 * CACHE_LINE
+    return power_of_two_above(min(wanted, row_bytes) // vector_bytes, 1, 128)

@@ -1,0 +1,60 @@
+"""A long axis above rows too short to fill a warp's load."""
+
+from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
+
+from .launches import (
+    CACHE_LINE,
+    GRID,
+    WIDEST_LOAD,
+    kernel,
+    meeting,
+    outputs,
+    period,
+    plan_of,
+    power_of_two_above,
+    prefer_busy,
+    split,
+    table_bytes,
+)
+
+PARAMS = GRID | {"unroll": [2, 4, 8]}
+MAX_ROW_BYTES = 1024
+
+
+def narrow(case: Case, params: Params) -> Plan:
+    row_bytes = case.inner * case.itemsize
+    require(case.inner > 1 and row_bytes <= MAX_ROW_BYTES, f"a row must have 2 elements to {MAX_ROW_BYTES} bytes")
+    prefer(row_bytes % CACHE_LINE != 0 or case.x.alignment < WIDEST_LOAD, "the rows are aligned as they are")
+    line_rows = _line_rows(case, params.block_size)
+    require(line_rows > 0, "a line must fit in the block")
+    steps = ceil_div(case.length, line_rows)
+    prefer(steps >= 8, "the axis is too short to fold that far")
+    pieces = split(case, params, case.outer, case.inner, steps)
+    prefer_busy(case, params, case.outer * pieces, ceil_div(steps, pieces), line_rows * row_bytes)
+    launch = Launch(
+        kernel("reduce_narrow", case),
+        grid=(case.outer, pieces),
+        block=params.block_size,
+        shared=table_bytes(case, line_rows * case.inner),
+        args=[case.x, outputs(case), meeting(case, case.outer, pieces, case.inner), case.inner, line_rows],
+    )
+    return plan_of(case, [launch], steps, vector_bytes=WIDEST_LOAD)
+
+
+def default(case: Case) -> dict[str, int]:
+    """For inputs that fill the GPU. It is illegal for smaller ones, which `columns` finishes sooner."""
+    row_bytes = case.inner * case.itemsize
+    least = 128 if case.length * row_bytes < 64 << 10 else 256 if case.outer * 64 >= case.inner else 512
+    block_size = power_of_two_above(period(case, WIDEST_LOAD) * row_bytes // WIDEST_LOAD, least, 1024)
+    blocks_per_sm = max(1, 512 // block_size)
+    is_split = 2 * case.outer <= case.device.sm_count * blocks_per_sm
+    return {"block_size": block_size, "unroll": 8, "blocks_per_sm": blocks_per_sm if is_split else 1}
+
+
+def _line_rows(case: Case, block_size: int) -> int:
+    """As many rows as fit in one load of the block, in whole cache lines unless that leaves many threads idle."""
+    row_bytes, block_bytes = case.inner * case.itemsize, block_size * WIDEST_LOAD
+    rows = period(case, CACHE_LINE)
+    if 4 * (block_bytes % (rows * row_bytes)) > block_bytes:
+        rows = period(case, WIDEST_LOAD)
+    return block_bytes // (rows * row_bytes) * rows

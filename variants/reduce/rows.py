@@ -1,0 +1,60 @@
+"""The last axis, unless it is very short."""
+
+from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
+
+from .launches import (
+    GRID,
+    LANES,
+    WIDEST_LOAD,
+    is_small,
+    kernel,
+    meeting,
+    outputs,
+    plan_of,
+    power_of_two,
+    power_of_two_above,
+    prefer_busy,
+    split,
+    table_bytes,
+    with_blocks_per_sm,
+)
+
+PARAMS = GRID | {"threads_per_row": [*LANES, 64, *GRID["block_size"]], "unroll": [1, 2, 4, 8]}
+
+
+def rows(case: Case, params: Params) -> Plan:
+    require(case.inner == 1, "the axis must be the last")
+    row_bytes, threads = case.length * case.itemsize, params.threads_per_row
+    require(threads <= params.block_size, "a row's threads must fit in a block")
+    ragged = case.x.alignment < WIDEST_LOAD or row_bytes % WIDEST_LOAD != 0
+    vectors = row_bytes // WIDEST_LOAD
+    prefer(vectors >= (16 if ragged else 1), "the rows are too short")
+    prefer(threads <= vectors, "a row has too few vectors for its threads")
+    prefer(threads >= min(8, vectors // 4), "the threads of a warp would read too far apart")
+    rows_per_block = params.block_size // threads
+    tiles, steps = ceil_div(case.outer, rows_per_block), ceil_div(vectors, threads)
+    prefer(rows_per_block == 1 or params.blocks_per_sm == 1, "only a row that has a whole block is split")
+    pieces = split(case, params, tiles, 1, steps) if rows_per_block == 1 else 1
+    step_bytes = min(rows_per_block, case.outer) * threads * WIDEST_LOAD
+    prefer_busy(case, params, tiles * pieces, ceil_div(steps, pieces), step_bytes)
+    launch = Launch(
+        kernel("reduce_rows", case),
+        grid=(tiles, pieces),
+        block=params.block_size,
+        shared=table_bytes(case, params.block_size // 32),
+        args=[case.x, outputs(case), meeting(case, tiles, pieces, 1), case.outer],
+    )
+    on_cache_lines = threads >= 16 and vectors >= 128 and (ragged or vectors % 8 != 0)
+    return plan_of(case, [launch], vector_bytes=WIDEST_LOAD, ragged=ragged, on_cache_lines=on_cache_lines)
+
+
+def default(case: Case) -> dict[str, int]:
+    """A row in one batch of loads where that is possible: short-lived blocks keep the GPU reading in order."""
+    vectors = case.length * case.itemsize // WIDEST_LOAD
+    unroll = 4 if is_small(case) else 8
+    is_split = 2 * case.outer <= 4 * case.device.sm_count and vectors > 4096
+    threads = max(power_of_two(vectors // 2, 1, 16), power_of_two_above(vectors // unroll, 1, 256 if is_split else 512))
+    steps = ceil_div(vectors, threads)
+    block_size = max(threads, 128 if is_small(case) else 256)
+    params = {"block_size": block_size, "threads_per_row": threads, "unroll": power_of_two_above(steps, 1, unroll)}
+    return with_blocks_per_sm(case, params, 4 if threads == block_size else 1, case.outer, 1, steps)
