@@ -4,23 +4,22 @@ import json
 from pathlib import Path
 
 from report.synthetic import GPU, finalist, row, store
-from typer.testing import CliRunner
+from user_files import run
 
 from explorer.catalog import find_problem, locator
-from explorer.cli.app import app
 from explorer.model.case import shape_text
 from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import H100
 
 
-def swept(problem, shape, *configs, dtype=None, options=None, device=GPU, results="sweeps/results", **fields):
+def swept(problem, shape, *configs, dtype=None, options=None, device=GPU, wrong=(), **fields):
     """Stores a sweep of those configs, or of the default one, in which the first won. Returns the winner."""
     problem = find_problem(problem)
     case = problem.case(shape, dtype, options)
     configs = configs or [next(problem.space(problem.bind(case, H100)).untuned())]
     digests = variant_digests(problem)
     rows = []
-    for rank, config in enumerate(configs):
+    for rank, config in enumerate([*configs, *wrong]):
         columns = {
             "problem": problem.name,
             "family": problem.family,
@@ -34,11 +33,17 @@ def swept(problem, shape, *configs, dtype=None, options=None, device=GPU, result
             "source_digest": digests[config.variant],
             "samples_us": [10.0 + rank] * 3,
         } | fields
-        rows.append(row(**columns, time_us=10.0 + rank, compile_ms=50.0))
-        rows.append(finalist(10.0 + rank, rank, extra={"definition": locator(problem)}, **columns))
-    store(Path(results), rows)
+        if config in wrong:
+            rows.append(row(**columns | {"samples_us": []}, status="wrong", message="y[0] is 1, expected 2"))
+        else:
+            rows.append(row(**columns, time_us=10.0 + rank, compile_ms=50.0))
+            rows.append(finalist(10.0 + rank, rank, extra={"definition": locator(problem)}, **columns))
+    store(Path("sweeps/results"), rows)
     return configs[0]
 
 
-def run(*words):
-    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+def export(*words):
+    """Standard output and standard error of an export that succeeds."""
+    code, out, err = run("export", *words)
+    assert code == 0, err
+    return out, err

@@ -142,13 +142,18 @@ def test_every_variant(name, dtype):
     problem = find_problem(name)
     form = Form(problem, problem.case(problem.shapes[0], dtype), H100)
     others = list(other_examples(form.example, seed=7, count=600))
-    on_h100 = [form.example, *(replace(each, hardware=H100) for each in others if 0 < math.prod(each.case.shape) < 2**31)]
+    on_h100 = [
+        form.example,
+        *(replace(each, hardware=H100) for each in others if 0 < math.prod(each.case.shape) < 2**31),
+    ]
     rng, origins = random.Random(2), {}
     for variant in problem.variants.values():
         defaults = ((variant.default_config(each.bound), each) for each in on_h100)
         drawn = ((problem.space(each.bound).draw(variant.name, rng), each) for each in on_h100 * 9)
         for pairs in (defaults, drawn):
-            origins |= islice(((config, each) for config, each in pairs if not problem.why_illegal(each.bound, config)), 1)
+            origins |= islice(
+                ((config, each) for config, each in pairs if not problem.why_illegal(each.bound, config)), 1
+            )
     assert {config.variant for config in origins} == set(problem.variants)
     served = assert_agreement(form, origins, others)
     assert sum(served) > 20 * len(origins)

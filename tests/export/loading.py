@@ -1,0 +1,55 @@
+"""Builds exported files and calls them on tensors, for the tests and the benchmark. It does not import explorer."""
+
+import ctypes
+import re
+import runpy
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+
+def find_nvcc():
+    """On the path, or where the nvidia-cuda-nvcc wheel puts it."""
+    in_wheels = Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/nvcc")
+    return shutil.which("nvcc") or next(map(str, in_wheels), None)
+
+
+def nvcc(*words):
+    built = subprocess.run([find_nvcc(), *map(str, words)], capture_output=True, text=True)
+    assert built.returncode == 0, built.stdout + built.stderr
+    return built.stdout + built.stderr
+
+
+def caller_source(header):
+    """A C function, `call`, that hands its pointers and sizes to the header's `run`."""
+    text = Path(header).read_text()
+    namespace = re.search(r"^namespace (\w+_tuned) \{", text, re.MULTILINE)[1]
+    parameters = re.search(r"^inline cudaError_t run\((.*),$", text, re.MULTILINE)[1]
+    names = ", ".join(each.split()[-1] for each in parameters.split(","))
+    return f"""#include "{Path(header).resolve()}"
+    extern "C" int call({parameters}, cudaStream_t stream) {{
+      static auto& workspace = *new {namespace}::Workspace;
+      return {namespace}::run({names}, workspace, stream);
+    }}"""
+
+
+def load_header(header, *flags):
+    """A function of every tensor and then every size, which returns the CUDA status."""
+    import torch
+
+    library = Path(header).resolve().with_suffix(f".{len(flags)}.so")
+    if not library.exists():
+        library.with_suffix(".cu").write_text(caller_source(header))
+        nvcc(*flags, "-shared", "-Xcompiler", "-fPIC", library.with_suffix(".cu"), "-o", library)
+    function = ctypes.CDLL(str(library)).call
+
+    def call(*arguments):
+        words = [each.data_ptr() if isinstance(each, torch.Tensor) else each or 0 for each in arguments]
+        return function(*map(ctypes.c_int64, [*words, torch.cuda.current_stream().cuda_stream]))
+
+    return call
+
+
+def load_python(path):
+    return runpy.run_path(str(path))
