@@ -121,7 +121,10 @@ def _config(params: dict[str, Any], spellings: dict[tuple[str, Value], Value]) -
     """A parameter's 1, 1.0 and true are one value, spelt as it was first."""
     plain = {name: value if isinstance(value, Value) else json.dumps(value) for name, value in params.items()}
     values = {name: spellings.setdefault((name, value), value) for name, value in plain.items()}
-    return Config(str(values.pop("variant")) if isinstance(values.get("variant"), str) else ONLY_VARIANT, values)
+    if not isinstance(params.get("variant"), str):
+        return Config(ONLY_VARIANT, values)
+    # As in our own T4 exports, where null marks another variant's parameter.
+    return Config(str(values.pop("variant")), {name: values[name] for name in values if params[name] is not None})
 
 
 def _time(given: Any) -> float | None:

@@ -9,9 +9,10 @@ from typer.testing import CliRunner
 
 from explorer.cli.app import app
 from explorer.errors import InputError
+from explorer.export.t4 import write_t4
 from explorer.model.config import Config
 from explorer.results.schema import Row
-from explorer.results.store import TrialWriter
+from explorer.results.store import TrialWriter, read_rows
 from explorer.search import recorded_times
 from explorer.search.recorded_times import read_times
 from explorer.search.replay import fractions_of_optimum, replay
@@ -144,3 +145,10 @@ def test_the_model_still_guides_where_one_combination_in_thousands_is_legal():
     configs = [Config("kernel", {name: rng.randrange(10) for name in "abcdef"}) for _ in range(400)]
     times = {config: 1.0 + sum(config.params.values()) for config in configs}
     assert fractions_of_optimum(times, replay(times, 40, range(3), "default", 1), 40) == [1, 1, 1]
+
+
+def test_our_own_t4_export_reads_back_with_its_variants(tmp_path):
+    times = {Config("rows", {"unroll": 2}): 3000.0, Config("columns", {"block": 64}): None}
+    store(tmp_path, times)
+    (tmp_path / "t4.json").write_text(write_t4(read_rows(tmp_path)))
+    assert read_times(tmp_path / "t4.json") == times | {Config("rows", {"unroll": 2}): 3.0}
