@@ -1,5 +1,7 @@
 """The 256-bin histogram of bytes: the problem, its variants and their launch plan."""
 
+from typing import Any
+
 from explorer import (
     Case,
     Input,
@@ -39,7 +41,7 @@ histogram = Problem(
     check_shapes=[(0,), (1,), (17,), (4096,), (600_011,)],
 )
 
-SHARED_PARAMS = {
+SHARED_PARAMS: dict[str, list[Any]] = {
     "block_size": [1024, 256, 512, 768],
     "unroll": [2, 1, 3, 4, 6, 8],
     "load_bytes": [16, 4, 8],
@@ -48,7 +50,7 @@ SHARED_PARAMS = {
     "zeroing": ["tickets", "memset"],
 }
 # The usual hand-written kernel. As the first variant's default, it is what a report measures the gain of tuning from.
-CLASSIC = {"block_size": 512, "unroll": 1, "blocks_per_sm": 2, "even_tiles": False, "zeroing": "memset"}
+CLASSIC: dict[str, Any] = {"block_size": 512, "unroll": 1, "blocks_per_sm": 2, "even_tiles": False, "zeroing": "memset"}
 
 
 def tiling(case: Case, params: Params) -> tuple[int, int]:
