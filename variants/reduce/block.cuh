@@ -60,7 +60,7 @@ __device__ __forceinline__ void merge_table(Table table, int height, int width, 
 // Where the blocks that share a tile of outputs leave their partial results, and count their arrivals.
 template <class Op> struct Meeting {
   typename Op::Partial* partials;
-  unsigned* arrivals;
+  unsigned* arrivals;  // a cache line apart, since atomics on one line take turns
 };
 
 // Merges the block's table, which its threads have just written, and emits the results.
@@ -74,7 +74,7 @@ __device__ __forceinline__ void finish_tile(int height, int width, Meeting<Op> m
     if (piece.count == 1) emit(column, partial);
     else pieces[piece.number * width + column] = partial;
   });
-  if (piece.count > 1 && arrives_last(meeting.arrivals + tile, piece.count)) {
+  if (piece.count > 1 && arrives_last(meeting.arrivals + tile * (cache_line_bytes / 4), piece.count)) {
     merge_table<Op>(pieces, piece.count, width, emit);
   }
 }

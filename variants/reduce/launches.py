@@ -108,7 +108,7 @@ def meeting(case: Case, tiles: int, pieces: int, width: int) -> Struct:
     if pieces == 1:
         return Struct("PP", None, None)
     partials = Workspace("partials", tiles * pieces * width * partial_bytes(case))
-    return Struct("PP", partials, Workspace("arrivals", 4 * tiles, zeroed=True))
+    return Struct("PP", partials, Workspace("arrivals", CACHE_LINE * tiles, zeroed=True))
 
 
 def prefer_busy(case: Case, params: Params, blocks: int, steps: int, bytes_per_step: int) -> None:

@@ -22,13 +22,21 @@ from .launches import (
 PARAMS = GRID | {"threads_per_row": [*LANES, 64, *GRID["block_size"]], "unroll": [1, 2, 4, 8]}
 
 
+def suits(case: Case) -> bool:
+    return case.length * case.itemsize >= (16 if _is_ragged(case) else 1) * WIDEST_LOAD
+
+
+def _is_ragged(case: Case) -> bool:
+    """Whether some row starts between two vectors."""
+    return case.x.alignment < WIDEST_LOAD or case.length * case.itemsize % WIDEST_LOAD != 0
+
+
 def rows(case: Case, params: Params) -> Plan:
     require(case.inner == 1, "the axis must be the last")
     row_bytes, threads = case.length * case.itemsize, params.threads_per_row
     require(threads <= params.block_size, "a row's threads must fit in a block")
-    ragged = case.x.alignment < WIDEST_LOAD or row_bytes % WIDEST_LOAD != 0
-    vectors = row_bytes // WIDEST_LOAD
-    prefer(vectors >= (16 if ragged else 1), "the rows are too short")
+    prefer(suits(case), "the rows are too short")
+    ragged, vectors = _is_ragged(case), row_bytes // WIDEST_LOAD
     prefer(threads <= vectors, "a row has too few vectors for its threads")
     prefer(threads >= min(8, vectors // 4), "the threads of a warp would read too far apart")
     rows_per_block = params.block_size // threads

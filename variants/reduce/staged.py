@@ -2,6 +2,7 @@
 
 from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
 
+from . import rows
 from .launches import (
     LANES,
     WIDEST_LOAD,
@@ -27,12 +28,18 @@ MAX_SLAB_BYTES = 16 << 10
 def staged(case: Case, params: Params) -> Plan:
     stage_bytes, lanes = params.block_size * params.unroll * WIDEST_LOAD, params.threads_per_output
     require(_slab_bytes(case) <= min(stage_bytes, MAX_SLAB_BYTES), "a slab must fit in the stage")
+    prefer(case.inner > 1 or not rows.suits(case), "the rows are long enough to read as vectors")
     slabs = _slabs_per_block(case, stage_bytes)
     prefer(lanes == 1 or 4 * lanes <= case.length, "the axis is too short for its threads")
     busy = slabs * max(1, case.inner) * lanes
-    prefer(4 * busy > params.block_size or lanes == 32, "most threads would have no output")
-    prefer(busy <= 4 * params.block_size or lanes == 1, "there are outputs enough for fewer threads to each")
+    prefer(8 * busy > params.block_size or lanes == 32, "most threads would have no output")
+    prefer(
+        busy <= (4 if is_small(case) else 1) * params.block_size or lanes == 1,
+        "there are outputs enough for fewer threads to each",
+    )
     prefer(params.unroll > 1 or is_small(case), "too few loads in flight to fill the memory bus")
+    spread = max(8 << 10, 2 * _slab_bytes(case), input_bytes(case) // case.device.sm_count)
+    prefer(stage_bytes <= spread, "a small input ends sooner in more blocks")
     launch = Launch(
         kernel("reduce_staged", case),
         grid=ceil_div(case.outer, slabs) if case.inner > 0 else 0,
@@ -50,7 +57,7 @@ def default(case: Case) -> dict[str, int]:
     slabs = 1 if is_small(case) else 3  # a stage that holds several wastes less
     unroll = power_of_two_above(ceil_div(slabs * _slab_bytes(case), block_size * WIDEST_LOAD), least, 4)
     columns = max(1, _slabs_per_block(case, block_size * unroll * WIDEST_LOAD) * case.inner)
-    lanes = power_of_two(min(block_size // columns, case.length // 4), 1, 32)
+    lanes = power_of_two(min(block_size // columns // (1 if is_small(case) else 2), case.length // 4), 1, 32)
     return {"block_size": block_size, "unroll": unroll, "threads_per_output": lanes}
 
 
