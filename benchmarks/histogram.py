@@ -6,22 +6,16 @@ Exits 1 on a missed target or a wrong count.
 """
 
 import argparse
-import runpy
-import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
 import torch
 from timing import plain_read, race
 
-from explorer import Unavailable, kernel, ops
+from explorer import ExplorerError, kernel, ops
 from explorer.catalog import find_problem
 from explorer.devices.worker.makers import Recipe
-
-Submission = Callable[[tuple[torch.Tensor, torch.Tensor]], torch.Tensor]
+from explorer.intake.submission import Submission
 
 # (length, distribution, contention, the most times a plain read, the least times as fast as the faster rival)
 CASES: list[tuple[int, str, int, float | None, float | None]] = [
@@ -39,13 +33,6 @@ CASES: list[tuple[int, str, int, float | None, float | None]] = [
 COLUMNS = ["ours", "ours x[1:]", "read", "CUB", "original"]
 
 
-def load_submission(path: Path) -> Submission:
-    task: Any = ModuleType("task")  # GPU MODE's harness supplies this module, for type annotations
-    task.input_t = task.output_t = object
-    sys.modules["task"] = task
-    return runpy.run_path(str(path))["custom_kernel"]
-
-
 def measure(length: int, distribution: str, contention: int, original: Submission | None) -> dict[str, float]:
     problem = find_problem("histogram")
     case = problem.case(length, options={"distribution": distribution, "contention": contention})
@@ -54,7 +41,7 @@ def measure(length: int, distribution: str, contention: int, original: Submissio
     out = torch.empty_like(expected)
     calls = {"ours": partial(ops.histogram, x, out), "CUB": partial(problem.rivals["CUB"], x)}
     if original:
-        calls["original"] = partial(original, (x, out))
+        calls["original"] = original.bind(problem, case, {"x": x, "counts": out})
     for name, call in calls.items():
         out.fill_(-1)
         if not torch.equal(call().long(), expected):
@@ -67,7 +54,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--original", type=Path, help="a GPU MODE submission")
     path = parser.parse_args().original
-    original = load_submission(path) if path else None
+    original = Submission.read(path) if path else None
     print(f"{torch.cuda.get_device_name()}, µs")
     print(f"{'length':>14} {'data':13}" + "".join(f"{name:>11}" for name in [*COLUMNS, "x read", "speedup"]))
     passed = True
@@ -88,5 +75,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except Unavailable as reason:
-        raise SystemExit(f"CUB cannot be timed: {reason}") from None
+    except ExplorerError as error:
+        raise SystemExit(f"error: {error}") from None

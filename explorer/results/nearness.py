@@ -29,9 +29,16 @@ def distance(problem: Problem, case: Case, device: str, best: Best) -> float:
         + OTHER_DTYPE * (best.dtype != case.dtype)
         + ELEMENT_TWICE_AS_WIDE * _doublings(case.itemsize, DTYPES[best.dtype].size)
         + FAMILY_LEVEL * sum(own != other for own, other in zip_longest(ours, theirs))
-        + OTHER_OPTION * sum(best.options.get(name, value) != value for name, value in case.options.items())
+        + OTHER_OPTION * sum(_unlike(value, best.options.get(name, value)) for name, value in case.options.items())
     )
 
 
 def _doublings(one: int, other: int) -> float:
     return abs(math.log2(max(one, 1) / max(other, 1)))
+
+
+def _unlike(one: object, other: object) -> float:
+    """0 for equal values of an option, and up to 1 for others. Of two numbers, the nearer is less unlike."""
+    if type(one) is int and type(other) is int:
+        return abs(one - other) / (abs(one - other) + 1)
+    return one != other

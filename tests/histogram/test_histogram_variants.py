@@ -9,6 +9,7 @@ from explorer.catalog import find_problem
 from explorer.compiler.nvrtc import Nvrtc
 from explorer.compiler.unit import make_unit
 from explorer.model.hardware import H100, T4
+from explorer.runtime.choice import choices, forget_choices
 
 PROBLEM = find_problem("histogram")
 
@@ -80,6 +81,14 @@ def test_a_sweep_starts_from_the_classic_kernel():
     zero, launch = PROBLEM.plan(case, default).steps
     assert (default.variant, default.params["warps_per_histogram"], zero) == ("warps", 1, explorer.Zero(case.counts))
     assert (launch.grid[0], launch.threads, launch.args[2]) == (2 * H100.sm_count, 512, 512 * 16)
+
+
+@pytest.mark.parametrize("hardware", [H100, T4], ids=["H100", "T4"])
+def test_calls_get_a_shipped_config_that_no_data_slows_down(hardware):
+    forget_choices()
+    for length in [0, 1_310_720, 2_621_440, 5_242_880, 10_485_760, *(3**power for power in range(24))]:
+        choice = next(choices(PROBLEM, bound(length, hardware)))
+        assert (choice.config.variant, choice.reason.split()[0]) == ("lanes", "shipped"), length
 
 
 def test_check_passes_on_the_emulator():
