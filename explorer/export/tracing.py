@@ -8,13 +8,14 @@ import math
 import re
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container, Hashable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from types import FrameType
 from typing import Any, TypeVar
 
 from explorer.errors import InputError
+from explorer.export.checks import enclosing_check
 from explorer.export.expressions import Expression, Term, Values, apply, bounds, choose, is_real, negation, truth
 from explorer.model.plan import Illegal, require
 from explorer.model.user_code import is_user_file
@@ -24,13 +25,22 @@ _MOST_DECISIONS = 400
 _FORMATTED = re.compile("\0(\\d+)\0")
 _patching = threading.RLock()
 
+Prefix = tuple[bool, ...]
 Result = TypeVar("Result", bound=Hashable)
+
+
+class _Rejoined(BaseException):
+    """A run has come out of a check, and what follows it is known from another run."""
 
 
 class Path:
     """One run. It repeats the given answers, and then says yes to each new question."""
 
-    def __init__(self, example: Values, answers: list[bool] | None) -> None:
+    def __init__(self, example: Values, answers: list[bool] | None, explored: Container[Prefix] = ()) -> None:
+        self.joins: dict[int, Prefix] = {}  # the decision that follows each check, and the answers that led to it
+        self._explored = explored
+        self._check: Hashable | None = None
+        self._before_check: tuple[Prefix, dict[Term, bool]] = ((), {})
         self.decisions: list[tuple[Term, bool]] = []  # each condition, and whether its other side is of interest
         self._example = example
         self._answers = answers  # None follows the example
@@ -43,6 +53,8 @@ class Path:
     def decide(self, condition: Term, forks: bool = True) -> bool:
         if not isinstance(condition, Expression):
             return bool(condition)
+        if self._answers is not None:
+            self._note_check(enclosing_check(sys._getframe(1), _run.__code__), self._answers)
         if condition not in self._known:
             position = len(self.decisions)
             if position > _MOST_DECISIONS:
@@ -54,6 +66,20 @@ class Path:
             self.decisions.append((condition, forks))
             self._known |= {condition: answer, negation(condition): not answer}
         return self._known[condition]
+
+    def _note_check(self, check: Hashable | None, answers: list[bool]) -> None:
+        if check == self._check:
+            return
+        position = len(self.decisions)
+        if self._check is not None:
+            prefix, self._known = self._before_check
+            if position > len(prefix) and position >= len(answers):
+                if prefix in self._explored:
+                    raise _Rejoined(prefix)
+                self.joins[position] = prefix
+        self._check = check
+        if check is not None:
+            self._before_check = (*answers[:position], *[True] * (position - len(answers))), dict(self._known)
 
     def assume(self, condition: Any) -> None:
         require(self.decide(truth(term_of(condition)), forks=False), "an assumption does not hold")
@@ -75,7 +101,7 @@ class Path:
 
     def end(self) -> None:
         """A symbol that the traced code has kept, in a cache say, acts as the example's value from now on."""
-        self._answers, self._known, self.decisions = None, {}, []
+        self._answers, self._known, self.decisions, self._check = None, {}, [], None
 
 
 def term_of(value: Any) -> Term:
@@ -201,15 +227,14 @@ class Symbol:
 def explore(function: Callable[[Path], Result], example: Values, what: str) -> dict[Result, Term]:
     """Each result that the function can give, with the condition under which it does. Elsewhere it raises."""
     runs = 0
+    after_check: dict[Prefix, dict[Result, Term]] = {}
 
     def follow(answers: list[bool]) -> dict[Result, Term]:
         nonlocal runs
         if (runs := runs + 1) > MOST_PATHS:
             raise InputError(f"{what} cannot be exported: its conditions on sizes go over {MOST_PATHS:,} ways")
-        path = Path(example, answers)
-        found: dict[Result, Term] = {}
-        with suppress(InputError):  # as it would be raised for real sizes that go this way, if there are any
-            found = {function(path): True}
+        path = Path(example, answers, after_check)
+        found = _run(function, path, after_check)
         decisions = path.decisions
         path.end()
         for position in reversed(range(len(answers), len(decisions))):
@@ -218,10 +243,23 @@ def explore(function: Callable[[Path], Result], example: Values, what: str) -> d
             found = {
                 each: choose(condition, found.get(each, False), others.get(each, False)) for each in found | others
             }
+            if position in path.joins:
+                after_check[path.joins[position]] = found
         return found
 
     with _symbolic_extremes():
         return follow([])
+
+
+def _run(
+    function: Callable[[Path], Result], path: Path, after_check: dict[Prefix, dict[Result, Term]]
+) -> dict[Result, Term]:
+    try:
+        return {function(path): True}
+    except _Rejoined as rejoined:
+        return after_check[rejoined.args[0]]
+    except InputError:  # as it would be raised for real sizes that go this way, if there are any
+        return {}
 
 
 def follow_example(function: Callable[[Path], Result], example: Values) -> tuple[Result, dict[Expression, str]]:
