@@ -17,6 +17,7 @@ from explorer.model.case import Case
 from explorer.model.problem import Problem
 
 _BUILD_SECONDS = 900
+_WANTS_FEWER = re.compile(r"too many values to unpack|\btuple\b|Invoked with: \(")
 _modules: dict[tuple[Path, bytes], ModuleType] = {}
 
 
@@ -85,11 +86,10 @@ def _kernel_call(
     try:
         return call, call()
     except (ValueError, TypeError, AttributeError) as error:
-        call = partial(kernel, operands[0] if len(operands) == 1 else tuple(operands))
-        try:
-            return call, call()
-        except (ValueError, TypeError, AttributeError, IndexError):
-            raise error from None
+        if not _WANTS_FEWER.search(str(error)):
+            raise
+    call = partial(kernel, operands[0] if len(operands) == 1 else tuple(operands))
+    return call, call()
 
 
 def _model_call(
