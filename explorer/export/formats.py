@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from explorer.catalog import built_in, definition_path, find_problem
+from explorer.catalog import built_in, definition_path, find_problem, locator
 from explorer.errors import ExplorerError, InputError
 from explorer.export import stored
 from explorer.model.problem import Problem
@@ -37,6 +37,14 @@ class Request:
         if not built_in(definition) and not definition_path(definition):
             raise InputError(f"{names[0]} was defined by {definition}, which is no problem's file here: give its path")
         return find_problem(definition)
+
+    def spare_the_definition(self) -> None:
+        """`-o softmax.py` is an easy slip, and would replace the problem itself."""
+        if self.output and self.output.exists():
+            sources = (file for variant in self.problem.variants.values() for file in variant.source.files)
+            own = [*sources, definition_path(locator(self.problem))]
+            if any(file and self.output.samefile(file) for file in own):
+                raise InputError(f"{self.output} is a source of {self.problem.name}: give -o another name")
 
     @property
     def standing(self) -> Standing:
@@ -101,6 +109,7 @@ def _gpumode(request: Request) -> str:
 def _package(request: Request, **settings: bool) -> "Package":
     from explorer.export.package import Tuned, make_package
 
+    request.spare_the_definition()
     problem, standings, folder = request.problem, request.from_gpus, request.folder
     standings = [each for each in standings if each.winner.is_measured] or standings
     if len(devices := dict.fromkeys(each.winner.device for each in standings)) > 1:
@@ -113,6 +122,7 @@ def _package(request: Request, **settings: bool) -> "Package":
     ]
     changed = stored.changed_variants(problem, (row for each in standings for row in each.finalists))
     notes = [stored.change_note(changed)] if changed else []
+    notes += [] if standings[0].winner.is_measured else ["its times were replayed from a recording, not measured"]
     return make_package(problem, tuned, stored.failed_configs(folder, problem), notes=notes, **settings)
 
 

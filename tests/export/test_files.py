@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,7 @@ def test_plain_nvcc_builds_the_headers_into_one_program():
     Path("again.cu").write_text('#include "histogram.cuh"\n#include "my-add.cuh"\nint main() {}')
     assert nvcc("-c", "-Xcompiler", "-Wall,-Wextra", "all.cu") == ""  # for the default architecture, with no clusters
     nvcc("-arch=sm_90", "-c", "all.cu", "again.cu")
-    nvcc("--lib", "all.o", "again.o", "-o", "both.a")
+    subprocess.run(["g++", "-r", "all.o", "again.o", "-o", "both.o"], check=True)
     assert b"sample_in_cluster" in Path("all.o").read_bytes()
 
 
@@ -166,3 +167,17 @@ def test_an_option_that_changes_the_kernel_must_be_picked_and_one_that_does_not_
     assert code == 2 and "--option" in err
     text, _ = export("sum_all", "--format", "header", "--option", "accumulate=fp64")
     assert "using accumulator_t = double" in text
+
+
+@pytest.mark.parametrize("output", ["twice.py", "twice.cu"])
+def test_an_export_never_replaces_the_problems_own_files(output):
+    swept(doubling(), 1000)
+    before = Path(output).read_text()
+    code, _, err = run("export", "--format", "kernelbench", "-o", output)
+    assert code == 2 and "is a source of twice" in err
+    assert Path(output).read_text() == before
+
+
+def test_a_replayed_sweep_exports_and_says_so():
+    swept("histogram", 1000, device="replay:NVIDIA H100 80GB HBM3")
+    assert "replayed from a recording" in export("--format", "gpumode")[0]
