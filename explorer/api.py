@@ -71,13 +71,15 @@ def sweep(
             print("This machine has no NVIDIA GPU, so the sweep replays recorded trials.", file=sys.stderr)
         settings = Settings(uuid.uuid4().hex, seed, sampler, timeout_s, known_configs())
         progress = ProgressDisplay(quiet, on_start=_preload_report if report else None)
+        places = {job.case.key: place for place, job in enumerate(jobs)}
         with closing(progress), closing(sweep_jobs(jobs, opened, settings, folder, progress, fresh)) as case_results:
-            for job, result in zip(jobs, case_results, strict=True):
+            for result in case_results:
                 progress.close()
                 finished.append(result)
                 if not quiet:
                     print(summary(result), flush=True)
-                _remember(job, result)
+                _remember(jobs[places[result.case.key]], result)
+        finished.sort(key=lambda result: places[result.case.key])
         if percent is not None:
             from explorer.sweeps.covering import cover, cover_summary, write_cover
 
@@ -109,7 +111,7 @@ def _jobs(
 
     if shapes or dtypes or options:
         raise InputError("a plan lists its own shapes, dtypes and options")
-    jobs = {(job.case.shape, str(job.case)): job for job in read_plan(Path(str(wanted)))}
+    jobs = {job.case.key: job for job in read_plan(Path(str(wanted)))}
     return [
         replace(job, budget=budget if budget.is_given else job.budget, narrowing=narrowing or job.narrowing)
         for job in jobs.values()

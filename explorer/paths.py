@@ -11,7 +11,7 @@ _PACKAGE = Path(__file__).resolve().parent
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 VARIANTS = SHIPPED / "variants"
 SHIPPED_CONFIGS = SHIPPED / "sweeps" / "configs"
-RECORDINGS = SHIPPED / "sweeps" / "recordings"
+RECORDINGS = Path(os.environ.get("EXPLORER_RECORDINGS") or SHIPPED / "sweeps" / "recordings")
 
 
 def results_folder(given: str | os.PathLike[str] | None = None) -> Path:
@@ -26,8 +26,9 @@ def data_folder() -> Path:
     return Path(os.environ.get("EXPLORER_DATA") or platformdirs.user_data_dir("explorer"))
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the whole new one. The temporary name starts with `_`, which pandas skips."""
+def write_atomically(path: Path, content: bytes, durably: bool = False) -> None:
+    """Readers see the old file or the whole new one. The temporary name starts with `_`, which pandas skips.
+    A file written `durably` also survives a power cut."""
     if path.is_char_device() or path.is_fifo():  # `-o /dev/null` must write to it, not replace it
         path.write_bytes(content)
         return
@@ -36,6 +37,18 @@ def write_atomically(path: Path, content: bytes) -> None:
     temporary = path.with_name(f"_{uuid.uuid4().hex}.tmp")
     try:
         temporary.write_bytes(content)
+        if durably:
+            _sync(temporary)
         temporary.replace(path)
+        if durably:
+            _sync(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from explorer.compiler.cache_limit import note_growth
 from explorer.compiler.toolchain import Binary, Kernel, Kind, Parameter, Toolchain
 from explorer.compiler.unit import Unit
 from explorer.model.fingerprint import folder_stamp
@@ -29,6 +31,8 @@ def cached(key: str) -> Binary | None:
     digest, body = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
     if hashlib.sha256(body).digest() != digest:
         return None
+    with suppress(OSError):
+        os.utime(_path(key))  # the least recently used go first
     header, _, image = body.partition(b"\n")
     facts = json.loads(header)
     kernels = {
@@ -45,6 +49,7 @@ def build_and_keep(toolchain: Toolchain, unit: Unit, key: str) -> Binary:
     body = json.dumps(facts).encode() + b"\n" + binary.image
     with suppress(OSError):  # a cache that cannot be written only costs time
         write_atomically(_path(key), hashlib.sha256(body).digest() + body)
+        note_growth(len(body))
     return binary
 
 

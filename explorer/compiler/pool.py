@@ -1,14 +1,16 @@
 """Compiles on every core, in processes, because NVRTC's threads mostly wait for one another."""
 
 import os
+import re
 import threading
 from collections import OrderedDict
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 from explorer.compiler.cache import build_and_keep, cache_key, cached
+from explorer.compiler.cache_limit import limit_bytes
 from explorer.compiler.toolchain import Binary, Toolchain
 from explorer.compiler.unit import Unit
-from explorer.errors import ExplorerError
+from explorer.errors import ExplorerError, InputError
 from explorer.model.trial import Status, TrialFailure
 from explorer.processes import Child, ChildDied, ChildTimedOut, deadline, fork_server
 
@@ -16,9 +18,17 @@ COMPILE_SECONDS = 300
 _KEPT_IN_MEMORY = 1024
 
 
+def compiler_count() -> int:
+    given = os.environ.get("EXPLORER_COMPILERS", "").strip() or str(len(os.sched_getaffinity(0)))
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", given):
+        raise InputError(f"EXPLORER_COMPILERS must be a number of processes, not {given!r}")
+    return int(given)
+
+
 class CompilePool:
     def __init__(self, toolchain: Toolchain) -> None:
-        self.size = len(os.sched_getaffinity(0))
+        limit_bytes()  # a mistake in it is refused now, and not in a compile process
+        self.size = compiler_count()
         self._server = fork_server(__name__, type(toolchain).__module__)
         self._toolchain = toolchain
         self.identity = toolchain.identity()

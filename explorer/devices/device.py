@@ -77,7 +77,7 @@ def resolve_device(name: str | None, without_gpu: str) -> str:
         return "cuda:0" if gpu_is_present() else without_gpu
     if found := re.fullmatch(r"cuda(?::(\d+))?", name.strip().lower()):
         return f"cuda:{int(found[1] or 0)}"
-    return match_name("device", name, ["cuda:0", "cpu", "replay"])
+    return match_name("device", name, ["cuda:0", "cpu", "replay", "replay:paced"])
 
 
 def open_device(
@@ -90,12 +90,12 @@ def open_device(
 ) -> Device:
     """`name` comes from `resolve_device`. `sanitizer` is one of `sanitizers(name)`."""
     cache = match_name("cache mode", cache, CACHE_MODES)
-    if name == "replay":
-        from explorer.devices.replay import ReplayDevice
+    if name.startswith("replay"):
+        from explorer.devices.replay import PacedReplayDevice, ReplayDevice
 
         if against:
             raise InputError(f"{against[0].name} is in no recording: timing it needs an NVIDIA GPU")
-        return ReplayDevice(cache)
+        return ReplayDevice(cache) if name == "replay" else PacedReplayDevice(cache)
     from explorer.devices.backends import cuda_backend, emulator_backend
     from explorer.devices.live import LiveDevice
 
@@ -107,6 +107,6 @@ def open_device(
 def sanitizers(name: str) -> Sequence[str]:
     from explorer.devices.cuda.sanitizer import TOOLS
 
-    if name == "replay":
+    if name.startswith("replay"):
         raise InputError("a recording cannot be checked again: use --device cuda or --device cpu")
     return ["address"] if name == "cpu" else TOOLS

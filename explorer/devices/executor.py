@@ -1,6 +1,7 @@
 """What runs a binary inside the worker: the CUDA driver or the emulator."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from explorer.compiler.toolchain import Binary
@@ -24,6 +25,9 @@ class Program(Protocol):
 class Executor(Protocol):
     torch_device: str
     runs_per_check: int  # a program cycles through this many thread orders, and must be right in each
+
+    def turn(self) -> AbstractContextManager[None]:
+        """Sole use of the device among this machine's sweeps. Take it before a deadline starts, since it may wait."""
 
     def load(self, binary: Binary, plan: Plan) -> Program: ...
 

@@ -1,7 +1,8 @@
 """Answers each trial from a recording of a real GPU, so that the search loop runs on a machine with none."""
 
+import time
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import fields, replace
 
 from explorer import paths
@@ -70,6 +71,28 @@ class ReplayDevice:
             "`explorer check --device cpu` checks it without one. These cases can be replayed:"
             + "".join(f"\n  {row.problem} --shape {row.shape}  ({row.case}, {row.device})" for row in rows)
         )
+
+
+class PacedReplayDevice(ReplayDevice):
+    """Takes as long over each answer as the recorded samples took, which makes it a stand-in for a busy GPU."""
+
+    def __init__(self, cache: str) -> None:
+        super().__init__(cache)
+        self._lane = ThreadPoolExecutor(1)
+
+    def submit(self, config: Config) -> Future[Outcome]:
+        return self._lane.submit(_paced, super().submit(config).result())
+
+    def race(self, entrants: Sequence[Config | str], seconds: float, least: int, most: int) -> list[Outcome]:
+        return list(map(_paced, super().race(entrants, seconds, least, most)))
+
+    def close(self) -> None:
+        self._lane.shutdown(wait=False, cancel_futures=True)
+
+
+def _paced(outcome: Outcome) -> Outcome:
+    time.sleep(sum(outcome.samples_us) / 1e6)
+    return outcome
 
 
 def _outcome(row: Row) -> Outcome:

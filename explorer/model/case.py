@@ -33,6 +33,10 @@ class Case:
         raise AttributeError(f"the case has no {name!r}; it has {', '.join(known)}")
 
     @property
+    def key(self) -> tuple[Shape, str]:
+        return self.shape, str(self)
+
+    @property
     def itemsize(self) -> int:
         return DTYPES[self.dtype].size
 

@@ -10,8 +10,9 @@ from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Phase
 from explorer.paths import write_atomically
+from explorer.results.parts import parquet_bytes
 from explorer.results.schema import Row, to_table
-from explorer.results.store import parquet_bytes, read_rows
+from explorer.results.store import read_rows
 
 
 @dataclass(frozen=True)

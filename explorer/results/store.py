@@ -1,39 +1,66 @@
-"""A results folder: Parquet parts that are written once and never changed, so any number of sweeps may share it."""
+"""A results folder, which any number of sweeps and readers may share."""
 
 import json
 import os
 import threading
-import uuid
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from explorer.errors import ExplorerError, InputError
-from explorer.paths import results_folder, write_atomically
+from explorer.paths import data_folder, results_folder, write_atomically
+from explorer.results import parts
+from explorer.results.compaction import compact
 from explorer.results.schema import FORMAT, SCHEMA, Row, to_rows, to_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FLUSH_SECONDS = 0.5
+PARTS_PER_COMPACTION = 64
+_READING_THREADS = 4
+
+
+class WriteFailure(ExplorerError):
+    """The results folder takes no more, so the sweep must stop."""
+
+
+class TrialReader:
+    """Follows a folder that is being written to, and reads each part once."""
+
+    def __init__(self, folder: Path, where: pc.Expression | None = None) -> None:
+        self._folder, self._where = folder, where
+        self._tables: dict[Path, pa.Table] = {}
+
+    def read(self, where: pc.Expression | None = None) -> pa.Table:
+        """The trials that are there now, oldest first, each once."""
+        # A listing taken during a compaction can miss both the old parts and the new one, so list until it holds still.
+        while (listed := set(parts.list_parts(self._folder))) - self._tables.keys():
+            unread = sorted(listed - self._tables.keys())
+            with ThreadPoolExecutor(_READING_THREADS) as threads:
+                self._tables |= zip(unread, threads.map(self._read_part, unread), strict=True)
+        if self._tables.keys() - listed:
+            still_listed = listed.union(parts.list_parts(self._folder))
+            self._tables = {path: table for path, table in self._tables.items() if path in still_listed}
+            if still_listed - listed:
+                return self.read(where)
+        table = pa.concat_tables([SCHEMA.empty_table(), *self._tables.values()])
+        return _in_order(table if where is None else table.filter(where))
+
+    def _read_part(self, path: Path) -> pa.Table:
+        try:
+            return parts.read_or_set_aside(path, self._where)
+        except FileNotFoundError:  # its trials are in a newer part
+            return SCHEMA.empty_table()
 
 
 def read_table(folder: Path, where: pc.Expression | None = None) -> pa.Table:
     """The trials in a folder (or in one Parquet file), oldest first, each once."""
-    while True:
-        paths = [folder] if folder.is_file() else sorted(folder.glob("[!_.]*.parquet"))
-        try:
-            table = pa.concat_tables([SCHEMA.empty_table(), *(_read_part(path, where) for path in paths)])
-        except FileNotFoundError:
-            if all(path.exists() or path.is_symlink() for path in paths):
-                raise
-            continue  # a running sweep has just compacted its parts
-        if pc.count_distinct(table["trial_id"]).as_py() < len(table):  # left twice by an interrupted compaction
-            table = table.take(pc.index_in(pc.unique(table["trial_id"]), table["trial_id"].combine_chunks()))
-        return table.sort_by("timestamp")
+    return _in_order(parts.read_part(folder, where)) if folder.is_file() else TrialReader(folder, where).read()
 
 
 def read_rows(folder: Path, where: pc.Expression | None = None) -> list[Row]:
@@ -54,48 +81,47 @@ def load(results: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
     return pd.concat([trials, params.reset_index(drop=True)], axis=1)
 
 
-def _read_part(path: Path, where: pc.Expression | None) -> pa.Table:
-    try:
-        with pq.ParquetFile(path) as part:
-            table = part.read()
-        newest = pc.max(table["format"]).as_py() or FORMAT
-        if newest > FORMAT:
-            raise InputError(f"{path} has format {newest}, and this explorer reads up to {FORMAT}: upgrade it")
-        table = table.select(SCHEMA.names).cast(SCHEMA)
-    except (pa.ArrowException, KeyError) as error:
-        raise InputError(f"{path} is not a file of trials: {error}") from None
-    return table if where is None else table.filter(where)
+def _in_order(table: pa.Table) -> pa.Table:
+    return parts.each_once(table).sort_by("timestamp")
 
 
 class TrialWriter:
-    """Writes rows in the background, a small part at a time, and merges those parts when it closes.
+    """Writes rows in the background, a small part at a time, and compacts the folder now and then.
     Rows that are added together land in one part, so a run-off is stored whole or not at all."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._waiting: list[Row] = []
-        self._parts: list[Path] = []
-        self._lock = threading.Lock()
+        self._parts_written = 0
+        self._adding, self._flushing = threading.Lock(), threading.Lock()
         self._closing = threading.Event()
         self._failure: ExplorerError | None = None
+        parts.require_known_format(folder)
         try:
-            write_atomically(folder / "_format", f"{FORMAT}\n".encode())  # fails now, before any trial is spent
+            write_atomically(folder / parts.MARKER, f"{FORMAT}\n".encode())  # fails now, before any trial is spent
         except OSError as error:
             raise InputError(f"cannot write results to {folder}: {error.strerror}") from None
         self._thread = threading.Thread(target=self._keep_flushing, daemon=True)
         self._thread.start()
 
     def add(self, *rows: Row) -> None:
-        with self._lock:
+        with self._adding:
             self._waiting += rows
         if self._failure:
             raise self._failure
 
     def flush(self) -> None:
-        with self._lock:
-            if self._waiting:
-                self._parts.append(self._write(to_table(self._waiting)))
-                self._waiting = []
+        with self._flushing:
+            with self._adding:
+                rows = list(self._waiting)
+            if rows:
+                try:
+                    parts.write_part(self.folder, to_table(rows))
+                except OSError as error:
+                    raise WriteFailure(f"cannot write results to {self.folder}: {error.strerror}") from None
+                with self._adding:
+                    del self._waiting[: len(rows)]
+                self._parts_written += 1
 
     def __enter__(self) -> "TrialWriter":
         return self
@@ -103,29 +129,25 @@ class TrialWriter:
     def __exit__(self, *_: object) -> None:
         self._closing.set()
         self._thread.join()
-        self.flush()
-        if len(self._parts) > 1:
-            self._write(pa.concat_tables(_read_part(part, None) for part in self._parts))
-            for part in self._parts:
-                part.unlink()
+        try:
+            self.flush()
+        except WriteFailure as failure:
+            raise WriteFailure(f"{failure}. Earlier trials are stored there. {self._rescue()}") from None
+        compact(self.folder)
 
     def _keep_flushing(self) -> None:
         try:
             while not self._closing.wait(FLUSH_SECONDS):
                 self.flush()
+                if self._parts_written >= PARTS_PER_COMPACTION:
+                    self._parts_written = 0
+                    compact(self.folder)
         except ExplorerError as failure:
             self._failure = failure
 
-    def _write(self, table: pa.Table) -> Path:
-        path = self.folder / f"part-{uuid.uuid4().hex}.parquet"
-        try:
-            write_atomically(path, parquet_bytes(table))
-        except OSError as error:
-            raise ExplorerError(f"cannot write results to {self.folder}: {error.strerror}") from None
-        return path
-
-
-def parquet_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
-    return sink.getvalue().to_pybytes()
+    def _rescue(self) -> str:
+        """The user's data folder is often on another disk."""
+        with suppress(OSError):
+            path = parts.write_part(data_folder() / "unsaved", to_table(self._waiting))
+            return f"The last {len(self._waiting)} are in {path}: move that file there once it can be written."
+        return f"The last {len(self._waiting)} will run again."

@@ -42,6 +42,8 @@ class Observer(Protocol):
 
     def running_off(self, job: Job) -> None: ...
 
+    def notice(self, text: str) -> None: ...
+
 
 class CaseSweep:
     def __init__(
@@ -123,8 +125,9 @@ class CaseSweep:
                     ends_at = min(ends_at, time.monotonic() + seconds)
                 for config, time_us in self._collect(finished, pending):
                     proposals.tell(config, time_us)
-        except KeyboardInterrupt:
-            self._collect([future for future in pending if future.done()], pending)
+        except BaseException:
+            ran = [future for future in pending if not future.cancel()]  # none may spill into the next case
+            self._collect([future for future in ran if future.done() and not future.exception()], pending)
             raise
 
     def _collect(

@@ -61,9 +61,11 @@ def read_plan(path: Path) -> list[Job]:
     if path.parent == Path("sweeps") and not path.exists() and (SHIPPED / path).is_file():
         path = SHIPPED / path
     try:
-        if path.stat().st_size > MAX_PLAN_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_PLAN_BYTES + 1)
+        if len(content) > MAX_PLAN_BYTES:
             raise InputError(f"a plan can have {MAX_PLAN_BYTES >> 20} MiB at most")
-        plan = _Plan.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        plan = _Plan.model_validate(tomllib.loads(content.decode("utf-8-sig")))
         count = sum(_case_count(sweep) for sweep in plan.sweep)
         if not 0 < count <= MAX_CASES:
             raise InputError(f"it has {count:,} cases, and a plan can have 1 to {MAX_CASES:,}")
@@ -74,6 +76,8 @@ def read_plan(path: Path) -> list[Job]:
         first = invalid.errors()[0]
         place = " ".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"][:3])
         raise InputError(f"{path}: {place or 'at the top'}: {first['msg'].removeprefix('Value error, ')}") from None
+    except RecursionError:
+        raise InputError(f"{path}: its lists are nested too deeply") from None
     except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: {error}") from None
 

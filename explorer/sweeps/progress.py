@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from explorer.results.wording import duration
 from explorer.sweeps.request import Job
@@ -22,26 +22,31 @@ class ProgressDisplay:
         self._bar = Progress(
             *columns, console=self._console, transient=True, disable=not self._has_bar, redirect_stdout=False
         )
-        self._job: Job | None = None
+        self._tasks: dict[int, TaskID] = {}  # by the job's id; a cluster runs several at once
         self._logged_at = time.monotonic()
 
     def searching(self, job: Job, done: int, total: int | None, best_us: float | None) -> None:
         state = f"best {duration(best_us)}" if best_us else "nothing right yet" if done else "starting"
-        if self._job is None and self._on_start:
-            self._on_start()
-        if job is not self._job:
-            self._job, self._task = job, self._bar.add_task(str(job.case), state=state)
+        if on_start := self._on_start:
+            self._on_start = None
+            on_start()
+        if id(job) not in self._tasks:
+            self._tasks[id(job)] = self._bar.add_task(str(job.case), state=state)
             self._bar.start()
-        self._bar.update(self._task, completed=done, total=total, state=state)
+        self._bar.update(self._tasks[id(job)], completed=done, total=total, state=state)
         if not self._has_bar and time.monotonic() - self._logged_at > _LOG_EVERY_SECONDS:
             self._logged_at = time.monotonic()
             self._console.print(f"{job.case}: {done}{f'/{total}' if total else ''} configs, {state}", soft_wrap=True)
 
     def running_off(self, job: Job) -> None:
-        self._bar.update(self._task, state="run-off")
+        if id(job) in self._tasks:
+            self._bar.update(self._tasks[id(job)], state="run-off")
+
+    def notice(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
 
     def close(self) -> None:
         if self._has_bar:
             self._bar.stop()
-        for task in self._bar.task_ids:
-            self._bar.remove_task(task)
+        while self._tasks:
+            self._bar.remove_task(self._tasks.popitem()[1])

@@ -80,7 +80,7 @@ def cases_of(problem: Problem, shapes: Any, dtypes: Any, options: Mapping[str, A
         raise InputError(f"no value is given for {empty[0]}")
     settings = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
     cases = (problem.case(*each) for each in product(listed, as_list(dtypes) or [None], settings))
-    return list({(case.shape, str(case)): case for case in cases}.values())
+    return list({case.key: case for case in cases}.values())
 
 
 def as_list(given: Any) -> list[Any]:

@@ -1,33 +1,78 @@
 """A list of cases on one device, into one results folder."""
 
+import time
+from collections import deque
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
-import pyarrow.compute as pc
-
-from explorer.devices.device import Device
-from explorer.results.schema import SCHEMA, to_table
-from explorer.results.store import TrialWriter, read_table
+from explorer.devices.device import Device, Stage
+from explorer.errors import ExplorerError, InputError
+from explorer.results.store import WriteFailure
 from explorer.results.summary import CaseResult
-from explorer.search.warm_start import Precedent, precedents_in
 from explorer.sweeps.case_sweep import CaseSweep, Observer, Settings
+from explorer.sweeps.ledger import open_ledger
 from explorer.sweeps.request import Job
+
+CLAIM_RETRY_SECONDS = 0.1
+
+
+class Setbacks:
+    """One case that runs out of memory must not cost a night's other cases."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._failed: list[tuple[Job, ExplorerError]] = []
+        self._waited_for: set[int] = set()
+
+    def note(self, job: Job, error: ExplorerError, is_last: bool) -> None:
+        if isinstance(error, InputError | WriteFailure):
+            raise error
+        self._failed.append((job, error))
+        if not is_last:
+            self._observer.notice(f"{job.case} failed, and the other cases go on: {error}")
+
+    def waiting_for(self, job: Job) -> None:
+        if id(job) not in self._waited_for:
+            self._waited_for.add(id(job))
+            self._observer.notice(f"Another sweep is at {job.case}, so this one takes it up afterwards.")
+
+    def raise_any(self) -> None:
+        if len(self._failed) == 1:
+            raise self._failed[0][1]
+        if self._failed:
+            cases = "".join(f"\n  {job.case}" for job, _ in self._failed)
+            raise ExplorerError(f"{self._failed[-1][1]}\n{len(self._failed)} cases did not finish:{cases}")
+
+
+def stage_all(jobs: Sequence[Job], device: Device) -> list[Stage]:
+    """A mistake in the last case is refused before the first one runs."""
+    stages = [device.stage(job.problem, job.case) for job in jobs]
+    for job, stage in zip(jobs, stages, strict=True):
+        job.narrowing.apply(stage.space)
+    return stages
 
 
 def sweep_jobs(
     jobs: Sequence[Job], device: Device, settings: Settings, folder: Path, observer: Observer, fresh: bool
 ) -> Generator[CaseResult, None, None]:
-    stages = [device.stage(job.problem, job.case) for job in jobs]
-    for job, stage in zip(jobs, stages, strict=True):
-        job.narrowing.apply(stage.space)  # a mistake in the last case is refused before the first one runs
-    relatives = pc.field("problem").isin(list({job.problem.name for job in jobs}))
-    for root in {job.problem.family.split("/")[0] for job in jobs}:
-        relatives |= pc.starts_with(pc.field("family"), root)
-    stored = SCHEMA.empty_table() if fresh else read_table(folder, relatives)
-    precedents = [*precedents_in(stored), *map(Precedent.of, settings.known)]
-    with TrialWriter(folder) as writer:
-        for job, stage in zip(jobs, stages, strict=True):
-            result = CaseSweep(job, stage, device, settings, writer.add, observer).run(stored, precedents)
-            precedents[:0] = precedents_in(to_table(result.trials))
-            writer.flush()
+    """In order, except that a case which another sweep is at goes to the end."""
+    waiting = deque(zip(jobs, stage_all(jobs, device), strict=True))
+    setbacks = Setbacks(observer)
+    with open_ledger(folder, jobs, settings, fresh) as ledger:
+        while waiting:
+            job, stage = waiting.popleft()
+            if (claim := ledger.claim(job, stage.setting)) is None:
+                setbacks.waiting_for(job)
+                waiting.append((job, stage))
+                time.sleep(CLAIM_RETRY_SECONDS)
+                continue
+            with claim:
+                try:
+                    sweep = CaseSweep(job, stage, device, settings, ledger.add, observer)
+                    result = sweep.run(ledger.stored(job, stage.setting), ledger.precedents)
+                except ExplorerError as error:
+                    setbacks.note(job, error, is_last=not waiting)
+                    continue
+            ledger.learn(result)
             yield result
+    setbacks.raise_any()

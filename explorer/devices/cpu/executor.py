@@ -7,7 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -60,6 +60,9 @@ class Emulator:
 
     def load(self, binary: Binary, plan: Plan) -> "EmulatedProgram":
         return EmulatedProgram(binary, plan)
+
+    def turn(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def synchronize(self) -> None:
         """A launch has ended by the time it returns."""

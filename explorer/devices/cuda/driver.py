@@ -89,6 +89,11 @@ def bus_id(index: int) -> str:
     return checked(api().cuDeviceGetPCIBusId(32, _handle(index))).split(b"\0")[0].decode()
 
 
+def uuid(index: int) -> str:
+    """The same in every process and container, and different for each MIG instance of a card."""
+    return bytes(checked(api().cuDeviceGetUuid(_handle(index))).bytes).hex()
+
+
 @cache
 def primary_context(index: int) -> Any:
     """The context that torch uses too."""

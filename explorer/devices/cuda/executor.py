@@ -4,7 +4,8 @@ import ctypes
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from explorer.devices.cuda.monitor import Monitor
 from explorer.devices.cuda.program import CudaProgram, Module
 from explorer.devices.cuda.timing_kernels import READ_KERNELS, timing_unit
 from explorer.errors import Unavailable
+from explorer.locks import Turns
 from explorer.model.plan import Launch, Number, Plan, Pointer, ceil_div
 from explorer.model.trial import Outcome
 
@@ -39,6 +41,7 @@ class Gpu:
         torch.cuda.set_device(index)
         checked(self._cu.cuCtxSetCurrent(driver.primary_context(index)))
         self._monitor = Monitor(index)
+        self._turns = Turns(driver.uuid(index))
         self._events: list[Any] = []
 
         self._kernels = Module(build_here(Nvrtc(), timing_unit(self.hardware)))
@@ -47,6 +50,12 @@ class Gpu:
         self._gate = self._program(Launch("gate", grid=1, block=1, args=[_DATA, Number("ticket"), GATE_PATIENCE_NS]))
         self._evictor = torch.ones(self.hardware.l2_bytes * L2_EVICTION_FACTOR * cold, dtype=torch.uint8, device=index)
         self._evict = self._read(self._evictor.data_ptr(), self._evictor.nbytes, (4, False), 512, 4)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._turns.take():
+            yield
+            self.synchronize()
 
     def load(self, binary: Binary, plan: Plan) -> CudaProgram:
         module = Module(binary)

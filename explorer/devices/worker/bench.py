@@ -74,12 +74,13 @@ class Bench:
         footprint = sum(tensor.nbytes(case) * (1 + tensor.writes) for tensor in self.problem.tensors.values())
         self.roomy = footprint * 5 < self.executor.free_bytes()
         self._every_trial = list(self.recipes)[: 2 if self.roomy and footprint <= RESIDENT_BYTES else 1]
-        for name in self._every_trial:
-            self._fixture(name)
+        with self.executor.turn():
+            for name in self._every_trial:
+                self._fixture(name)
         return list(self.recipes)
 
     def trial(self, binary: Binary, plan: Plan, best_us: float | None) -> Outcome:
-        with self._loaded(binary, plan) as loaded:
+        with self.executor.turn(), self._loaded(binary, plan) as loaded:
             for name in self._every_trial:
                 check_us = self._check(loaded, name)
             if best_us is not None and check_us > max(_SLOW_CHECK_US, 10 * best_us):
@@ -94,14 +95,14 @@ class Bench:
         return outcome
 
     def check(self, binary: Binary, plan: Plan, inputs: str, shifted: bool) -> Outcome:
-        with self._loaded(binary, plan) as loaded:
+        with self.executor.turn(), self._loaded(binary, plan) as loaded:
             if self.roomy or not shifted:
                 self._check(loaded, inputs, shifted)
         return Outcome(Status.OK)
 
     def run_for_profiler(self, binary: Binary, plan: Plan) -> None:
         """One call on the timed inputs, between the profiler's start and stop, after a check."""
-        with self._loaded(binary, plan) as loaded:
+        with self.executor.turn(), self._loaded(binary, plan) as loaded:
             self._check(loaded, TIMED)
             fixture = self._fixture(TIMED)
             fixture.restore()
@@ -114,7 +115,7 @@ class Bench:
         return [*self._rivals(), *[PLAIN_READ] * has_floor]
 
     def check_rival(self, rival: str | OutsideRival) -> Outcome | str | Deferred:
-        """Its outcome, or the reason why it is left out."""
+        """Its outcome, or the reason why it is left out. It takes no turn: a build would hold up other sweeps."""
         if rival == PLAIN_READ:
             return Outcome(Status.OK)
         fixture = self._fixture(TIMED)
@@ -139,7 +140,7 @@ class Bench:
     def race(self, entrants: list[Entrant], seconds: float, least: int, most: int) -> list[Outcome]:
         """Times everyone in turn, for as many rounds as fit. The order reverses each round, which cancels drift."""
         fixture = self._fixture(TIMED)
-        with ExitStack() as stack:
+        with self.executor.turn(), ExitStack() as stack:
             pairs = [(fixture.restore, self._call(entrant, fixture, stack)) for entrant in entrants]
             began = time.perf_counter()
             for pair in pairs:  # warms up, and shows how long a round takes

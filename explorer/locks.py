@@ -1,0 +1,75 @@
+"""Locks between processes. The kernel drops one when its holder dies, so none is ever stale."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from explorer.errors import ExplorerError
+
+_MACHINE_WIDE = Path("/tmp")  # not TMPDIR, which differs between users and between jobs
+
+
+class Claim:
+    """The sole right to a piece of work. Its file is there only while the claim is held."""
+
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path, self._descriptor = path, descriptor
+
+    @classmethod
+    def attempt(cls, path: Path) -> "Claim | None":
+        """None while someone else holds it."""
+        while True:
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with suppress(FileNotFoundError):  # the last holder may have removed the file meanwhile
+                    if os.path.samestat(os.fstat(descriptor), path.stat()):
+                        return cls(path, os.dup(descriptor))
+            except BlockingIOError:
+                return None
+            finally:
+                os.close(descriptor)
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._path.unlink()
+        os.close(self._descriptor)
+
+
+class Turns:
+    """Processes of any user on this machine take turns at something, such as a GPU."""
+
+    def __init__(self, name: str) -> None:
+        self._next, self._current = (_open_shared(_MACHINE_WIDE / f"explorer-{name}.{end}") for end in ("next", "lock"))
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        # flock is not fair. Whoever waits holds `next`, so a process that has just had a turn cannot jump ahead.
+        with _locked(self._next):
+            fcntl.flock(self._current, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._current, fcntl.LOCK_UN)
+
+
+@contextmanager
+def _locked(descriptor: int) -> Iterator[None]:
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _open_shared(path: Path) -> int:
+    try:
+        with suppress(FileExistsError):  # Linux refuses a plain O_CREAT on another user's file in /tmp
+            descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+            os.fchmod(descriptor, 0o444)
+            return descriptor
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        raise ExplorerError(f"cannot open the lock {path}: {error.strerror}") from None
