@@ -5,7 +5,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -39,6 +39,7 @@ def sweep(
     sampler: str = "default",
     cache: str = "cold",
     device: str | None = None,
+    scheduler: str | None = None,
     against: Any = (),
     timeout: str | float = "10s",
     fresh: bool = False,
@@ -49,7 +50,7 @@ def sweep(
 ) -> list["Standing"]:
     """Tunes a problem at each shape, dtype and set of options, or every case of a TOML plan, and returns the winners.
     If a case has no right config, the others still run, and then ExplorerError is raised."""
-    device_name = resolve_device(device, without_gpu="replay")
+    device_name, gpus = _device_and_count(device, scheduler)
     sampler, timeout_s = match_name("sampler", sampler, SAMPLERS), parse_seconds("timeout", timeout)
     budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
     if not 0 <= seed < 2**32:
@@ -57,8 +58,11 @@ def sweep(
     percent = None if within is None else parse_percentage(within)
     folder, rivals = results_folder(results), read_submissions(as_list(against))
     finished = []
-    # Opened before the problem is loaded, so that the worker imports torch while the user's file does.
-    with closing(open_device(device_name, cache=cache, timeout_s=timeout_s, against=rivals)) as opened:
+    with ExitStack() as stack:
+        opened = None
+        if scheduler is None and gpus == 1:  # first, so that the worker imports torch while the user's file does
+            opened = open_device(device_name, cache=cache, timeout_s=timeout_s, against=rivals)
+            stack.callback(opened.close)
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
 
         from explorer.results.summary import summary
@@ -72,10 +76,18 @@ def sweep(
         settings = Settings(uuid.uuid4().hex, seed, sampler, timeout_s, known_configs())
         progress = ProgressDisplay(quiet, on_start=_preload_report if report else None)
         places = {job.case.key: place for place, job in enumerate(jobs)}
-        with closing(progress), closing(sweep_jobs(jobs, opened, settings, folder, progress, fresh)) as case_results:
+        if opened:
+            case_results = sweep_jobs(jobs, opened, settings, folder, progress, fresh)
+        else:
+            from explorer.sweeps.cluster.connect import open_cluster
+
+            cluster = stack.enter_context(open_cluster(scheduler, gpus, device_name, cache, timeout_s, rivals))
+            case_results = cluster.sweep_jobs(jobs, settings, folder, progress, fresh)
+        with closing(progress), closing(case_results):
             for result in case_results:
                 progress.close()
-                finished.append(result)
+                # Only `within` looks at the trials again, and a night's worth of them would fill the memory.
+                finished.append(result if percent is not None else replace(result, trials=result.trials[:1]))
                 if not quiet:
                     print(summary(result), flush=True)
                 _remember(jobs[places[result.case.key]], result)
@@ -83,7 +95,10 @@ def sweep(
         if percent is not None:
             from explorer.sweeps.covering import cover, cover_summary, write_cover
 
-            served = cover(jobs, finished, opened, percent, seed)
+            if opened:
+                served = cover(jobs, finished, opened, percent, seed)
+            else:
+                served = cluster.cover(jobs, finished, progress, percent, seed)
             path = write_cover(served, Path("reports", f"{_name(problem, finished)}-within-{percent:g}.json"))
             if not quiet:
                 print(f"{cover_summary(served, percent)}\nconfigs: {path}")
@@ -94,6 +109,18 @@ def sweep(
         others = f" (nor for {len(failed) - 1} more cases)" if len(failed) > 1 else ""
         raise ExplorerError(f"no config was right for {failed[0].case}{others}. {first.config}: {first.message}")
     return [result.standing for result in finished if result.standing]
+
+
+def _device_and_count(device: str | None, scheduler: str | None) -> tuple[str, int]:
+    """What this process or each worker opens, and how many GPUs of this machine are used."""
+    is_all = device is not None and device.strip().lower() == "all"
+    if scheduler is not None:
+        return resolve_device("cuda" if is_all or device is None else device, without_gpu="replay"), 0
+    if is_all:
+        from explorer.devices.cuda.driver import gpu_count
+
+        return "cuda:0", gpu_count()
+    return resolve_device(device, without_gpu="replay"), 1
 
 
 def _jobs(

@@ -23,7 +23,10 @@ def sweep(
     sampler: Annotated[str, Option(metavar="NAME", help="default, tpe or random.")] = "default",
     cache: Annotated[str, Option(metavar="cold|hot", help="Whether L2 is evicted before each sample.")] = "cold",
     device: Annotated[
-        str | None, Option(metavar="NAME", help="cuda:N, cpu or replay.  [default: cuda:0, or replay with no GPU]")
+        str | None, Option(metavar="NAME", help="cuda:N, all, cpu or replay.  [default: cuda:0, or replay with no GPU]")
+    ] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run the cases on this Dask cluster, such as tcp://head:8786.")
     ] = None,
     against: Annotated[
         list[str] | None, Option(metavar="FILE", help="A KernelBench or GPU MODE file to race too. Repeatable.")
@@ -56,6 +59,7 @@ def sweep(
                 sampler=sampler,
                 cache=cache,
                 device=device,
+                scheduler=scheduler,
                 against=against,
                 timeout=timeout,
                 fresh=fresh,

@@ -14,7 +14,7 @@ from explorer.paths import cache_folder
 
 DEFAULT_SIZE = "4G"
 # Only these, since EXPLORER_CACHE may name a folder that holds other things too.
-KINDS = ("binaries", "bundles", "rivals")
+KINDS = ("binaries", "bundles", "extensions", "references", "rivals")
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _BLOCK = 4096
 _SLACK = 8  # a trim leaves 1/8 of the limit free, and the next comes when that much has been written
@@ -53,12 +53,13 @@ def trim() -> None:
         if excess <= 0:
             return
         with suppress(OSError):
-            if not path.is_dir():
-                path.unlink()
-            elif time.time() - used_at > _IN_USE_SECONDS:  # a running sweep may go back to a folder's files
+            # A binary is read once and whole. A running sweep may go back to any of the other things.
+            if path.parent.name != "binaries" and time.time() - used_at < _IN_USE_SECONDS:
+                continue
+            if path.is_dir():
                 shutil.rmtree(path.rename(path.with_name(f"_{uuid.uuid4().hex}.tmp")))  # never half there
             else:
-                continue
+                path.unlink()
             excess -= nbytes
 
 

@@ -1,6 +1,7 @@
 """A rival that no problem declares, such as a user's file. It is pickled to the worker."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 from explorer.model.case import Case
@@ -10,6 +11,12 @@ from explorer.model.problem import Problem
 class OutsideRival(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def content(self) -> bytes: ...
 
     @property
     def setup_seconds(self) -> float:

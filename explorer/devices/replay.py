@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import fields, replace
+from functools import lru_cache
+from pathlib import Path
 
 from explorer import paths
 from explorer.devices.device import Setting, Stage
@@ -22,7 +24,7 @@ class ReplayDevice:
     def __init__(self, cache: str) -> None:
         self.best_us: float | None = None
         self._cache = cache
-        self._recordings = [Recording.read(path) for path in sorted(paths.RECORDINGS.glob("*.parquet"))]
+        self._recordings = _recordings()
 
     def stage(self, problem: Problem, case: Case) -> Stage:
         recording = self._find(case)
@@ -88,6 +90,20 @@ class PacedReplayDevice(ReplayDevice):
 
     def close(self) -> None:
         self._lane.shutdown(wait=False, cancel_futures=True)
+
+
+def recorded_devices() -> list[str]:
+    return sorted({recording.sample_row.device for recording in _recordings()})
+
+
+def _recordings() -> list[Recording]:
+    return [_recording(path, path.stat().st_mtime_ns) for path in sorted(paths.RECORDINGS.glob("*.parquet"))]
+
+
+@lru_cache(maxsize=256)
+def _recording(path: Path, changed_at: int) -> Recording:
+    """A cluster's worker opens the device again for each case."""
+    return Recording.read(path)
 
 
 def _paced(outcome: Outcome) -> Outcome:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from explorer.model.problem import Problem
 from explorer.model.user_code import is_user_file
@@ -28,7 +29,13 @@ _NO_EFFECT_ON_A_TRIAL = {
 }
 
 
+# For a problem that was sent from another machine, whose paths and file times differ from those of its copy.
+senders_digests: WeakKeyDictionary[Problem, dict[str, str]] = WeakKeyDictionary()
+
+
 def variant_digests(problem: Problem) -> dict[str, str]:
+    if problem in senders_digests:
+        return senders_digests[problem]
     definition = {name: value for name, value in vars(problem).items() if name not in _NO_EFFECT_ON_A_TRIAL}
     shared = list(_describe(definition, {id(problem): problem}))
     digests = {}

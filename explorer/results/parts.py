@@ -4,7 +4,6 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -42,8 +41,11 @@ def list_parts(folder: Path) -> Iterator[Path]:
 
 
 def require_known_format(folder: Path) -> None:
-    with suppress(OSError, ValueError):  # each part says its format as well
-        _refuse_newer(folder, int((folder / MARKER).read_bytes()))
+    try:
+        found = int((folder / MARKER).read_bytes())
+    except (OSError, ValueError):  # each part says its format as well
+        return
+    _refuse_newer(folder, found)
 
 
 def read_part(path: Path, where: pc.Expression | None = None, columns: list[str] | None = None) -> pa.Table:

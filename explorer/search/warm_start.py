@@ -16,6 +16,7 @@ from explorer.results.index import Best
 from explorer.results.schema import CASE_COLUMNS, to_rows
 
 NEAREST_CASES = 6
+MOST_PRECEDENTS = 8 * NEAREST_CASES  # looked at, to find that many with a legal config
 LEADERS_PER_CASE = 48
 MOST_HINTS = 16
 REPAIR_LIMIT = 300  # combinations looked at for a legal config near a winner that is illegal here
@@ -53,7 +54,7 @@ def hints(space: Space, precedents: Iterable[Precedent], distance: Callable[[Bes
     gaps = [(gap, each) for each in precedents if (gap := distance(each.best)) < math.inf]
     votes: dict[Config, float] = defaultdict(float)
     voters = 0
-    for gap, precedent in sorted(gaps, key=lambda each: each[0])[: 8 * NEAREST_CASES]:
+    for gap, precedent in sorted(gaps, key=lambda each: each[0])[:MOST_PRECEDENTS]:
         ballot = _ballot(space, precedent.times_us)
         for config, vote in ballot.items():
             votes[config] += vote / (0.25 + gap) ** 2

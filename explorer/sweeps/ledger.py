@@ -59,10 +59,9 @@ def open_ledger(folder: Path, jobs: Sequence[Job], settings: Settings, fresh: bo
     relatives = pc.field("problem").isin(list({job.problem.name for job in jobs}))
     for root in {job.problem.family.split("/")[0] for job in jobs}:
         relatives |= pc.starts_with(pc.field("family"), root)
+    reader = TrialReader(folder, pc.field("run_id") == settings.run_id if fresh else relatives)
     with TrialWriter(folder) as writer:
-        yield Ledger(
-            TrialReader(folder, pc.field("run_id") == settings.run_id if fresh else relatives), writer, settings
-        )
+        yield Ledger(reader, writer, settings)
 
 
 def _case_key(job: Job, setting: Setting) -> dict[str, str]:

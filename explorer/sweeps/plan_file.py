@@ -31,9 +31,14 @@ class _Table(BaseModel):
         spellings = {name.removesuffix("s"): name for name in cls.model_fields} | {
             name: name for name in cls.model_fields
         }
-        spelt = {spellings[match_name("key", key, spellings)]: value for key, value in table.items()}
-        if len(spelt) < len(table):
-            raise InputError(f"a key is given twice among {', '.join(table)}")
+        spelt: dict[str, Any] = {}
+        for key, value in table.items():
+            name = spellings[match_name("key", key, spellings)]
+            if name == "sweep":  # [sweep] is one table, and TOML keeps [[sweep]] and [[Sweep]] apart
+                value = spelt.pop(name, []) + (value if isinstance(value, list) else [value])
+            if name in spelt:
+                raise InputError(f"{name} is given twice")
+            spelt[name] = value
         return spelt
 
     @property
@@ -43,7 +48,7 @@ class _Table(BaseModel):
 
 class _Sweep(_Table):
     problems: list[str]
-    shapes: list[str | int | list[int]] = []
+    shapes: list[str | int | list[int | str]] = []
     dtypes: list[str] = []
     options: dict[str, Any] = {}
     variants: list[str] = []

@@ -1,0 +1,41 @@
+"""Opens a cluster: the user's own, or one that is started here."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from explorer.devices.device import CACHE_MODES
+from explorer.devices.outside import OutsideRival
+from explorer.errors import InputError, Unavailable, match_name
+
+if TYPE_CHECKING:
+    from explorer.sweeps.cluster.session import Cluster
+
+CONNECT_SECONDS = 10
+
+
+@contextmanager
+def open_cluster(
+    scheduler: str | None, gpus: int, device: str, cache: str, timeout_s: float, against: Sequence[OutsideRival]
+) -> Iterator["Cluster"]:
+    """With no scheduler, one is started for that many GPUs. `device` is what each worker opens."""
+    cache = match_name("cache mode", cache, CACHE_MODES)
+    if not find_spec("distributed"):
+        raise Unavailable("a sweep on several GPUs needs Dask: install explorer's `cluster` extra")
+    from distributed import Client
+
+    from explorer.sweeps.cluster.local import gpu_environments, local_cluster
+    from explorer.sweeps.cluster.session import Cluster
+    from explorer.sweeps.cluster.tasks import Target
+
+    with ExitStack() as stack:
+        address = stack.enter_context(local_cluster(gpu_environments(gpus))) if scheduler is None else scheduler.strip()
+        if not address.rpartition("://")[2].rpartition(":")[0]:  # Dask would start a cluster, or pick a host itself
+            raise InputError(f"the scheduler's address must look like tcp://HOST:8786, not {address!r}")
+        try:
+            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        stack.callback(client.close)
+        yield Cluster(client, Target(device, cache, timeout_s), against)

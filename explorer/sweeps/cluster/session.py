@@ -1,0 +1,119 @@
+"""A list of cases on a cluster, into one results folder. Each case runs once on each GPU model."""
+
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from distributed import Client
+
+from explorer.devices.device import Setting
+from explorer.devices.outside import OutsideRival
+from explorer.errors import ExplorerError
+from explorer.results.nearness import distance
+from explorer.results.schema import Row
+from explorer.results.summary import CaseResult
+from explorer.search.warm_start import MOST_PRECEDENTS, Precedent
+from explorer.sweeps.case_sweep import Observer, Settings
+from explorer.sweeps.cluster.dispatch import Dispatcher, Task
+from explorer.sweeps.cluster.tasks import Target, cover_cases, stage_cases, sweep_case
+from explorer.sweeps.covering import Served
+from explorer.sweeps.ledger import Ledger, open_ledger
+from explorer.sweeps.request import Job
+from explorer.sweeps.session import Setbacks
+
+
+@dataclass(frozen=True)
+class _Assignment:
+    job: Job
+    setting: Setting
+    ledger: Ledger
+    observer: Observer
+
+    def history(self) -> tuple[pa.Table, list[Precedent]]:
+        """Asked for by each attempt, so that one which follows a dead worker repeats none of its trials."""
+        gap = partial(distance, self.job.problem, self.job.case, self.setting.device)
+        nearest = sorted(self.ledger.precedents, key=lambda each: gap(each.best))[:MOST_PRECEDENTS]
+        return self.ledger.stored(self.job, self.setting), nearest
+
+    def trials(self, rows: list[Row], progress: tuple[Any, ...], is_running_off: bool) -> None:
+        self.ledger.add(*rows)
+        self.observer.searching(self.job, *progress)
+        if is_running_off:
+            self.observer.running_off(self.job)
+
+
+class Cluster:
+    def __init__(self, client: Client, target: Target, against: Sequence[OutsideRival]) -> None:
+        self._client, self._target, self._against = client, target, against
+        self._models: dict[str, str] = {}  # by the name of the device in the results
+
+    def sweep_jobs(
+        self, jobs: Sequence[Job], settings: Settings, folder: Path, observer: Observer, fresh: bool
+    ) -> Generator[CaseResult, None, None]:
+        """In the order in which they finish."""
+        setbacks = Setbacks(observer)
+        with (
+            open_ledger(folder, jobs, settings, fresh) as ledger,
+            ExitStack() as claims,
+            self._dispatcher(observer) as dispatcher,
+        ):
+            waiting = {
+                model: deque(
+                    _Assignment(replace(job), setting, ledger, observer)
+                    for job, setting in zip(jobs, dispatcher.call(model, stage_cases, jobs), strict=True)
+                )
+                for model in dispatcher.models()
+            }
+            running: list[tuple[Task, Job, ExitStack]] = []
+            while running or any(waiting.values()):
+                for model, queue in waiting.items():
+                    while queue and dispatcher.has_room(model):
+                        if (claim := ledger.claim(queue[0].job, queue[0].setting)) is None:
+                            setbacks.waiting_for(queue[0].job)
+                            queue.rotate(-1)
+                            break
+                        each, sent = queue.popleft(), replace(settings, known=())
+                        claims.enter_context(claim)
+                        task = dispatcher.submit(
+                            model, sweep_case, [each.job], sent, history=each.history, trials=each.trials
+                        )
+                        running.append((task, each.job, claim))
+                dispatcher.serve()
+                for task, job, claim in [each for each in running if each[0].has_ended]:
+                    running = [each for each in running if each[0] is not task]
+                    with claim:
+                        ledger.add(*task.last_rows)
+                    if task.error:
+                        setbacks.note(job, task.error, is_last=not (running or any(waiting.values())))
+                    else:
+                        ledger.learn(task.result)
+                        self._models[task.result.trials[0].device] = task.model
+                        yield task.result
+        setbacks.raise_any()
+
+    def cover(
+        self, jobs: Sequence[Job], results: Sequence[CaseResult], observer: Observer, percent: float, seed: int
+    ) -> list[Served]:
+        """One GPU of each model times that model's whole set."""
+        served, by_case = [], {job.case.key: job for job in jobs}
+        with self._dispatcher(observer) as dispatcher:
+            for device, model in self._models.items():
+                own = [result for result in results if result.trials[0].device == device]
+                served += dispatcher.call(model, cover_cases, [by_case[r.case.key] for r in own], own, percent, seed)
+        return served
+
+    @contextmanager
+    def _dispatcher(self, observer: Observer) -> Iterator[Dispatcher]:
+        try:
+            with closing(Dispatcher(self._client, self._target, self._against, observer.notice)) as dispatcher:
+                yield dispatcher
+        except OSError as error:
+            raise ExplorerError(
+                f"the connection to the scheduler was lost ({error}). Finished trials are stored, "
+                "and the same command goes on from here"
+            ) from None

@@ -1,0 +1,200 @@
+"""What runs on a Dask worker."""
+
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import chdir, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from distributed import Worker, WorkerPlugin
+
+from explorer.devices.device import Device, open_device
+from explorer.devices.outside import OutsideRival
+from explorer.devices.replay import recorded_devices
+from explorer.errors import ExplorerError
+from explorer.model.case import Case
+from explorer.results.schema import Row
+from explorer.results.standing import standings
+from explorer.results.summary import CaseResult
+from explorer.sweeps.case_sweep import CaseSweep, Settings
+from explorer.sweeps.cluster.line import Abandoned, Line
+from explorer.sweeps.cluster.parcel import Parcel
+from explorer.sweeps.covering import cover
+from explorer.sweeps.request import Budget, Job, Narrowing
+from explorer.sweeps.session import stage_all
+
+STREAM_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Target:
+    """The device that each worker opens."""
+
+    device: str
+    cache: str
+    timeout_s: float
+
+    def open(self, against: Sequence[OutsideRival]) -> Device:
+        return open_device(self.device, cache=self.cache, timeout_s=self.timeout_s, against=against)
+
+    @property
+    def prefix(self) -> str:
+        """Of the names of Dask resources."""
+        return f"explorer {self.device} "
+
+
+@dataclass(frozen=True)
+class Order:
+    """A Job, with a parcel in the place of its problem."""
+
+    parcel: Parcel
+    case: Case
+    budget: Budget
+    narrowing: Narrowing
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a task works with."""
+
+    line: Line
+    device: Device
+    jobs: list[Job]
+    as_sent: Callable[[str], str]
+
+
+Ending = tuple[Any, list[Row]]  # a task's result, and the rows that are stored with it or not at all
+Work = Callable[..., Ending]
+
+
+class Enrolment(WorkerPlugin):
+    """Gives each worker, a late or restarted one too, one unit of a Dask resource that is named after its GPU model.
+    So Dask runs one case at a time there, and only a case that is meant for that model."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    async def setup(self, worker: Worker) -> None:
+        with suppress(ExplorerError):  # a worker with no GPU gets no case
+            resource = self.target.prefix + model_of(self.target.device)
+            if resource not in worker.state.total_resources:
+                await worker.set_resources(**{resource: 1})
+
+
+def model_of(device: str) -> str:
+    from explorer.devices.cuda import driver
+
+    if device.startswith("cuda:"):
+        return driver.describe(int(device.removeprefix("cuda:"))).name
+    return ", ".join(recorded_devices()) if device.startswith("replay") else device
+
+
+def why_unusable(device: str) -> str:
+    try:
+        model_of(device)
+    except ExplorerError as error:
+        return str(error)
+    return ""
+
+
+def run_task(exchange: str, task: str, request: bytes) -> None:
+    """The request is pickled so that the scheduler, which loads every task, never loads a user's code."""
+    work, target, orders, arguments = pickle.loads(request)
+    with closing(Line(exchange, task)) as line, suppress(Abandoned):
+        if not line.ask("begin"):
+            return
+        as_sent = partial(_as_sent, {str(order.parcel.root) for order in orders})
+        try:
+            with _opened(line, orders) as jobs, closing(target.open(orders[0].parcel.rivals())) as device:
+                ending = work(Site(line, device, jobs, as_sent), *arguments)
+        except ExplorerError as error:
+            line.tell("fail", type(error)(as_sent(str(error))))
+        else:
+            line.tell("end", *ending)
+
+
+def stage_cases(site: Site) -> Ending:
+    return [stage.setting for stage in stage_all(site.jobs, site.device)], []
+
+
+def sweep_case(site: Site, settings: Settings) -> Ending:
+    (job,) = site.jobs
+    stage = site.device.stage(job.problem, job.case)
+    with closing(_Stream(site)) as stream:
+        result = CaseSweep(job, stage, site.device, settings, stream.add, stream).run(*site.line.ask("history"))
+    run_off = stream.hand_over()
+    return replace(result, standing=next(iter(standings(run_off)), None)), run_off
+
+
+def cover_cases(site: Site, results: Sequence[CaseResult], percent: float, seed: int) -> Ending:
+    return cover(site.jobs, results, site.device, percent, seed), []
+
+
+class _Stream:
+    """Sends rows and progress home a few times a second. The run-off's rows are held back, to go with the result."""
+
+    def __init__(self, site: Site) -> None:
+        self._line, self._as_sent = site.line, site.as_sent
+        self._rows: list[Row] = []
+        self._progress: tuple[Any, ...] = (0, None, None)
+        self._is_running_off = False
+        self._lock, self._closing = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._keep_sending, daemon=True)
+        self._thread.start()
+
+    def add(self, *rows: Row) -> None:
+        sent = [replace(row, extra=self._as_sent(row.extra), message=self._as_sent(row.message)) for row in rows]
+        with self._lock:
+            self._rows += sent
+
+    def searching(self, job: Job, *progress: Any) -> None:
+        self._line.require_wanted()
+        self._progress = progress
+
+    def running_off(self, job: Job) -> None:
+        self._is_running_off = True
+        self.close()
+
+    def notice(self, text: str) -> None:
+        self._line.tell("notice", text)
+
+    def hand_over(self) -> list[Row]:
+        with self._lock:
+            rows, self._rows = self._rows, []
+        return rows
+
+    def close(self) -> None:
+        if not self._closing.is_set():
+            self._closing.set()
+            self._thread.join()
+            self._send()
+
+    def _send(self) -> None:
+        self._line.tell("trials", self.hand_over(), self._progress, self._is_running_off)
+
+    def _keep_sending(self) -> None:
+        with suppress(Abandoned):
+            while not self._closing.wait(STREAM_SECONDS):
+                self._send()
+
+
+@contextmanager
+def _opened(line: Line, orders: Sequence[Order]) -> Iterator[list[Job]]:
+    """Each problem is loaded, and a case runs, in a copy of the sender's working folder."""
+    parcels = {id(order.parcel): order.parcel for order in orders}
+    problems = {}
+    for number, parcel in parcels.items():
+        parcel.unpack(partial(line.ask, "files", parcel.key))
+        with chdir(parcel.mirrored(parcel.working_folder)):
+            problems[number] = parcel.open()
+    with chdir(orders[0].parcel.mirrored(orders[0].parcel.working_folder)):
+        yield [Job(problems[id(order.parcel)], order.case, order.budget, order.narrowing) for order in orders]
+
+
+def _as_sent(roots: set[str], text: str) -> str:
+    """Paths in a worker's copy become the sender's again."""
+    for root in roots:
+        text = text.replace(root, "")
+    return text

@@ -1,0 +1,20 @@
+import pytest
+from recorded import record
+
+from explorer.sweeps.cluster.local import local_cluster
+
+
+@pytest.fixture(scope="session")
+def recordings(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recordings")
+    for length in range(1, 7):
+        record(folder, length, configs=40, trial_ms=25)
+    record(folder, 100, configs=2000, trial_ms=25)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def scheduler(recordings, compile_cache):
+    """The address of a cluster of three worker processes on 127.0.0.1."""
+    with local_cluster([{"EXPLORER_RECORDINGS": str(recordings), "EXPLORER_COMPILERS": "1"}] * 3) as address:
+        yield address
