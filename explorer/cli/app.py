@@ -1,5 +1,6 @@
 """The `explorer` command."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -45,6 +46,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII locale has no µ
     try:
         app(arguments, prog_name="explorer")
     except ExplorerError as error:

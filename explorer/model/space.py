@@ -5,6 +5,7 @@ import math
 import random
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from explorer.model.config import Config, Value
 
@@ -47,6 +48,14 @@ class Space:
             return False
         return all(config.params[name] in values for name, values in params.items())
 
+    def respelt(self, config: Config) -> Config:
+        """A config from a file that was edited by hand or by another tool, in this space's letter case and types.
+        JSON does not tell 256 from 256.0, and CUDA does."""
+        variant = _as_declared(config.variant, self.variants)
+        declared = self.variants.get(variant, {})
+        named = {_as_declared(name, declared): value for name, value in config.params.items()}
+        return Config(variant, {name: _as_declared(value, declared.get(name, ())) for name, value in named.items()})
+
     def combinations(self, variant: str) -> Iterator[Config]:
         params = self.variants[variant]
         for values in itertools.product(*params.values()):
@@ -84,3 +93,11 @@ class Space:
                 seen.update(fresh)
                 queue += fresh
         return None
+
+
+def _as_declared(given: Value, declared: Collection[Value]) -> Any:
+    if isinstance(given, str) and given not in declared:
+        return next((each for each in declared if str(each).lower() == given.strip().lower()), given)
+    if isinstance(given, float) and given.is_integer() and {type(each) for each in declared} == {int}:
+        return int(given)
+    return next((each for each in declared if each == given), given)

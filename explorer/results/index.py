@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from explorer.errors import ExplorerError, InputError
 from explorer.model.config import Config, Value
+from explorer.model.dtypes import dtype_name
 from explorer.paths import data_folder, write_atomically
 
 if TYPE_CHECKING:
@@ -37,6 +39,18 @@ class Best(BaseModel):
     axes: dict[str, int] = {}
     cache_mode: str = "cold"
     timestamp: float = 0.0
+
+    @field_validator("problem", "device", "variant")
+    @classmethod
+    def _plain_spaces(cls, text: str) -> str:
+        return " ".join(text.split())
+
+    @field_validator("dtype")
+    @classmethod
+    def _spell_dtype(cls, text: str) -> str:
+        with suppress(InputError):  # a later explorer may know more dtypes
+            return dtype_name(text)
+        return text
 
     @classmethod
     def of(cls, standing: "Standing") -> "Best":

@@ -19,7 +19,7 @@ OTHER_OPTION = 0.25
 def distance(problem: Problem, case: Case, device: str, best: Best) -> float:
     """0 for the same case and device, and infinite for another family."""
     ours = problem.family.split("/")
-    theirs = ours if best.problem == problem.name else best.family.split("/")
+    theirs = ours if best.problem.lower() == problem.name.lower() else best.family.split("/")
     sizes = list(best.axes.values()) or best.shape
     if ours[0] != theirs[0] or len(sizes) != len(case.axes):
         return math.inf

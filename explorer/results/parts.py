@@ -56,7 +56,7 @@ def read_part(path: Path, where: pc.Expression | None = None, columns: list[str]
         names = part.physical_schema.names
         if part.metadata.num_rows > MAX_ROWS:
             raise InputError(f"{path} is over the limit of {MAX_ROWS:,} trials for one file")
-        if "format" in names:
+        if "format" in names and _may_be_newer(part.metadata):
             newer = part.to_table(schema=SCHEMA, columns=["format"], filter=pc.field("format") > FORMAT)
             _refuse_newer(path, pc.max(newer["format"]).as_py() or FORMAT)
         if missing := [name for name in SCHEMA.names if name not in names]:
@@ -118,6 +118,14 @@ def _content(path: Path) -> bytes:
         if isinstance(error, FileNotFoundError) and not path.is_symlink():
             raise
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _may_be_newer(metadata: pq.FileMetaData) -> bool:
+    """The footer usually rules it out, which saves a scan."""
+    firsts = (metadata.row_group(index).column(0) for index in range(metadata.num_row_groups))
+    return not all(
+        first.path_in_schema == "format" and first.is_stats_set and first.statistics.max == FORMAT for first in firsts
+    )
 
 
 def _refuse_newer(path: Path, found: int) -> None:

@@ -71,12 +71,11 @@ def choices(problem: Problem, case: Case) -> Iterator[Choice]:
     scored = ((distance(problem, case, case.device.name, best), origin, best) for origin, best in _known())
     for gap, origin, best in sorted((each for each in scored if each[0] < math.inf), key=lambda each: each[0]):
         # A value that the variant does not list came from `--param`, and holds only for the source it was tried on.
-        is_offered = space.spans(best.config) or best.source_digest == variant_digests(problem).get(best.variant)
-        if is_offered and space.is_legal(best.config):
+        config = space.respelt(best.config)
+        is_offered = space.spans(config) or best.source_digest == variant_digests(problem).get(config.variant)
+        if is_offered and space.is_legal(config):
             tuned_for = f"{best.problem} {','.join(map(str, best.shape))} {best.dtype} on {best.device}"
-            yield Choice(
-                best.config, f"{origin} for " + ("this case" if gap == 0 else f"the nearest case, {tuned_for}")
-            )
+            yield Choice(config, f"{origin} for " + ("this case" if gap == 0 else f"the nearest case, {tuned_for}"))
     for config in space.untuned():
         nearest = "" if config in space.defaults else "legal config nearest the "
         yield Choice(config, f"the {nearest}default, since no tuned config is legal here")

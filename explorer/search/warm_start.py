@@ -87,6 +87,7 @@ def untried_values(space: Space, tried: Collection[Config], leaders: Iterable[Co
 
 
 def _ballot(space: Space, times_us: Mapping[Config, float]) -> dict[Config, float]:
+    times_us = {space.respelt(config): time_us for config, time_us in times_us.items()}
     winner, best_us = next(iter(times_us.items()))
     usable = {config: us for config, us in times_us.items() if space.spans(config) and space.is_legal(config)}
     if not usable and space.spans(winner) and (repaired := space.nearest_legal(winner, REPAIR_LIMIT)):

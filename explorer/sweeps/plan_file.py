@@ -41,6 +41,11 @@ class _Table(BaseModel):
             spelt[name] = value
         return spelt
 
+    @field_validator("trials", mode="before")
+    @classmethod
+    def _unquote(cls, given: Any) -> Any:
+        return int(given) if isinstance(given, str) else given
+
     @property
     def budget(self) -> Budget:
         return Budget.of(self.trials, self.time, self.exhaustive)
@@ -58,7 +63,7 @@ class _Sweep(_Table):
 
 
 class _Plan(_Table):
-    sweep: list[_Sweep]
+    sweep: list[_Sweep] = []
 
 
 def read_plan(path: Path) -> list[Job]:
@@ -71,6 +76,8 @@ def read_plan(path: Path) -> list[Job]:
         if len(content) > MAX_PLAN_BYTES:
             raise InputError(f"a plan can have {MAX_PLAN_BYTES >> 20} MiB at most")
         plan = _Plan.model_validate(tomllib.loads(content.decode("utf-8-sig")))
+        if not plan.sweep:
+            raise InputError("a plan needs a [[sweep]] table that names `problems`")
         count = sum(_case_count(sweep) for sweep in plan.sweep)
         if not 0 < count <= MAX_CASES:
             raise InputError(f"it has {count:,} cases, and a plan can have 1 to {MAX_CASES:,}")

@@ -55,6 +55,7 @@ def test_a_plan_lists_every_combination_with_its_budget():
         ("[[4, 1024, 128]]", '"(4, 1024, 128)"'),
         ('["fps"]', '"FPS"'),
         ('"30s"', "30"),
+        ("= 20", '= "20"'),
     ],
 )
 def test_a_plan_as_people_save_it_gives_the_same_sweep(old, new):
@@ -64,7 +65,7 @@ def test_a_plan_as_people_save_it_gives_the_same_sweep(old, new):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("", "sweep"),
+        ("", "needs a [[sweep]] table"),
         (CLEAN.replace("trials", "trails"), "did you mean 'trials'"),
         (CLEAN.replace("= 20", "= 0"), "at least 1"),
         (CLEAN.replace("= 20", "= 2.5"), "trials"),
