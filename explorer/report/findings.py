@@ -16,6 +16,7 @@ MIN_IN_GROUP = 5  # configs on each side of a comparison
 NEAR = 1.01
 LITTLE_SHARE = 0.03
 NOTABLE = 1.03
+STANDS_OUT = 1.3  # times the next parameter's share
 
 
 def findings(history: History, importance: Importance | None) -> list[Markup]:
@@ -70,7 +71,19 @@ def _variants(history: History) -> Iterator[Markup]:
 def _parameters(importance: Importance | None) -> Iterator[Markup]:
     if importance is None:
         return
-    name = next(iter(importance.shares))
+    name, *others = importance.shares
+    peers = [other for other in others if importance.shares[other] * STANDS_OUT > importance.shares[name]]
+    if peers:
+        together = listed([code(each) for each in (name, *peers)])
+        yield Markup("In {}, {} mattered about equally.").format(code(importance.variant), together)
+    else:
+        yield _strongest(importance, name)
+    idle = [code(name) for name, share in importance.shares.items() if share < LITTLE_SHARE]
+    if idle:
+        yield Markup("{} made little difference.").format(listed(idle))
+
+
+def _strongest(importance: Importance, name: str) -> Markup:
     times = importance.best_by_value(name)
     best, worst = importance.leading.params[name], next(reversed(times))
     ratio = times[worst] / times[best]
@@ -81,10 +94,7 @@ def _parameters(importance: Importance | None) -> Iterator[Markup]:
     if ratio >= NOTABLE:
         detail = Markup(": the best trial with {} takes {} the best with {}")
         sentence += detail.format(code(worst), longer_than(ratio), code(best))
-    yield sentence + "."
-    idle = [code(name) for name, share in importance.shares.items() if share < LITTLE_SHARE]
-    if idle:
-        yield Markup("{} made little difference.").format(listed(idle))
+    return sentence + "."
 
 
 def _spills(history: History) -> Iterator[Markup]:

@@ -81,14 +81,31 @@ def _fit(trials: list[Timed], winner: Config | None) -> Importance | None:
     if too_few or not varied or trials[-1].time_us < trials[0].time_us * MIN_SPREAD:
         return None
     # Speed, not time: one config that is 1,000 times slower must not decide the ranking.
-    speeds = [trials[0].time_us / trial.time_us for trial in fitted]
+    speeds = np.array([trials[0].time_us / trial.time_us for trial in fitted])
+    ranks = np.column_stack([_ranks(values) for values in varied.values()])
     forest = ExtraTreesRegressor(n_estimators=40, bootstrap=True, oob_score=True, random_state=0)
-    forest.fit(np.column_stack([_ranks(values) for values in varied.values()]), speeds)
+    forest.fit(ranks, speeds)
     if forest.oob_score_ < MIN_EXPLAINED:
         return None
-    shares = sorted(zip(varied, map(float, forest.feature_importances_), strict=True), key=lambda pair: -pair[1])
+    shares = sorted(zip(varied, map(float, _shares(forest, ranks, speeds)), strict=True), key=lambda pair: -pair[1])
     leading = next((trial.row.config for trial in trials if trial.row.config == winner), trials[0].row.config)
     return Importance(trials, dict(shares), float(forest.oob_score_), leading, leading == winner)
+
+
+def _shares(forest: ExtraTreesRegressor, ranks: np.ndarray, speeds: np.ndarray) -> np.ndarray:
+    """How much worse each tree predicts the configs that it did not see, once a parameter is shuffled among them.
+    The forest's own importances would flatter a parameter for having many values."""
+    rng, count = np.random.default_rng(0), ranks.shape[1]
+    errors = np.zeros(count + 1)  # the last is with nothing shuffled
+    for tree, seen in zip(forest.estimators_, forest.estimators_samples_, strict=True):
+        unseen = np.setdiff1d(np.arange(len(speeds)), seen)
+        copies = np.tile(ranks[unseen], (count + 1, 1, 1))
+        for parameter in range(count):
+            rng.shuffle(copies[parameter, :, parameter])
+        predicted = tree.predict(copies.reshape(-1, count)).reshape(count + 1, -1)
+        errors += ((predicted - speeds[unseen]) ** 2).sum(axis=1)
+    losses = np.maximum(errors[:-1] - errors[-1], 1e-12)
+    return losses / losses.sum()
 
 
 def _ranks(values: list[Value]) -> list[int]:

@@ -29,7 +29,9 @@ def test_the_planted_parameters_rank_first(seed):
 
 
 def test_two_parameters_that_matter_only_together_are_found():
-    shares = importance(History(grid(lambda a, b, c: 10 + 5 * (a + b - 3) ** 2))).shares
+    rows = grid(lambda a, b, c: 10 + 5 * (a + b - 3) ** 2)
+    assert "mattered about equally" in sentences(rows)
+    shares = importance(History(rows)).shares
     assert shares["c"] < 0.1 < min(shares["a"], shares["b"])
 
 
