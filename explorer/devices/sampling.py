@@ -5,7 +5,7 @@ from collections.abc import Callable
 from explorer.model.trial import Status
 
 MOST_SAMPLES = 15
-SAMPLING_US = 3_000
+SAMPLING_US = 300  # the noise is a fraction of a µs at any length, so only short kernels need many samples
 # (samples so far, ratio, slack in µs): a config is dropped if even its fastest sample is over ratio × best + slack.
 # Both ratios are wider than the run-off's margin, so drift cannot cost a contender its place there.
 STAGES = ((1, 1.12, 5.0), (3, 1.07, 0.5))
