@@ -1,6 +1,6 @@
 """Exact farthest point sampling: the variants and their launch plans. Untuned shapes try them in this order."""
 
-from explorer import Case, Launch, Params, Plan, Struct, Workspace, Zero, ceil_div, require
+from explorer import Case, Launch, Params, Plan, Struct, Workspace, Zero, ceil_div, prefer, require
 
 from .problem import fps
 
@@ -8,17 +8,18 @@ WARP = 32
 MAX_POINTS_PER_THREAD = 32
 MIN_SHARE = 128  # points; a block with fewer only adds to the talk
 FULL_SHARE = 2048  # points that make a block's arithmetic outweigh the talk
+LARGE_SHARE = 3072  # points that are worth splitting while SMs stand idle
 PACKET_BYTES = 16
 PACKET_PAYLOAD = 12
 
 ROUND_PARAMS = {
     "block_size": [256, 128, 512, 64],
-    "offers_per_warp": [4, 2, 3, 6, 8],
-    "offers_per_block": [16, 4, 8, 24, 32, 48, 64],
+    "offers_per_warp": [6, 3, 4, 8],
+    "offers_per_block": [16, 4, 8, 12, 24, 32],
 }
-CLUSTER_SIZES = [1, 2, 3, 4, 5, 6, 8, 12, 14, 16]
+CLUSTER_SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16]
 TILE_SIZES = [8, 4, 2, 1]
-TEAM_SIZES = [1, 2, 4, 8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 108, 128]
+TEAM_SIZES = [1, 2, 4, 8, 12, 16, 24, 32, 44, 64, 80, 108, 132]
 
 
 def real_bytes(case: Case) -> int:
@@ -59,12 +60,14 @@ def rounds_constants(case: Case, params: Params, points_per_thread: int, residen
     judged_per_warp = ceil_div(offers, warps)
     require(offers <= warps * params.offers_per_warp, "a block offers only what its warps do")
     require(offers % judged_per_warp == 0 and judged_per_warp <= 8, "warps share a block's offers evenly, 8 at most")
-    require(16 <= blocks * offers <= 2048, "a round needs 16 to 2048 candidates")
+    prefer(16 <= blocks * offers <= 2048, "a round needs 16 to 2048 candidates")
     require_registers(case, params.block_size, points_per_thread, judged_per_warp + 2)
+    is_spread = case.points <= blocks * LARGE_SHARE or 3 * case.batch * blocks > case.device.sm_count
+    prefer(is_spread, "most of the GPU would stand idle")
     if blocks > 1:
-        require(case.points >= blocks * MIN_SHARE, "too many blocks for so few points")
+        prefer(case.points >= blocks * MIN_SHARE, "too many blocks for so few points")
         has_room = case.batch * blocks <= case.device.sm_count
-        require(has_room or case.points >= blocks * FULL_SHARE, "the batch fills the GPU with fewer blocks per cloud")
+        prefer(has_room or case.points >= blocks * FULL_SHARE, "the batch fills the GPU with fewer blocks per cloud")
 
     per_block = 2 * list_bytes(case, params) + round_up(offers, 16) + offers * round_up(point_bytes(case), 16)
     keys = warps * (params.offers_per_warp + 1) + params.block_size
@@ -119,17 +122,17 @@ def rounds_default(case: Case, sizes: list[int], share: int, resident: bool = Tr
     fewest = ceil_div(case.points * (point_bytes(case) + real_bytes(case)), half_shared) if resident else 1
     blocks = max((size for size in sizes if size <= most), default=sizes[0])
     blocks = min((size for size in sizes if size >= max(blocks, fewest)), default=sizes[-1])
-    candidates = min(half_shared // (3 * (point_bytes(case) + key_bytes(case))), 1024)
-    offers = max((count for count in (8, 16, 32) if blocks * count <= candidates), default=4)
-    return {"blocks_per_cloud": blocks, "offers_per_block": offers, "offers_per_warp": 6 if offers == 32 else 3}
+    candidates = min(half_shared // (3 * (point_bytes(case) + key_bytes(case))), 1200)
+    offers = max((count for count in (8, 16) if blocks * count <= candidates), default=4)
+    return {"blocks_per_cloud": blocks, "offers_per_block": offers}
 
 
 def cluster_default(case: Case) -> dict[str, int]:
-    return rounds_default(case, [size for size in (1, 2, 4, 8, 16) if size <= largest_cluster(case)], 512)
+    return rounds_default(case, [size for size in (1, 2, 4, 8, 16) if size <= largest_cluster(case)], 256)
 
 
 def grid_default(case: Case) -> dict[str, int]:
-    return rounds_default(case, TEAM_SIZES[1:], 1024)
+    return rounds_default(case, TEAM_SIZES[1:], 512)
 
 
 def streamed_default(case: Case) -> dict[str, int]:

@@ -114,7 +114,7 @@ __device__ Farthest farthest_of(const Real (&distances)[size]) {
 }
 
 template <int size>
-__device__ void overwrite(Real (&distances)[size], int target, Real value) {
+__device__ void overwrite(Real (&distances)[size], bool does, int target, Real value) {
 #pragma unroll
-  for (int slot = 0; slot < size; ++slot) distances[slot] = slot == target ? value : distances[slot];
+  for (int slot = 0; slot < size; ++slot) distances[slot] = does & (slot == target) ? value : distances[slot];
 }

@@ -84,7 +84,7 @@ struct RegisterHolder {
       const Key key = Key::of(mine.distance, index_of(mine.slot));
       const unsigned holders = __ballot_sync(whole_warp, mine.distance == warp_max(mine.distance));
       const bool wins = holders << (31 - lane_id()) == 1u << 31;
-      overwrite(left, wins ? mine.slot : -1, real_of(no_bits));
+      overwrite(left, wins, mine.slot, real_of(no_bits));
       if (wins) keys[offer] = key;
     }
   }

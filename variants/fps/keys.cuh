@@ -39,8 +39,6 @@ struct alignas(2 * sizeof(Bits)) Key {
   __device__ long long packed() const { return (unsigned long long)(distance) << 32 | not_index; }
 };
 
-__device__ inline Key higher(Key a, Key b) { return a > b ? a : b; }
-
 template <class T>
 __device__ T warp_max(T value) {
 #if __CUDA_ARCH__ >= 800
@@ -52,6 +50,14 @@ __device__ T warp_max(T value) {
   }
 #else
   return merge_lanes(value, 32, [](T a, T b) { return a > b ? a : b; });
+#endif
+}
+
+__device__ inline unsigned warp_or(unsigned bits) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(whole_warp, bits);
+#else
+  return merge_lanes(bits, 32, [](unsigned a, unsigned b) { return a | b; });
 #endif
 }
 

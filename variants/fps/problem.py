@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from explorer import Case, Input, Option, Output, Problem, require
+from explorer import Case, Input, Option, Output, Problem, Unavailable, require
 
 from .clouds import DISTRIBUTIONS, damaged
 from .reference import farthest_points
 
 MAX_POINTS = 1 << 30
 MAX_DIMS = 1 << 16
+MAX_RIVAL_SAMPLES = 512
 
 
 def _requires(case: Case) -> None:
@@ -28,6 +29,16 @@ def _awkward(case: Case) -> dict[str, Callable[[Case], Any]]:
     return {"damaged": lambda case: damaged(case.batch, case.points, case.dims), **others}
 
 
+def _reference(clouds: Any, lengths: Any, starts: Any, case: Case) -> Any:
+    return farthest_points(clouds, lengths, starts, case.samples)
+
+
+def _torch_loop(clouds: Any, lengths: Any, starts: Any, case: Case) -> Any:
+    if case.samples > MAX_RIVAL_SAMPLES:
+        raise Unavailable(f"past {MAX_RIVAL_SAMPLES} samples, timing it would outlast the search")
+    return _reference(clouds, lengths, starts, case)
+
+
 fps = Problem(
     "fps",
     axes=["batch", "points", "samples"],
@@ -37,7 +48,8 @@ fps = Problem(
         "starts": Input("batch", dtype="int64", optional=True),
         "indices": Output("batch", "samples", dtype="int64"),
     },
-    reference=lambda clouds, lengths, starts, case: farthest_points(clouds, lengths, starts, case.samples),
+    reference=_reference,
+    rivals={"torch loop": _torch_loop},
     shapes=[(16, 4096, 1024)],
     dtypes=["float32", "float16", "bfloat16", "float64"],
     options={"dims": Option(3, range(1, MAX_DIMS + 1)), "distribution": Option("normal", list(DISTRIBUTIONS))},

@@ -1,5 +1,6 @@
 """Farthest point sampling in PyTorch, with every rounding written out so that each device gives the same indices."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -38,12 +39,17 @@ def farthest_points(points: Any, lengths: Any, starts: Any, samples: int) -> Any
 
     indices = torch.empty(batch, samples, dtype=torch.int64, device=device)
     indices[:, :1] = picks[0]
+    # A capture needs torch's caching allocator, which is off under compute-sanitizer.
+    can_capture = points.is_cuda and "PYTORCH_NO_CUDA_MEMORY_CACHING" not in os.environ
     whole_run: Callable[[], None] = take_steps
     for done in range(1, samples, STEPS_PER_GRAPH):
         count = min(STEPS_PER_GRAPH, samples - done)
-        whole_run() if count == STEPS_PER_GRAPH else take_steps(count)
+        if count == STEPS_PER_GRAPH:
+            whole_run()
+        else:
+            take_steps(count)
         indices[:, done : done + count] = picks[1 : count + 1, :, 0].T
-        if done == 1 and points.is_cuda and samples > 4 * STEPS_PER_GRAPH:
+        if done == 1 and can_capture and samples > 4 * STEPS_PER_GRAPH:
             whole_run = _as_graph(take_steps, device)
     return indices.masked_fill_(torch.arange(samples, device=device) >= lengths[:, None], -1)
 

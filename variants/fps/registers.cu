@@ -17,14 +17,14 @@ __global__ void __launch_bounds__(block_size) sample_from_registers(Batch batch)
   }
   __syncthreads();
 
-  unsigned pick = cloud.start;
+  Point pick = points_by_index[cloud.start];
   for (int sample = 1; sample < cloud.wanted(); ++sample) {
-    tile.apply(points_by_index[pick]);
+    tile.apply(pick);
     const Farthest mine = farthest_of(tile.distances);
-    pick = block_highest(Key::of(mine.distance, mine.slot * block_size + threadIdx.x), scratch[sample % 2]).index();
-    if (pick % block_size == threadIdx.x) {
-      overwrite(tile.distances, mine.slot, retired);
-      cloud.indices[sample] = pick;
-    }
+    const int my_index = mine.slot * block_size + threadIdx.x;
+    const int index = block_highest(Key::of(mine.distance, my_index), scratch[sample % 2]).index();
+    pick = points_by_index[index];
+    overwrite(tile.distances, index == my_index, mine.slot, retired);
+    if (threadIdx.x == 0) cloud.indices[sample] = index;
   }
 }

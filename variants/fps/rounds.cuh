@@ -18,7 +18,7 @@ struct Candidate {
   int is_last;  // of its warp's or block's list: unlisted points may lie anywhere below it, so nothing lower is safe
 
   __device__ bool holds_back(const Candidate& other) const {
-    return (key > other.key) & (is_last != 0 | squared_distance(point, other.point) < real_of(key.distance));
+    return (key > other.key) & ((is_last != 0) | (squared_distance(point, other.point) < real_of(key.distance)));
   }
 };
 
@@ -31,6 +31,13 @@ enum Verdict : unsigned char { accepted = 1, needs_another_round = 2 };
 
 struct alignas(16) Verdicts {
   unsigned char of[offers_per_block];
+
+  __device__ unsigned four_from(unsigned place) const { return *reinterpret_cast<const unsigned*>(of + place); }
+};
+
+struct Progress {
+  int picks;
+  bool goes_on;  // some point above the cutoff may be left
 };
 
 template <class Holder>
@@ -41,7 +48,6 @@ struct RoundsShared {
   Key offers[warps * offers_per_warp];
   Key scratch[warps];
   Range stretches[block_size];
-  int picks_made;
   typename Holder::Shared holder;
 };
 
@@ -78,9 +84,8 @@ struct Rounds {
       list.candidates[place] = {key, point, offer == offers_per_warp - 1 || place == offers_per_block - 1};
   }
 
-  // Each warp tests a few of the block's candidates against all of the team's. One lane reports on each.
-  template <class Report>
-  __device__ void judge(const Candidate* candidates, Report report) const {
+  // Each warp tests a few of the block's candidates against all of the team's.
+  __device__ void judge(const Candidate* candidates) const {
     constexpr int per_warp = (offers_per_block + warps - 1) / warps;
     static_assert(offers_per_block % per_warp == 0 && per_warp <= 32);
     const int first = warp_id() * per_warp;
@@ -88,59 +93,70 @@ struct Rounds {
     const Candidate* own = candidates + team.rank * offers_per_block + first;
     const Candidate mine = own[lane_id() % per_warp];
 
-    bool held[per_warp] = {};
-#pragma unroll 4
+    unsigned held_back = 0;
+#pragma unroll(per_warp <= 2 ? 4 : 2)
     for (int turn = 0; turn < (team_offers + 31) / 32; ++turn) {
       const Candidate other = candidates[min(turn * 32 + lane_id(), team_offers - 1)];
 #pragma unroll
-      for (int i = 0; i < per_warp; ++i) held[i] |= other.holds_back(own[i]);
+      for (int i = 0; i < per_warp; ++i)
+        if (other.holds_back(own[i])) held_back |= 1u << i;
     }
-    unsigned held_back = 0;
-#pragma unroll
-    for (int i = 0; i < per_warp; ++i) held_back |= __any_sync(whole_warp, held[i]) ? 1u << i : 0;
+    held_back = warp_or(held_back);
 
     if (lane_id() >= per_warp) return;
     int verdict =
         held_back >> lane_id() & 1 ? needs_another_round : accepted | (mine.is_last ? needs_another_round : 0);
     if (!(mine.key > cutoff)) verdict = 0;
-    report(first + lane_id(), mine, verdict);
+    shared.verdicts[team.rank].of[first + lane_id()] = verdict;
     if (verdict & accepted) holder.retire(mine.key.index());
   }
 
-  __device__ void collect(const Candidate& candidate) {
-    const int place = atomicAdd(&shared.picks_made, 1);
-    shared.picks[place - logged].point = candidate.point;
-    if (team.rank == 0) log[place] = candidate.key;
-    lowest_pick = ~higher(~lowest_pick, ~candidate.key);
+  // Each warp moves a run of the team's candidates to the picks, and first counts those accepted before its run.
+  __device__ Progress collect(const Candidate* candidates) {
+    constexpr unsigned turns = (team_offers + block_size - 1) / block_size, in_each_byte = 0x01010101;
+    const unsigned run = warp_id() * turns * 32;
+    int before = 0, total = 0;
+    unsigned seen = 0;
+#pragma unroll
+    for (unsigned first = 0; first < team_offers; first += 4 * 32) {
+      const unsigned place = first + 4 * lane_id();
+      const unsigned four =
+          place < team_offers ? shared.verdicts[place / offers_per_block].four_from(place % offers_per_block) : 0;
+      const int count = __popc(four & accepted * in_each_byte);
+      seen |= four, total += count, before += place < run ? count : 0;
+    }
+    int next = sum_over_lanes(before);
+    const Progress progress{sum_over_lanes(total),
+                            __any_sync(whole_warp, seen & needs_another_round * in_each_byte) != 0};
+
+#pragma unroll
+    for (unsigned turn = 0; turn < turns; ++turn) {
+      const unsigned place = run + turn * 32 + lane_id(), safe = min(place, team_offers - 1u);
+      const Candidate candidate = candidates[safe];
+      const bool is_pick =
+          place == safe && shared.verdicts[safe / offers_per_block].of[safe % offers_per_block] & accepted;
+      const unsigned pickers = __ballot_sync(whole_warp, is_pick);
+      const int pick = next + __popc(pickers & ((1u << lane_id()) - 1));
+      next += __popc(pickers);
+      if (!is_pick) continue;
+      shared.picks[pick].point = candidate.point;
+      if (team.rank == 0) log[logged + pick] = candidate.key;
+      if (lowest_pick > candidate.key) lowest_pick = candidate.key;
+    }
+    return progress;
   }
 
-  // Fills shared.picks, and says whether any point above the cutoff may be left.
-  __device__ bool pick(Shortlist* lists) {
+  __device__ Progress pick(Shortlist* lists) {
+    const Candidate* candidates = reinterpret_cast<const Candidate*>(lists);
     holder.offer(shared.offers + warp_id() * offers_per_warp);
     __syncthreads();
     shortlist(lists[team.rank]);
     team.template share<0>(lists);
-
-    const Candidate* candidates = reinterpret_cast<const Candidate*>(lists);
-    int seen = 0;
-    const auto follow = [&](int, const Candidate& candidate, int verdict) {
-      if (verdict & accepted) collect(candidate);
-      seen |= verdict;
-    };
-    if constexpr (blocks_per_cloud == 1) {
-      judge(candidates, follow);
-    } else {
-      judge(candidates,
-            [&](int place, const Candidate&, int verdict) { shared.verdicts[team.rank].of[place] = verdict; });
-      team.template share<1>(shared.verdicts);
-#pragma unroll
-      for (int first = 0; first < team_offers; first += block_size) {
-        const unsigned i = first + threadIdx.x;
-        if (i < team_offers)
-          follow(i, Candidate(candidates[i]), shared.verdicts[i / offers_per_block].of[i % offers_per_block]);
-      }
-    }
-    return __syncthreads_or(seen & needs_another_round);
+    judge(candidates);
+    team.template share<1>(shared.verdicts);
+    const Progress progress = collect(candidates);
+    __syncthreads();
+    return progress;
   }
 
   __device__ void sample(const Cloud& cloud) {
@@ -149,16 +165,14 @@ struct Rounds {
     const Point start = Point::from(cloud[cloud.start]);
     holder.load(cloud);
     for (int i = threadIdx.x; i < team_offers; i += block_size) shared.picks[i].point = start;
-    if (threadIdx.x == 0) shared.picks_made = 0;
     __syncthreads();
 
     bool has_enough = false;
-    for (int round = 0, fresh = 1;; ++round) {
-      holder.apply(shared.picks, fresh);
-      const bool goes_on = pick(shared.lists[blocks_per_cloud > 1 ? round % 2 : 0]);
-      fresh = shared.picks_made - logged;
-      logged += fresh;
-      if (!goes_on) break;
+    Progress progress{1, true};
+    for (int round = 0; progress.goes_on; ++round) {
+      holder.apply(shared.picks, progress.picks);
+      progress = pick(shared.lists[blocks_per_cloud > 1 ? round % 2 : 0]);
+      logged += progress.picks;
       // With enough picks made, only points above the lowest of them can still claim a place. They were all listed
       // in the round that accepted it, so there are fewer than team_offers.
       if (!has_enough && 1 + logged >= cloud.wanted()) {
