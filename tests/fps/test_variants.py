@@ -87,13 +87,13 @@ def test_every_variant_compiles_for_sm_75_without_spills(variant):
 
 
 @pytest.mark.parametrize("device", [H100, T4], ids=["H100", "T4"])
-def test_untuned_clouds_of_few_dimensions_never_get_the_slow_fallback(device):
+def test_every_case_has_a_config_and_few_dimensions_never_get_the_slow_one(device):
     rng = random.Random(0)
-    for _ in range(100):
+    for _ in range(150):
         points = int(2 ** rng.uniform(0, 24))
         shape = (int(2 ** rng.uniform(0, 13)), points, rng.randint(1, points))
-        case = FPS.bind(FPS.case(shape, rng.choice(FPS.dtypes), {"dims": rng.randint(1, 4)}), device)
-        assert next(choices(FPS, case)).config.variant != "memory", case
+        case = FPS.bind(FPS.case(shape, rng.choice(FPS.dtypes), {"dims": int(2 ** rng.uniform(0, 6))}), device)
+        assert next(choices(FPS, case)).config.variant != "memory" or case.dims > 4, case
 
 
 def test_shipped_configs_are_legal():

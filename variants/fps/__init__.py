@@ -194,6 +194,8 @@ def registers(case: Case, params: Params) -> Plan:
 
 @fps.variant("memory.cu", {"block_size": [1024, 512, 256, 128]}, alignment=1)
 def memory(case: Case, params: Params) -> Plan:
+    # On a large cloud a single trial takes seconds, and the other variants are hundreds of times faster.
+    prefer(case.points <= 16_384 or point_bytes(case) > 64, "one block is too slow for so large a cloud")
     distances = Workspace("distances", case.batch * case.points * real_bytes(case))
     launch = Launch("sample_from_memory", grid=case.batch, block=params.block_size, args=[batch_of(case), distances])
     return Plan([launch], {"dims": case.dims})
