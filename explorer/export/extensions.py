@@ -152,17 +152,26 @@ def _branch(form: Form, needed: list[str], outputs_given: bool) -> Iterator[str]
             yield f"if {names[place[0]]} is not None:"
             yield f"    {size} = {names[place[0]]}.size({place[1]})"
     for name, tensor in problem.tensors.items():
-        shape = ", ".join(map(python, form.shapes[name])) + "," * (len(form.shapes[name]) == 1)
-        dtype = tensor.dtype(form.example.case)
-        helper = "_output" if tensor.writes else "_input"
-        check = f'{helper}("{names[name]}", {names[name]}, torch.{dtype}, ({shape}), device)'
-        yield from [f"if {names[name]} is not None:"] * (tensor.optional and tensor.reads)
-        yield "    " * (tensor.optional and tensor.reads) + f"{names[name]} = {check}"
+        given, dtype = names[name], f"torch.{tensor.dtype(form.example.case)}"
+        shape = "(" + ", ".join(map(python, form.shapes[name])) + "," * (len(form.shapes[name]) == 1) + ")"
+        checked = f'_{given}_used = _usable("{given}", {given}, {dtype}, {shape}, device)'
+        if not tensor.reads:
+            yield from (
+                f"if {given} is None:",
+                f"    {given} = _{given}_used = torch.empty({shape}, dtype={dtype}, device=device)",
+            )
+            yield from ("else:", f"    {checked}")
+        elif tensor.optional:
+            yield from (f"_{given}_used = None", f"if {given} is not None:", f"    {checked}")
+        else:
+            yield checked
     arguments = [_passed(names[name], argument) for name, argument in problem.arguments.items()]
     yield f"_launch({', '.join([f'extension.launch_{form.name}', 'device', *arguments, *form.sizes])})"
+    for given in map(names.get, problem.results):
+        yield from (f"if _{given}_used is not {given}:", f"    {given}.copy_(_{given}_used)")
 
 
 def _passed(name: str, argument: Any) -> str:
     if isinstance(argument, Scalar):
         return name
-    return f"0 if {name} is None else {name}.data_ptr()" if argument.optional else f"{name}.data_ptr()"
+    return f"0 if {name} is None else " * argument.optional + f"_{name}_used.data_ptr()"

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -31,6 +32,8 @@ _BYTES_PER_COMPILER = 3 << 30
 _MESSAGE_LINES = 12
 _SETTINGS = ("CC", "CXX", "PYTORCH_NVCC", "TORCH_CUDA_ARCH_LIST", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 _NO_EFFECT_ON_A_BUILD = ("build_directory", "verbose", "keep_intermediates", "use_pch")
+_WHOLE_API = re.compile(rb'#include [<"]torch/(?:extension|torch|all)\.h[>"]')
+_NEEDS_WHOLE_API = re.compile(rb"PYBIND11|pybind11|py::|TORCH_LIBRARY|torch::(?:nn|autograd|cuda|NoGradGuard)")
 _stamp_once = cache(folder_stamp)
 
 
@@ -78,12 +81,27 @@ class Builder:
             if not shared.exists():
                 try:
                     with self._cores:
-                        self._run(step["command"], folder)
+                        if not self._compile_lightly(folder, step):
+                            self._run(step["command"], folder)
                 except TrialFailure as failure:
                     self._failures[shared] = failure
                     raise
                 (folder / step["output"]).replace(shared)
         shutil.copyfile(shared, folder / step["output"])
+
+    def _compile_lightly(self, folder: Path, step: dict[str, str]) -> bool:
+        """nvcc spends half its time on torch/extension.h, and most CUDA sources use only the tensors from it."""
+        source = folder / step["file"]
+        text = source.read_bytes()
+        if source.suffix != ".cu" or not _WHOLE_API.search(text) or _NEEDS_WHOLE_API.search(text):
+            return False
+        light = source.with_stem("light")
+        light.write_bytes(_WHOLE_API.sub(b"#include <torch/types.h>", text))
+        try:
+            self._run(re.sub(rf"{re.escape(source.name)}\b", light.name, step["command"]), folder)
+        except TrialFailure:
+            return False
+        return True
 
     def _run(self, command: str, folder: Path) -> str:
         if self._closed:
