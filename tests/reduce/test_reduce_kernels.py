@@ -11,16 +11,16 @@ import explorer
 from explorer.catalog import find_problem
 from explorer.devices.cpu import EMULATED
 from explorer.devices.cuda import driver
-from explorer.model.plan import alignment_of
+from explorer.model.plan import IGNORING_PREFERENCES, alignment_of
 from explorer.runtime.kernel import emulate
 
 OPS = ["sum", "mean", "prod", "min", "max", "argmin", "argmax", "minidx", "maxidx", "any", "all"]
 # For each variant, ranges of outer, length and inner.
 SIZES = {
-    "rows": ((1, 9), (300, 9000), (1, 1)),
+    "rows": ((1, 9), (1, 9000), (1, 1)),
     "staged": ((1, 700), (1, 40), (1, 6)),
-    "narrow": ((1, 3), (3000, 9000), (2, 13)),
-    "folded": ((1, 2), (700, 1100), (257, 330)),
+    "narrow": ((1, 3), (1, 9000), (2, 13)),
+    "folded": ((1, 2), (1, 1100), (130, 530)),
     "columns": ((1, 3), (1, 400), (1, 200)),
 }
 # A shape for each variant, at which its default applies to every dtype that these tests give it.
@@ -38,6 +38,14 @@ nan, inf = math.nan, math.inf
 def device(request):
     with emulate() if request.param == "cpu" else nullcontext():
         yield request.param
+
+
+@pytest.fixture
+def slow_configs_too():
+    """A config that is ruled out only for its speed must be right as well: exports fall back on such ones."""
+    token = IGNORING_PREFERENCES.set(True)
+    yield
+    IGNORING_PREFERENCES.reset(token)
 
 
 def space_for(op, x, **options):
@@ -80,6 +88,7 @@ def placed(x, device, offset):
     return torch.empty(x.numel() + offset, dtype=x.dtype, device=device)[offset:].view(x.shape).copy_(x)
 
 
+@pytest.mark.usefixtures("slow_configs_too")
 @pytest.mark.parametrize("variant", SIZES)
 def test_random_configs_ops_dtypes_and_addresses(device, variant):
     rng = random.Random(variant)
@@ -103,6 +112,7 @@ def test_random_configs_ops_dtypes_and_addresses(device, variant):
                 assert_same(ours, by_torch(op, x), rtol, f"{case} {config} offset {offset}")
 
 
+@pytest.mark.usefixtures("slow_configs_too")
 @pytest.mark.parametrize("variant", SHAPES)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_first_of_ties_and_of_nans_wins(device, variant, dtype):
@@ -113,12 +123,27 @@ def test_the_first_of_ties_and_of_nans_wins(device, variant, dtype):
         assert_same(run("maxidx", placed(x, device, 1), variant), by_torch("maxidx", x), context=str(choices))
 
 
+@pytest.mark.usefixtures("slow_configs_too")
 @pytest.mark.parametrize("variant", SHAPES)
 def test_a_sum_has_the_same_bits_every_run(device, variant):
     x = torch.randn(SHAPES[variant], generator=torch.Generator().manual_seed(0)).to(device)
     first = run("sum", x, variant)
     torch.testing.assert_close(first.cpu(), by_torch("sum", x), rtol=1e-5, atol=1e-3)
     assert all(torch.equal(run("sum", x, variant), first) for _ in range(3))
+
+
+@pytest.mark.usefixtures("slow_configs_too")
+@pytest.mark.parametrize("op", ["min", "max"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+def test_atomic_keys_order_every_value(device, op, dtype):
+    torch.manual_seed(0)
+    problem = find_problem(f"{op}_dim1")
+    case = problem.case((2, 600, 267), dtype)
+    for make in (problem.inputs, *problem.awkward(case).values()):
+        for x in (make(case), -make(case)):
+            config = problem.variants["folded"].default_config(case)
+            assert config.params["use_atomics"]
+            assert_same(explorer.kernel(problem.name).using(config)(placed(x, device, 3)), by_torch(op, x))
 
 
 @pytest.mark.parametrize(
@@ -144,6 +169,7 @@ def test_known_results(device, op, values, dtype, expected):
     assert result == expected or (math.isnan(result) and math.isnan(expected))
 
 
+@pytest.mark.usefixtures("slow_configs_too")
 @pytest.mark.parametrize(
     ("dtype", "values", "accumulate", "expected"),
     [

@@ -8,13 +8,14 @@ from . import columns, folded, inputs, narrow, rows, staged
 from .operations import ACCUMULATE, FLOATS, INTEGERS, OPERATIONS, RESULTS, value_dtype
 from .reference import eager_rivals, reference
 
-# An untuned call takes the first whose default is legal, so the specialists come first.
-VARIANTS = {"rows": rows, "staged": staged, "narrow": narrow, "folded": folded, "columns": columns}
+# An untuned call takes the first whose default is legal, so the specialists come before `columns`.
+# `folded` pays only on the largest inputs, which reach it through a tuned config.
+VARIANTS = {"rows": rows, "staged": staged, "narrow": narrow, "columns": columns, "folded": folded}
 # As outer, length, inner: odd sizes, single rows and columns, and axes long enough to be split.
 CHECK_AXES = [
     (2, 1100, 267),
     (2, 70, 264),
-    (3, 9001, 3),
+    (2, 20011, 3),
     (301, 7, 5),
     (1, 1, 1),
     (3, 20011, 1),

@@ -3,6 +3,7 @@
 from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
 
 from .launches import (
+    BYTES_IN_FLIGHT,
     CACHE_LINE,
     GRID,
     LANES,
@@ -12,7 +13,6 @@ from .launches import (
     outputs,
     partial_bytes,
     plan_of,
-    power_of_two,
     power_of_two_above,
     prefer_busy,
     split,
@@ -58,20 +58,22 @@ def default(case: Case) -> dict[str, int]:
     """Threads go down the axis to fill the GPU and to keep blocks short-lived, while each has a batch to load."""
     vector_bytes = min(_widest_vector(case), 64 * case.itemsize // partial_bytes(case))  # 16 registers of partials
     vector_size = vector_bytes // case.itemsize
-    unroll = min(16, (64 if is_small(case) else 128) // vector_bytes)
-    least = _least_across(case, vector_bytes) * (1 if is_small(case) else 2)
-    block_size = 512 if is_small(case) and case.length * least > 256 * unroll else 256
-    if not is_small(case) and case.outer * case.inner <= 8192:  # fewer pieces, and more threads to merge them
-        block_size = 1024 if case.device.shared_per_block >= 96 << 10 else 512
-    to_fill = case.device.sm_count * 1024 * vector_size // max(1, case.outer * case.inner)
+    unroll, small = min(16, 64 // vector_bytes), is_small(case)
+    # Rows that start anywhere lose part of a cache line at both ends of a tile, so their tiles are wider.
+    widening = 1 if small else 2 if case.inner * case.itemsize % CACHE_LINE == 0 else 4
+    least = _least_across(case, vector_bytes) * widening
+    block_size = 512 if case.length * least > (256 if small else 2048) * unroll else 256
+    threads_per_sm = 2 * BYTES_IN_FLIGHT // (unroll * vector_bytes)
+    to_fill = case.device.sm_count * (1024 if small else 512) * vector_size // max(1, case.outer * case.inner)
     down = power_of_two_above(min(max(to_fill, case.length // 32), case.length // unroll), 1, block_size // least)
     across = power_of_two_above(_side_by_side(case) // vector_size, 1, block_size // down)
     steps = ceil_div(case.length, block_size // across)
     params = {"block_size": block_size, "threads_across": across, "vector_bytes": vector_bytes}
     params["unroll"] = power_of_two_above(steps, 1, unroll)
-    most = power_of_two((16 << 10) // (block_size * vector_bytes), max(1, 512 // block_size), 8)
     width = across * vector_size
-    return with_blocks_per_sm(case, params, most, ceil_div(case.outer * case.inner, width), width, steps)
+    return with_blocks_per_sm(
+        case, params, threads_per_sm // block_size, ceil_div(case.outer * case.inner, width), width, steps
+    )
 
 
 def _widest_vector(case: Case) -> int:
@@ -87,7 +89,5 @@ def _side_by_side(case: Case) -> int:
 
 
 def _least_across(case: Case, vector_bytes: int) -> int:
-    """Rows that start anywhere lose part of a cache line at both ends of a tile, so their tiles must be wider."""
-    row_bytes = case.inner * case.itemsize
-    wanted = SECTOR if is_small(case) else CACHE_LINE if row_bytes % CACHE_LINE == 0 else 4 * CACHE_LINE
-    return power_of_two_above(min(wanted, row_bytes) // vector_bytes, 1, 128)
+    wanted = SECTOR if is_small(case) else CACHE_LINE
+    return power_of_two_above(min(wanted, case.inner * case.itemsize) // vector_bytes, 1, 32)

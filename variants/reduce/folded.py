@@ -14,16 +14,19 @@ from .launches import (
     prefer_busy,
     table_bytes,
 )
+from .operations import operation_of
 
 PARAMS = {
     "block_size": [256, 512, 1024],
     "blocks_per_sm": [1, 2, 4, 8],
-    "threads_across": [16, 32, 64, 128, 256],
-    "unroll": [2, 4, 8, 16],
+    "threads_across": [16, 32, 64, 128],
+    "unroll": [4, 8, 16],
     "vector_bytes": [16, 8],
-    "split": [1, 2, 4, 8, 16],
+    "split": [1, 2, 4, 8, 16, 32],
+    "use_atomics": [False, True],
 }
-READ_PER_WRITTEN = 96  # among reads, a byte written costs as much as eight read
+READ_PER_WRITTEN = 192  # among reads, a byte that goes out to memory costs as much as eight read
+READ_PER_ATOMIC = 48
 
 
 def folded(case: Case, params: Params) -> Plan:
@@ -38,47 +41,58 @@ def folded(case: Case, params: Params) -> Plan:
     to_fill = case.device.sm_count * params.blocks_per_sm // max(1, case.outer * tiles * params.split)
     prefer(params.blocks_per_sm == 1 or to_fill >= 2, "a lower blocks_per_sm gives the same grid")
     pieces = params.split * max(1, to_fill)
-    line_bytes, steps = pieces * down * row_bytes, ceil_div(case.length, pieces * down)
+    phases = min(params.split, _phases_on_cache_lines(case, down))
+    line_bytes, steps = phases * down * row_bytes, ceil_div(case.length, phases * down)
     require(line_bytes % params.vector_bytes == 0, "the folded rows must make whole vectors")
     require(line_bytes < 1 << 31, "the rows are too wide")
     if line_bytes % CACHE_LINE != 0:
-        prefer(steps <= 32, "the axis is long enough to fold into whole cache lines")
+        prefer(steps <= 64, "the axis is long enough to fold into whole cache lines")
         tiles = ceil_div(row_bytes + CACHE_LINE, tile_bytes)  # the last row makes up the difference
+    prefer(5 * row_bytes >= 4 * tiles * tile_bytes, "the last tile would be mostly idle")
+
     strip_width = (tile_bytes + CACHE_LINE) // case.itemsize
     strip_bytes, blocks = strip_width * partial_bytes(case), case.outer * pieces * tiles
-    prefer(steps >= 8, "the axis is too short to fold that far")
-    prefer(READ_PER_WRITTEN * strip_bytes <= steps * down * tile_bytes, "the strips would be too much to write")
-    prefer_busy(case, params, blocks, steps, down * tile_bytes)
+    own_steps = ceil_div(steps, pieces // phases)
+    least_read = strip_bytes * (READ_PER_ATOMIC if params.use_atomics else READ_PER_WRITTEN)
+    prefer(
+        case.length >= 1024 and own_steps * down * tile_bytes >= least_read, "the axis is too short to fold that far"
+    )
+    prefer_busy(case, params, blocks, own_steps, down * tile_bytes)
 
-    strips, lanes = Workspace("partials", blocks * strip_bytes), power_of_two(pieces // 4, 1, 32)
+    count, overlap = case.outer * case.inner, case.device.arch >= 90
+    if params.use_atomics:
+        require(_has_atomic(case), "only a min or max of 32 bits has an atomic")
+        strips = Workspace("keys", 4 * count, zeroed=True)
+        finish, grid, sizes = "decode_keys", ceil_div(count, params.block_size), [count]
+    else:
+        strips, lanes = Workspace("partials", blocks * strip_bytes), power_of_two(pieces // 4, 1, 32)
+        finish, sizes = "merge_strips", [tiles, pieces, lanes]
+        grid = case.outer * ceil_div(case.inner, params.block_size // lanes)
     reduce = Launch(
         kernel("reduce_strips", case),
         grid=blocks,
         block=params.block_size,
         shared=table_bytes(case, down * strip_width),
-        args=[case.x, strips, case.length, case.inner, tiles, pieces],
+        args=[case.x, strips, case.length, case.inner, tiles, phases, pieces // phases],
     )
-    merge = Launch(
-        kernel("merge_strips", case),
-        grid=case.outer * ceil_div(case.inner, params.block_size // lanes),
-        block=params.block_size,
-        args=[case.x, outputs(case), strips, case.inner, tiles, pieces, lanes],
-        overlap=case.device.arch >= 90,
-    )
+    args = [case.x, outputs(case), strips, case.inner, *sizes]
+    merge = Launch(kernel(finish, case), grid=grid, block=params.block_size, args=args, overlap=overlap)
     return plan_of(case, [reduce, merge], steps)
 
 
 def default(case: Case) -> dict[str, int]:
-    """For inputs that fill the GPU. It is illegal for smaller ones, which `columns` finishes in one launch."""
-    block_size, across = 512, 32
+    """Blocks as short-lived as their strips allow: they keep the GPU reading in order."""
+    atomic = _has_atomic(case)
+    block_size, across = 512 if atomic else 1024, 32
     down = block_size // across
-    split = max(1, min(period(case, CACHE_LINE) // down, power_of_two(case.length // (32 * down), 1, 8)))
-    blocks = case.outer * ceil_div(case.inner * case.itemsize, across * WIDEST_LOAD) * split
-    blocks_per_sm = 2 if blocks <= case.device.sm_count else 1
-    return {
-        "block_size": block_size,
-        "threads_across": across,
-        "unroll": 4,
-        "split": split,
-        "blocks_per_sm": blocks_per_sm,
-    }
+    split = max(_phases_on_cache_lines(case, down), power_of_two(case.length // (down * (16 if atomic else 64)), 1, 32))
+    return {"block_size": block_size, "threads_across": across, "unroll": 4, "split": split, "use_atomics": atomic}
+
+
+def _has_atomic(case: Case) -> bool:
+    return operation_of(case).name in ("min", "max") and case.itemsize < 8
+
+
+def _phases_on_cache_lines(case: Case, down: int) -> int:
+    """How many blocks' rows it takes to make a line of whole cache lines."""
+    return max(1, period(case, CACHE_LINE) // down)

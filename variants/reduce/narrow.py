@@ -28,8 +28,8 @@ def narrow(case: Case, params: Params) -> Plan:
     line_rows = _line_rows(case, params.block_size)
     require(line_rows > 0, "a line must fit in the block")
     steps = ceil_div(case.length, line_rows)
-    prefer(steps >= 8, "the axis is too short to fold that far")
     pieces = split(case, params, case.outer, case.inner, steps)
+    prefer(ceil_div(steps, pieces) >= 12, "a block would spend longer merging than reading")
     prefer_busy(case, params, case.outer * pieces, ceil_div(steps, pieces), line_rows * row_bytes)
     launch = Launch(
         kernel("reduce_narrow", case),
@@ -44,7 +44,8 @@ def narrow(case: Case, params: Params) -> Plan:
 def default(case: Case) -> dict[str, int]:
     """For inputs that fill the GPU. It is illegal for smaller ones, which `columns` finishes sooner."""
     row_bytes = case.inner * case.itemsize
-    least = 128 if case.length * row_bytes < 64 << 10 else 256 if case.outer * 64 >= case.inner else 512
+    many = case.outer > 3 * case.device.sm_count
+    least = (128 if case.length * row_bytes < 256 << 10 else 256) if many else 256 if row_bytes < 128 else 512
     block_size = power_of_two_above(period(case, WIDEST_LOAD) * row_bytes // WIDEST_LOAD, least, 1024)
     blocks_per_sm = max(1, 512 // block_size)
     is_split = 2 * case.outer <= case.device.sm_count * blocks_per_sm
