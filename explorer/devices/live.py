@@ -1,5 +1,6 @@
 """Trials that really run, on a GPU or on the emulator: a compile pool feeding one worker."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,6 +41,7 @@ class LiveDevice:
         self.depth = self._pool.size + 4
         self.greatest_depth = 128 * self._pool.size
         self.best_us: float | None = None
+        self._digests = functools.cache(variant_digests)
 
     def stage(self, problem: Problem, case: Case) -> Stage:
         bound = problem.bind(case, self.hardware)
@@ -48,7 +50,7 @@ class LiveDevice:
         if needed > self.hardware.memory_bytes:
             sizes = f"{needed / 1e9:,.1f} GB, and {self.hardware.name} has {self.hardware.memory_bytes / 1e9:,.1f} GB"
             raise InputError(f"{case} needs {sizes}")
-        return Stage(self._setting, problem.space(bound), variant_digests(problem), self.hardware)
+        return Stage(self._setting, problem.space(bound), self._digests(problem), self.hardware)
 
     def open(self, problem: Problem, case: Case, seed: int) -> None:
         self._problem, self._case, self.best_us = problem, case, None

@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from explorer.model.problem import Problem
+from explorer.model.syntax import nested_code, syntax_of
 from explorer.model.user_code import is_user_file
 
 _NO_EFFECT_ON_A_TRIAL = {
@@ -37,12 +38,12 @@ def variant_digests(problem: Problem) -> dict[str, str]:
     if problem in senders_digests:
         return senders_digests[problem]
     definition = {name: value for name, value in vars(problem).items() if name not in _NO_EFFECT_ON_A_TRIAL}
-    shared = list(_describe(definition, {id(problem): problem}))
+    shared = list(_describe(definition, {id(problem): (0, problem)}))
     digests = {}
     for name, variant in problem.variants.items():
         libraries = [folder_stamp(folder) for folder in variant.include_dirs]
         own = [variant.source.text, variant.plan_function, variant.arch, list(variant.flags), libraries]
-        words = "\0".join([*shared, *_describe(own, {id(problem): problem})])
+        words = "\0".join([*shared, *_describe(own, {id(problem): (0, problem)})])
         digests[name] = hashlib.sha256(words.encode()).hexdigest()[:16]
     return digests
 
@@ -53,19 +54,20 @@ def folder_stamp(folder: Path) -> str:
     return hashlib.sha256(repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]).encode()).hexdigest()
 
 
-def _describe(value: Any, seen: dict[int, Any]) -> Iterator[str]:
+def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str]:
+    """`seen` numbers what has been described, and keeps it alive so that its id stays its own."""
     if value is None or isinstance(value, int | float | complex | str | bytes | range):
         yield repr(value)
     elif isinstance(value, Path):
         yield value.name
     elif id(value) in seen:
-        yield "again"
+        yield f"as {seen[id(value)][0]}"
     else:
+        if not isinstance(value, tuple | frozenset | CodeType):  # whether equal ones are shared is up to Python
+            seen[id(value)] = len(seen), value
         yield type(value).__name__
         for part in _parts(value):
-            yield from _describe(part, seen | {id(value): value})
-        if isinstance(value, FunctionType):
-            seen[id(value)] = value
+            yield from _describe(part, seen)
 
 
 def _parts(value: Any) -> list[Any]:
@@ -76,20 +78,25 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, value.co_varnames[: value.co_argcount], value.co_consts]
+        return list(syntax_of(value)) or [
+            value.co_code,
+            value.co_names,
+            value.co_varnames[: value.co_argcount],
+            value.co_consts,
+        ]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if inspect.ismethod(value):
         return [value.__func__, value.__self__]
     if isinstance(value, FunctionType) and is_user_file(value.__code__.co_filename):
-        used = {name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__}
+        used = {name: value.__globals__[name] for name in sorted(_names(value.__code__)) if name in value.__globals__}
         closure = [cell.cell_contents for cell in value.__closure__ or ()]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, closure, used]
     if isinstance(value, ModuleType):
         return [Path(value.__file__ or "").read_bytes()] if _is_user_module(value) else [value.__name__]
     if isinstance(value, type):
         own = value.__module__ == "__main__" or _is_user_module(sys.modules.get(value.__module__))
-        return [value.__name__, [member for member in vars(value).values() if own and inspect.isfunction(member)]]
+        return [value.__name__, [member for member in vars(value).values() if own and _is_written(member)]]
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
     if hasattr(value, "__array__"):
@@ -100,15 +107,20 @@ def _parts(value: Any) -> list[Any]:
     return [type(value), public or (str(value) if type(value).__module__ == "torch" else None)]
 
 
+def _is_written(member: Any) -> bool:
+    """False for what a dataclass or a named tuple generates."""
+    filename = inspect.unwrap(member).__code__.co_filename if inspect.isfunction(member) else "<string>"
+    return filename != "<string>" and is_user_file(filename)
+
+
 def _array_bytes(array: Any) -> bytes:
     if hasattr(array, "tobytes"):
         return array.tobytes()
     return array.detach().cpu().contiguous().flatten().view(sys.modules["torch"].uint8).numpy().tobytes()
 
 
-def _names(code: CodeType) -> list[str]:
-    nested = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names(constant))
-    return [*code.co_names, *nested]
+def _names(code: CodeType) -> set[str]:
+    return {name for each in nested_code(code) for name in each.co_names}
 
 
 def _is_user_module(module: ModuleType | None) -> bool:

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -68,11 +68,12 @@ def forget_choices() -> None:
 def choices(problem: Problem, case: Case) -> Iterator[Choice]:
     """The legal configs for a bound case, best first."""
     space = problem.space(case)
+    digests = cache(partial(variant_digests, problem))
     scored = ((distance(problem, case, case.device.name, best), origin, best) for origin, best in _known())
     for gap, origin, best in sorted((each for each in scored if each[0] < math.inf), key=lambda each: each[0]):
         # A value that the variant does not list came from `--param`, and holds only for the source it was tried on.
         config = space.respelt(best.config)
-        is_offered = space.spans(config) or best.source_digest == variant_digests(problem).get(config.variant)
+        is_offered = space.spans(config) or best.source_digest == digests().get(config.variant)
         if is_offered and space.is_legal(config):
             tuned_for = f"{best.problem} {','.join(map(str, best.shape))} {best.dtype} on {best.device}"
             yield Choice(config, f"{origin} for " + ("this case" if gap == 0 else f"the nearest case, {tuned_for}"))
