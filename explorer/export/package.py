@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from explorer.compiler.unit import Unit
 from explorer.errors import ExplorerError, InputError
@@ -16,6 +17,7 @@ from explorer.model.hardware import Hardware
 from explorer.model.problem import Problem
 
 _OLDEST_ARCH = 75
+_OVERLAP_US = 2.0  # about what overlapping a launch saves
 
 
 @dataclass(frozen=True)
@@ -89,14 +91,17 @@ def make_package(
         key = (case.dtype, len(case.shape))
         service = services[key] = services.get(key) or Service(Form(problem, case, each.hardware))
         example = Example(service.form, case, each.hardware)
-        measured = list(each.times_us)
-        _require_same_plan(example, each, measured[0])
+        winner = next(iter(each.times_us))
+        measured = _without_overlap(example, each.times_us) if plain_only else list(each.times_us)
+        _require_same_plan(example, each, winner)
         if any(group.example.case == case for group in service.groups):
             continue
         first = next(filter(None, (router.route(example, config) for config in measured)), None)
         if first is None:
             raise ExplorerError(f"no config that was right for {case} {_condition(router)}: sweep it again")
-        if first.config != measured[0]:
+        if plain_only and _overlaps(example, first.config):
+            notes.append(f"{case} was timed with overlapped launches, and takes a microsecond or two more without")
+        if first.config != winner:
             notes.append(f"{case} gets the best config that {_condition(router)}, which the winner does not")
         service.groups.append(
             Group(example, router.nearby_routes(example, first, measured), each.times_us[first.config])
@@ -126,6 +131,19 @@ def _examples(service: Service, every_shape: bool) -> Iterable[Example]:
     if every_shape:
         for example in {tuple(each.case.options.items()): each for each in tuned}.values():
             yield from other_examples(example)
+
+
+def _without_overlap(example: Example, times_us: dict[Config, float]) -> list[Config]:
+    """The configs as they would rank. A search's time may flatter, so none counts as less than one ahead of it."""
+    ranked = dict(zip(times_us, accumulate(times_us.values(), max), strict=True))
+    return sorted(ranked, key=lambda config: ranked[config] + _OVERLAP_US * _overlaps(example, config))
+
+
+def _overlaps(example: Example, config: Config) -> int:
+    problem = example.form.problem
+    if problem.why_illegal(example.bound, config):
+        return 0
+    return sum(launch.overlap for launch in problem.plan(example.bound, config).launches)
 
 
 def _require_same_plan(example: Example, tuned: Tuned, config: Config) -> None:

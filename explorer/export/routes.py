@@ -79,7 +79,8 @@ def specialisation(problem: Problem, config: Config, plan: Plan) -> tuple[Any, .
 
 
 def is_plain(plan: Plan) -> bool:
-    return not any(each.cooperative or each.overlap or each.cluster_size > 1 for each in plan.launches)
+    """A launch that may overlap the one before it is also right when it does not."""
+    return not any(each.cooperative or each.cluster_size > 1 for each in plan.launches)
 
 
 def trace_route(example: Example, config: Config, plain_only: bool = False) -> Route:
@@ -141,7 +142,7 @@ def _trace(example: Example, config: Config, compiled: Plan, binary: Binary, pla
         path.assume(launch.shared + binary.static_shared_bytes <= case.device.shared_per_block)
         grid, block, cluster = (tuple(map(term_of, each)) for each in (launch.grid, launch.block, launch.cluster))
         args = tuple(argument(*each) for each in zip(launch.args, binary.kernels[kernel].parameters, strict=True))
-        flags = bool(launch.cooperative), bool(launch.overlap)
+        flags = bool(launch.cooperative), not plain_only and bool(launch.overlap)
         return Run(kernel, grid, block, term_of(launch.shared), cluster, *flags, args)
 
     steps = [

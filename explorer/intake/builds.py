@@ -23,6 +23,7 @@ from typing import Any
 from filelock import FileLock
 
 from explorer.compiler.cache_limit import note_growth
+from explorer.compiler.cache_limit import note_growth
 from explorer.errors import InputError, Unavailable
 from explorer.model.fingerprint import folder_stamp
 from explorer.model.trial import Status, TrialFailure
@@ -63,6 +64,7 @@ class Builder:
                 if step not in compiles:
                     self._run(step["command"], folder)
             (folder / "built").touch()
+        note_growth(2 * sum((folder / step["output"]).stat().st_size for step in steps))  # its objects are kept twice
         note_growth(sum(path.stat().st_size for path in folder.glob("*") if path.suffix in (".o", ".so")))
 
     def close(self) -> None:
@@ -87,6 +89,7 @@ class Builder:
                     self._failures[shared] = failure
                     raise
                 (folder / step["output"]).replace(shared)
+            shared.touch()
         shutil.copyfile(shared, folder / step["output"])
 
     def _compile_lightly(self, folder: Path, step: dict[str, str]) -> bool:
@@ -156,6 +159,7 @@ def cached_load_inline(build: Callable[[Path], None]) -> Iterator[None]:
         if not (folder / "built").exists():
             _write_build(original, arguments, folder, setting)
             build(folder)
+        (folder / "built").touch()  # the cache is trimmed of what was used longest ago
         return _load(folder, arguments["name"], arguments.get("is_python_module", True))
 
     cpp_extension.load_inline = load_inline

@@ -181,3 +181,21 @@ def test_an_export_never_replaces_the_problems_own_files(output):
 def test_a_replayed_sweep_exports_and_says_so():
     swept("histogram", 1000, device="replay:NVIDIA H100 80GB HBM3")
     assert "replayed from a recording" in export("--format", "gpumode")[0]
+
+
+@pytest.mark.parametrize(("slower", "chosen"), [([128], 128), ([], 64)])
+def test_gpumode_runs_overlapped_launches_in_turn_unless_a_plain_config_is_as_fast(slower, chosen):
+    python = """
+    from explorer import Input, Launch, Output, Problem
+    problem = Problem("copy", axes=["n"], arguments={"x": Input("n"), "y": Output("n")}, reference=lambda x: x)
+
+    @problem.variant("copy.cu", {"block": [64, 128]})
+    def early(case, params):
+        return Launch("copy", grid=1, block=params.block, args=[case.x, case.y], overlap=params.block == 64)
+    """
+    write_problem("copy", python, "__global__ void copy(const float* x, float* y) {}")
+    swept("copy.py", 40, *(Config("early", {"block": block}) for block in [64, *slower]))
+    text, err = export("--format", "gpumode")
+    assert f"us with early(block={chosen})" in text
+    assert f"{{{{1}}, {{{chosen}}}, 0}}" in text
+    assert ("overlapped" in err) == (chosen == 64)
