@@ -11,7 +11,7 @@ from explorer.devices.device import Device, open_device, resolve_device, sanitiz
 from explorer.errors import InputError
 from explorer.model.case import Case, Shape
 from explorer.model.config import Config
-from explorer.model.plan import Illegal
+from explorer.model.plan import IGNORING_PREFERENCES, Illegal
 from explorer.model.problem import Problem
 from explorer.model.space import Space
 from explorer.model.trial import Outcome
@@ -68,8 +68,26 @@ def _check_on(
     spaces = [narrowing.apply(device.stage(problem, case).space) for case in cases]
     chosen = [_choose(space, count, seed) for space in spaces]
     for case, space, configs in zip(cases, spaces, chosen, strict=True):
-        if not configs and (strict or not any(chosen)):
+        if not configs and strict:
             raise nothing_legal(case, space)
+    results = _verify(device, problem, cases, chosen, seed)
+    # A variant that is preferred only on large inputs would otherwise go unchecked on the small shapes.
+    unchecked = set(spaces[0].variants) - {config.variant for configs in chosen for config in configs}
+    if unchecked and not strict:
+        token = IGNORING_PREFERENCES.set(True)
+        try:
+            slow = [[each for each in _choose(space, count, seed) if each.variant in unchecked] for space in spaces]
+            results += _verify(device, problem, cases, slow, seed)
+        finally:
+            IGNORING_PREFERENCES.reset(token)
+    if not results:
+        raise nothing_legal(cases[0], spaces[0])
+    return results
+
+
+def _verify(
+    device: Device, problem: Problem, cases: list[Case], chosen: list[list[Config]], seed: int
+) -> list[tuple[int, Config, Outcome]]:
     results = []
     for index, configs in enumerate(chosen):
         if configs:

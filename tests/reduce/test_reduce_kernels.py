@@ -225,3 +225,14 @@ def test_past_two_billion_elements(variant, shape, dtype):
     assert (values == -7).all()
     del x, values, indices, rows
     torch.cuda.empty_cache()
+
+
+def test_check_reaches_every_variant():
+    checked = explorer.check("min_dim1", dtypes=["float32"], configs=1, device="cpu")
+    assert {(each.config.variant, each.outcome.status) for each in checked} == {(variant, "ok") for variant in SHAPES}
+
+
+@pytest.mark.gpu
+def test_memcheck_and_racecheck_find_nothing():
+    checked = explorer.check("maxidx_dim1", dtypes=["bfloat16"], configs=1, device="cuda:0", sanitize=True)
+    assert {(each.config.variant, each.outcome.status) for each in checked} == {(variant, "ok") for variant in SHAPES}

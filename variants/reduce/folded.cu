@@ -45,7 +45,9 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
   const unsigned line_rows = phases * threads_down, line_vectors = line_rows * inner / vector_size;
 
   const auto shift_of = [&](unsigned row) { return (slab.span.head - row * inner) % overhang; };
-  const auto first_vector_of = [&](unsigned row) { return (row * inner + shift_of(row) - slab.span.head) / vector_size; };
+  const auto first_vector_of = [&](unsigned row) {
+    return (row * inner + shift_of(row) - slab.span.head) / vector_size;
+  };
   const unsigned row = phase * threads_down + down, shift = shift_of(row);
   const unsigned vector = first_vector_of(row) + tile * threads_across + across;
   const unsigned end = row + 1 < line_rows ? first_vector_of(row + 1) : line_vectors;

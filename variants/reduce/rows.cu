@@ -20,7 +20,8 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
 
   Along<Op> along;
   // Lanes are counted from the cache line boundary before the row, so that a warp reads whole lines.
-  const int skew = on_cache_lines ? reinterpret_cast<unsigned long long>(span.body) % cache_line_bytes / vector_bytes : 0;
+  const int past_line = reinterpret_cast<unsigned long long>(span.body) % cache_line_bytes;
+  const int skew = on_cache_lines ? past_line / vector_bytes : 0;
   const index_t steps = (span.vectors + skew - lane + threads_per_row - 1) / threads_per_row;
   stream<Op>(span.body + (lane - skew), threads_per_row, steps, piece, along, lane < skew);
   auto partial = along.result(threads_per_row * vector_size, span.head + (lane - skew) * vector_size);

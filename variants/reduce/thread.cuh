@@ -10,7 +10,9 @@ template <class Op> constexpr bool works_in_pairs = Op::selects && has_pairs<sca
 
 // The second launch bound. Without one, the compiler saves registers by waiting for each load before the next.
 template <class Op> constexpr int resident_blocks() {
-  const int registers = 24 + (unroll * (vector_bytes < 4 ? 4 : vector_bytes) + vector_size * sizeof(typename Op::Partial)) / 4;
+  const int for_loads = unroll * ((vector_bytes + 3) / 4);
+  const int for_partials = vector_size * sizeof(typename Op::Partial) / 4;
+  const int registers = 24 + for_loads + for_partials;
   const int threads = registers <= 64 ? 1024 : 512;
   return block_size < threads ? threads / block_size : 1;
 }
