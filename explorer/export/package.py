@@ -29,11 +29,15 @@ class Tuned:
 
 @dataclass(frozen=True)
 class Group:
-    """The routes that a tuned case lends to the shapes nearest to it. The first was measured there."""
+    """The routes that a tuned case lends to the shapes nearest to it. The first serves the case itself."""
 
     example: Example
     routes: list[Route]
-    time_us: float
+    time_us: float | None
+
+    @property
+    def figure(self) -> str:
+        return "not timed" if self.time_us is None else f"{self.time_us:.2f} us"
 
 
 @dataclass
@@ -96,6 +100,9 @@ def make_package(
         _require_same_plan(example, each, winner)
         if any(group.example.case == case for group in service.groups):
             continue
+        if plain_only:  # a sweep may have tried only configs with clusters
+            defaults = problem.space(example.bound).defaults
+            measured += [config for config in defaults if config not in measured and config not in failed]
         first = next(filter(None, (router.route(example, config) for config in measured)), None)
         if first is None:
             raise ExplorerError(f"no config that was right for {case} {_condition(router)}: sweep it again")
@@ -104,7 +111,7 @@ def make_package(
         if first.config != winner:
             notes.append(f"{case} gets the best config that {_condition(router)}, which the winner does not")
         service.groups.append(
-            Group(example, router.nearby_routes(example, first, measured), each.times_us[first.config])
+            Group(example, router.nearby_routes(example, first, measured), each.times_us.get(first.config))
         )
     for service in services.values():
         service.fallbacks, missed = router.fallbacks(_examples(service, every_shape), service.routes)

@@ -80,7 +80,7 @@ def _preface(package: Package) -> list[str]:
     gpu = groups[0].example.hardware.name
     return [
         f"{package.problem.name}, tuned on {gpu} and exported by explorer {__version__}.",
-        *(f"{group.example.case}: {group.time_us:.2f} us with {group.routes[0].config}" for group in groups),
+        *(f"{group.example.case}: {group.figure} with {group.routes[0].config}" for group in groups),
         *(f"Note: {note}." for note in package.notes),
     ]
 
@@ -126,7 +126,7 @@ def _form(service: Service, kernels: KernelCode) -> dict[str, Any]:
             (
                 ", ".join(map(str, group.example.sizes.values())),
                 names[route],
-                "" if index else f"{group.time_us:.2f} us",
+                "" if index else group.figure,
             )
             for group in service.groups
             for index, route in enumerate(group.routes)

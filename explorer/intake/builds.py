@@ -23,7 +23,6 @@ from typing import Any
 from filelock import FileLock
 
 from explorer.compiler.cache_limit import note_growth
-from explorer.compiler.cache_limit import note_growth
 from explorer.errors import InputError, Unavailable
 from explorer.model.fingerprint import folder_stamp
 from explorer.model.trial import Status, TrialFailure
@@ -64,7 +63,6 @@ class Builder:
                 if step not in compiles:
                     self._run(step["command"], folder)
             (folder / "built").touch()
-        note_growth(2 * sum((folder / step["output"]).stat().st_size for step in steps))  # its objects are kept twice
         note_growth(sum(path.stat().st_size for path in folder.glob("*") if path.suffix in (".o", ".so")))
 
     def close(self) -> None:

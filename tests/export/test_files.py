@@ -112,6 +112,8 @@ def test_gpumode_takes_the_best_config_with_plain_launches_and_says_so():
     assert f"11.00 us with {REGISTERS}" in text
     assert "cluster(" not in text and "cudaLaunchKernelEx" not in text
     assert "plain launches" in err
+    swept("fps", (4, 2048, 128), CLUSTER)
+    assert "not timed with" in export("--format", "gpumode", "--shape", "4,2048,128")[0]
 
 
 @pytest.mark.parametrize(
