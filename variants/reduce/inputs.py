@@ -145,6 +145,8 @@ def _ties_and_limits(case: Case) -> Any:
     import torch
 
     largest = operation_of(case).largest
+    worst: float
+    winners: list[float]
     if case.dtype == "bool":
         worst, winners = not largest, [largest]
     elif case.dtype in FLOATS:
