@@ -12,6 +12,9 @@ from explorer.catalog import find_problem
 from explorer.compiler.nvrtc import Nvrtc
 from explorer.compiler.unit import make_unit
 from explorer.model.hardware import H100, T4
+from explorer.paths import SHIPPED
+from explorer.results.index import read_index
+from explorer.sweeps.plan_file import read_plan
 
 
 @pytest.mark.parametrize(
@@ -104,3 +107,14 @@ def test_defaults_compile_without_spills(hardware, variant, name, shape, dtype):
     assert (
         Nvrtc().build(make_unit(problem.variants[variant], case, config, problem.plan(case, config))).spill_bytes == 0
     )
+
+
+@pytest.mark.parametrize("plan", ["kernelbench.toml", "reductions.toml"])
+def test_every_planned_case_ships_a_legal_config(plan):
+    configs = read_index(SHIPPED / "sweeps/configs/reduce.json").configs
+    shipped = {(best.problem, tuple(best.shape), best.dtype): best.config for best in configs}
+    for job in read_plan(SHIPPED / "sweeps" / plan):
+        config = shipped[job.problem.name, job.case.shape, job.case.dtype]
+        space = job.problem.space(job.problem.bind(job.case, H100))
+        assert space.spans(config)
+        assert space.is_legal(config)
