@@ -63,14 +63,13 @@ class Parcel:
             files = {self.mirrored(path): content for path, content in origin.python_files.items()}
             bundle = replace(bundle, origin=Origin(self.mirrored(origin.path), files))
         problem = bundle.open()
-        if _is_built_in(bundle):
-            if variant_digests(problem) != self.digests:
-                raise InputError(f"a worker has another {problem.name}: install the same explorer and Python there")
-            return problem
-        for name, variant in problem.variants.items():
+        if _is_built_in(bundle) and variant_digests(problem) != self.digests:
+            raise InputError(f"a worker has another {problem.name}: install the same explorer and Python there")
+        for name, source in self.sources.items():
+            variant = problem.variants[name]
             folders = [each if each.is_relative_to(self.root) else self.mirrored(each) for each in variant.include_dirs]
-            vars(variant).update(source=self.sources[name], include_dirs=folders)
-        senders_digests[problem] = self.digests
+            vars(variant).update(source=source, include_dirs=folders)
+        senders_digests[problem] = dict(self.digests)
         return problem
 
     def rivals(self) -> list[OutsideRival]:
