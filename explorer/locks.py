@@ -24,6 +24,8 @@ class Claim:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                with suppress(OSError):
+                    os.fchmod(descriptor, 0o666)  # whoever shares the folder must be able to try too
                 with suppress(FileNotFoundError):  # the last holder may have removed the file meanwhile
                     if os.path.samestat(os.fstat(descriptor), path.stat()):
                         return cls(path, os.dup(descriptor))

@@ -1,5 +1,6 @@
 """The `explorer` command."""
 
+import errno
 import io
 import sys
 from typing import Annotated
@@ -53,3 +54,8 @@ def main(arguments: list[str] | None = None) -> None:
     except ExplorerError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except OSError as error:  # any temporary file may be the one that meets a full disk
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            raise
+        print(f"error: cannot write {error.filename or 'a file'}: {error.strerror}", file=sys.stderr)
+        sys.exit(1)

@@ -88,6 +88,15 @@ def test_a_disk_that_fills_up_keeps_every_finished_trial(monkeypatch):
     assert run(*REPLAY, "--shape", 1)[0] == 0 and len(searched()) == 300
 
 
+def test_a_full_temporary_folder_is_said_plainly(monkeypatch):
+    def full():
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "/tmp/log")
+
+    monkeypatch.setattr("explorer.processes.tempfile.TemporaryFile", full)
+    code, _, err = run("sweep", doubling(), "--device", "cpu")
+    assert code == 1 and err.endswith("error: cannot write /tmp/log: No space left on device\n")
+
+
 def test_a_write_that_the_system_cuts_short_leaves_no_broken_part():
     record(paths.RECORDINGS, 1, configs=50, trial_ms=5)
     child, sweeping = start_sweep([1], 4096)
