@@ -19,9 +19,11 @@ from explorer.sweeps.cluster.local import local_cluster
 TARGET = 3.5
 
 
-def copies(recording: Path, count: int, folder: Path) -> Path:
-    """A plan of that many cases, each of which has the recording's trials under a shape of its own."""
+def copies(recording: Path, count: int, trials: int, folder: Path) -> Path:
+    """A plan of that many cases, each of which has the recording's first trials under a shape of its own."""
     rows = read_rows(recording)
+    kept = {row.config for row in rows[:trials]} | {row.config for row in rows if row.phase != "search"}
+    rows = [row for row in rows if row.config in kept]
     case, shapes = rows[0].case, []
     for number in range(count):
         shapes.append([case.shape[0] + number, *case.shape[1:]])
@@ -49,11 +51,11 @@ def main() -> int:
         "recording", type=Path, nargs="?", default=min(paths.RECORDINGS.glob("min_dim1*"), default=None)
     )
     parser.add_argument("--cases", type=int, default=48)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=120)
     parser.add_argument("--sampler", default="random", help="it costs least, so four workers need no four cores")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        plan = copies(given.recording, given.cases, Path(folder))
+        plan = copies(given.recording, given.cases, given.trials, Path(folder))
         times = {workers: seconds_on(workers, plan, given.trials, given.sampler) for workers in (4, 1)}
     for workers, (sweep_s, start_s) in times.items():
         print(f"{workers} worker(s): {sweep_s:.1f} s, after {start_s:.1f} s to start the cluster")
