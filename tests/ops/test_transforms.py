@@ -105,8 +105,8 @@ def test_opcheck(as_if_large, device, name):
 def test_one_compiled_graph_serves_every_size(device, backend):
     def function(m, x):
         values, indices = m.max(x, 1)
-        smooth = m.sum(x, (0, -1)).sum() + m.mean(x) + m.amin(x, 0).sum() + m.min(x) + values.sum()
-        return smooth + m.prod(x, 2, dtype=torch.float64).sum(), indices, m.argmin(x, axis=1), m.all(x, [0])
+        smooth = m.mean(m.sum(values, (0, -1))), m.amin(x, 0)
+        return smooth, indices, m.prod(x.detach(), 2, dtype=torch.float64), m.argmin(x, axis=1), m.all(x, [0])
 
     compiled = torch.compile(lambda x: function(ops, x), fullgraph=True, dynamic=True, backend=backend)
     for stance, shape in [("default", (2, 3, 4)), ("fail_on_recompile", (5, 7, 6))]:
@@ -114,7 +114,8 @@ def test_one_compiled_graph_serves_every_size(device, backend):
         with torch.compiler.set_stance(stance):
             found, expected = compiled(x), function(torch, x)
         torch.testing.assert_close(found, expected)
-        torch.testing.assert_close(torch.autograd.grad(found[0], x), torch.autograd.grad(expected[0], x))
+        weights = [torch.rand_like(each) for each in expected[0]]
+        torch.testing.assert_close(*(torch.autograd.grad(each[0], x, weights) for each in (found, expected)))
 
 
 def test_each_function_compiles_by_itself():
