@@ -1,5 +1,6 @@
 """Farthest point sampling."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,8 +30,11 @@ def fps(
     if not isinstance(points, Tensor) or points.dim() != 3 or points.shape[2] == 0:
         given = list(points.shape) if isinstance(points, Tensor) else type(points).__name__
         raise InputError(f"fps takes a tensor of shape [batch, points, dims], not {given}")
-    if not isinstance(num_samples, int | torch.SymInt) and not hasattr(num_samples, "__index__"):
-        raise InputError(f"num_samples must be a whole number, not {num_samples!r}")
+    if not isinstance(num_samples, int | torch.SymInt):
+        try:
+            num_samples = operator.index(num_samples)
+        except TypeError:
+            raise InputError(f"num_samples must be a whole number, not {num_samples!r}") from None
     if not 0 <= num_samples <= points.shape[1]:
         raise InputError(f"cannot take {num_samples} samples from {points.shape[1]} points")
     batch = points.shape[0]
@@ -71,7 +75,7 @@ def _run(points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tenso
     launcher = _launchers.get(key)
     if launcher is None:
         launcher = _launchers[key] = kernel("fps").specialise(
-            points.detach(), lengths, starts, samples=int(num_samples), dims=dims
+            points.detach(), lengths, starts, samples=num_samples, dims=dims
         )
     launcher.run(points, lengths, starts, indices)
     return indices

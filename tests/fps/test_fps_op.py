@@ -69,6 +69,11 @@ def test_lengths_and_starts_in_any_form(device):
         assert torch.equal(ops.fps(points, 5, lengths, start), expected)
 
 
+def test_a_tensor_of_samples_is_read_at_each_call(device):
+    points, samples = torch.randn(1, 9, 3, device=device), torch.tensor(5)
+    assert torch.equal(ops.fps(points, samples)[:, :2], ops.fps(points, samples.fill_(2)))
+
+
 def test_any_strides(device):
     wide = torch.randn(2, 7, 100, device=device, requires_grad=True)
     for points in (wide.mT[..., 1:4], wide.flatten()[1:301].view(1, 100, 3), wide[:1, :3].mT.expand(2, -1, -1)):
