@@ -10,6 +10,7 @@ from explorer.model.config import Config
 from explorer.model.trial import Outcome, Status
 
 MARGIN = 1.06  # wider than a GPU drifts as it warms up
+REPEATABLE = 1.001  # a smaller lead does not last from one run to the next, however tight the intervals
 FINALISTS = 4
 MOST_IN_HEATS = 512
 HEAT_SECONDS = 0.1
@@ -56,7 +57,7 @@ def median_interval(samples: list[float]) -> tuple[float, float]:
 
 
 def is_tie(winner: list[float], other: list[float]) -> bool:
-    return median_interval(other)[0] <= median_interval(winner)[1]
+    return median_interval(other)[0] <= median_interval(winner)[1] * REPEATABLE
 
 
 def _contenders(ranked: dict[Config, float]) -> list[Config]:

@@ -77,7 +77,8 @@ class CaseSweep:
         final = self.rows.run_off(result, self.default, self.tried)
         self.store(*final)
         verdicts = self.tried | {row.config: row for row in final[: len(result.failed)]}
-        reasons = ruled_out(space) if space.size <= _EXPLAINED_SPACE else {}
+        is_replay = self.rows.columns["device"].startswith("replay:")  # a recording keeps no reasons
+        reasons = ruled_out(space) if space.size <= _EXPLAINED_SPACE and not is_replay else {}
         standing = next(iter(standings(final)), None)
         return CaseResult(job.case, list(verdicts.values()), reused, standing, result.left_out, reasons)
 

@@ -132,4 +132,5 @@ def test_the_interval_covers_the_true_median_95_times_in_100(count):
 
 def test_only_overlapping_intervals_tie():
     assert is_tie([1, 2, 3, 4, 5, 6, 7], [6, 7, 8, 9, 10, 11, 12])
+    assert is_tie([2658.0] * 7, [2659.1] * 7)
     assert not is_tie([1, 2, 3, 4, 5, 6, 7], [8, 9, 10, 11, 12, 13, 14])
