@@ -83,8 +83,10 @@ def test_a_config_2_percent_faster_than_200_others_wins_despite_drift(tmp_path, 
 
 
 def test_equal_configs_are_called_a_tie(tmp_path):
-    result = sweep_on(Simulated({"i": range(3)}, lambda params: 100.0), tmp_path)
-    assert len(result.standing.ties) == 2 and "too close to call" in summary(result)
+    devices = (Simulated({"i": range(3)}, lambda params: 100.0, seed=seed) for seed in range(10))
+    results = [sweep_on(device, tmp_path) for device in devices]
+    ties = [len(result.standing.ties) == 2 and "too close to call" in summary(result) for result in results]
+    assert sum(ties) >= 9  # once in 400 run-offs, chance parts two equal configs' intervals
 
 
 def test_a_config_a_thousand_times_slower_costs_one_sample(tmp_path):
