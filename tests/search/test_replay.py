@@ -84,7 +84,7 @@ def test_one_of_several_cases_must_be_chosen(tmp_path):
         (b"\xff\x00\xfe", "neither Parquet nor JSON"),
         (b"[" * 100_000, "neither Parquet nor JSON"),
         (b"[1]", "neither a Kernel Tuner cache"),
-        (b"PAR1 and no more", "not a file of trials"),
+        (b"PAR1 and no more", "is not Parquet"),
         (gzip.compress(tuner_cache().encode())[:-20], "cannot read"),
         (b'{"cache": {"1": {"time": 1}}}', "'tune_params_keys' is missing"),
         (b'{"cache": [1]}', "not a valid Kernel Tuner cache"),
