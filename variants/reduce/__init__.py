@@ -9,8 +9,7 @@ from .operations import ACCUMULATE, FLOATS, INTEGERS, OPERATIONS, RESULTS, value
 from .reference import eager_rivals, reference
 
 # An untuned call takes the first whose default is legal, so the specialists come before `columns`.
-# `folded` pays only on the largest inputs, which reach it through a tuned config.
-VARIANTS = {"rows": rows, "staged": staged, "narrow": narrow, "columns": columns, "folded": folded}
+VARIANTS = {"rows": rows, "staged": staged, "narrow": narrow, "folded": folded, "columns": columns}
 # As outer, length, inner: odd sizes, single rows and columns, and axes long enough to be split.
 CHECK_AXES = [
     (2, 1100, 267),

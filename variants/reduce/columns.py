@@ -7,12 +7,14 @@ from .launches import (
     CACHE_LINE,
     GRID,
     LANES,
+    is_large,
     is_small,
     kernel,
     meeting,
     outputs,
     partial_bytes,
     plan_of,
+    power_of_two,
     power_of_two_above,
     prefer_busy,
     split,
@@ -42,8 +44,13 @@ def columns(case: Case, params: Params) -> Plan:
 
     tiles, steps = ceil_div(count, width), ceil_div(case.length, down)
     pieces = split(case, params, tiles, width, steps)
+    own_steps, batch_bytes = ceil_div(steps, pieces), params.block_size * params.unroll * params.vector_bytes
+    is_oversplit = tiles * pieces * batch_bytes > 4 * BYTES_IN_FLIGHT * case.device.sm_count and own_steps < 64
+    prefer(pieces == 1 or not is_oversplit, "fewer pieces would fill the GPU")
+    is_brief = own_steps < (32 if params.block_size == 1024 else 4 if down > 4 else 0)
+    prefer(is_small(case) or not is_brief, "a block would spend longer merging than reading")
     step_bytes = min(width, count) * min(down, case.length) * case.itemsize
-    prefer_busy(case, params, tiles * pieces, ceil_div(steps, pieces), step_bytes)
+    prefer_busy(case, params, tiles * pieces, own_steps, step_bytes)
     launch = Launch(
         kernel("reduce_columns", case),
         grid=(tiles, pieces),
@@ -59,8 +66,7 @@ def default(case: Case) -> dict[str, int]:
     vector_bytes = min(_widest_vector(case), 64 * case.itemsize // partial_bytes(case))  # 16 registers of partials
     vector_size = vector_bytes // case.itemsize
     unroll, small = min(16, 64 // vector_bytes), is_small(case)
-    # Rows that start anywhere lose part of a cache line at both ends of a tile, so their tiles are wider.
-    widening = 1 if small else 2 if case.inner * case.itemsize % CACHE_LINE == 0 else 4
+    widening = 1 if small else 2 if is_large(case) or case.inner * case.itemsize % CACHE_LINE == 0 else 4
     least = _least_across(case, vector_bytes) * widening
     block_size = 512 if case.length * least > (256 if small else 2048) * unroll else 256
     threads_per_sm = 2 * BYTES_IN_FLIGHT // (unroll * vector_bytes)
@@ -89,5 +95,8 @@ def _side_by_side(case: Case) -> int:
 
 
 def _least_across(case: Case, vector_bytes: int) -> int:
-    wanted = SECTOR if is_small(case) else CACHE_LINE
-    return power_of_two_above(min(wanted, case.inner * case.itemsize) // vector_bytes, 1, 32)
+    """Rows that start anywhere share a cache line with the next tile at both ends, so their tiles must be wider."""
+    row_bytes = case.inner * case.itemsize
+    if is_large(case) and row_bytes % CACHE_LINE != 0:
+        return power_of_two(min(4 * CACHE_LINE, row_bytes) // vector_bytes, 1, 64)
+    return power_of_two_above(min(SECTOR if is_small(case) else CACHE_LINE, row_bytes) // vector_bytes, 1, 32)

@@ -5,6 +5,7 @@ from explorer import Case, Launch, Params, Plan, Workspace, ceil_div, prefer, re
 from .launches import (
     CACHE_LINE,
     WIDEST_LOAD,
+    is_large,
     kernel,
     outputs,
     partial_bytes,
@@ -34,6 +35,7 @@ def folded(case: Case, params: Params) -> Plan:
     tile_bytes, down = params.threads_across * params.vector_bytes, params.block_size // params.threads_across
     require(CACHE_LINE <= tile_bytes <= row_bytes, "a tile must be a cache line to a row wide")
     prefer(row_bytes % CACHE_LINE != 0 or case.x.alignment < WIDEST_LOAD, "the rows are aligned as they are")
+    prefer(is_large(case), "one launch ends sooner on an input of this size")
     prefer(params.vector_bytes * params.unroll <= 128, "the loads in flight would take too many registers")
     prefer(tile_bytes >= 2 * CACHE_LINE and down >= 2, "the strips would be too narrow or too flat")
 

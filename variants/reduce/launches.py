@@ -58,6 +58,11 @@ def is_small(case: Case) -> bool:
     return input_bytes(case) < 8 * BYTES_IN_FLIGHT * case.device.sm_count
 
 
+def is_large(case: Case) -> bool:
+    """Whether blocks drift so far apart that L2 no longer holds the cache lines that neighbours share."""
+    return input_bytes(case) >= 64 * BYTES_IN_FLIGHT * case.device.sm_count
+
+
 def period(case: Case, size: int) -> int:
     """The fewest rows that make a multiple of `size` bytes, a power of two."""
     rows = 1
@@ -116,7 +121,8 @@ def prefer_busy(case: Case, params: Params, blocks: int, steps: int, bytes_per_s
     prefer(params.unroll < 2 * max(1, steps), "a thread has too few loads to unroll that far")
     if params.unroll < case.length:  # else a thread already loads its whole axis at once
         device = case.device
-        resident = min(ceil_div(blocks, device.sm_count), device.threads_per_sm // params.block_size)
-        per_sm = min(resident * min(params.unroll, steps) * bytes_per_step, 2 * BYTES_IN_FLIGHT)
+        resident = min(blocks, device.sm_count * (device.threads_per_sm // params.block_size))
+        issued = resident * min(params.unroll, steps) * bytes_per_step
+        in_flight = min(issued, min(blocks, device.sm_count) * 3 * BYTES_IN_FLIGHT)
         wanted = min(input_bytes(case) // 4, device.sm_count * BYTES_IN_FLIGHT * min(case.itemsize, 2) // 2)
-        prefer(min(blocks, device.sm_count) * per_sm >= wanted, "too few loads in flight to fill the memory bus")
+        prefer(in_flight >= wanted, "too few loads in flight to fill the memory bus")
