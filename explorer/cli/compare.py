@@ -59,7 +59,7 @@ def _print_changes(changes: list["Change"]) -> None:
             f"{subject.case}{', hot cache' * (subject.cache_mode == 'hot')}{f' on {subject.device}' * several_devices}"
         )
         times = [duration(timing.time_us) if timing else "-" for timing in change.timings]
-        relative = "" if change.relative is None else f"{change.relative:+.1%}"
+        relative = "" if change.relative is None else f"{change.relative:+z.1%}"
         verdict = change.verdict + (": REGRESSION" if change.is_regression else "")
         rows.append([case, *times, relative, verdict, "same" if old and old == new else new or ""])
     print_table(["case", "old", "new", "change", "verdict", "new config"], rows)

@@ -75,12 +75,12 @@ def _parameters(importance: Importance | None) -> Iterator[Markup]:
     peers = [other for other in others if importance.shares[other] * STANDS_OUT > importance.shares[name]]
     if peers:
         together = listed([code(each) for each in (name, *peers)])
-        yield Markup("In {}, {} mattered about equally.").format(code(importance.variant), together)
+        yield Markup("In the {} variant, {} mattered about equally.").format(code(importance.variant), together)
     else:
         yield _strongest(importance, name)
     idle = [code(name) for name, share in importance.shares.items() if share < LITTLE_SHARE]
     if idle:
-        yield Markup("{} made little difference.").format(listed(idle))
+        yield Markup("{} mattered least.").format(listed(idle))
 
 
 def _strongest(importance: Importance, name: str) -> Markup:
@@ -88,9 +88,9 @@ def _strongest(importance: Importance, name: str) -> Markup:
     best, worst = importance.leading.params[name], next(reversed(times))
     ratio = times[worst] / times[best]
     if len(importance.shares) > 1:
-        sentence = Markup("In {}, {} mattered most").format(code(importance.variant), code(name))
+        sentence = Markup("In the {} variant, {} mattered most").format(code(importance.variant), code(name))
     else:
-        sentence = Markup("In {}, only {} varied").format(code(importance.variant), code(name))
+        sentence = Markup("In the {} variant, only {} varied").format(code(importance.variant), code(name))
     if ratio >= NOTABLE:
         detail = Markup(": the best trial with {} takes {} the best with {}")
         sentence += detail.format(code(worst), longer_than(ratio), code(best))

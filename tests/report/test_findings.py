@@ -66,7 +66,7 @@ def test_the_sentences_give_the_figures_of_the_trials():
     text = sentences(rows)
     assert "next variant, split, takes 20% longer than the best of folded" in text
     assert "a mattered most: the best trial with 3 takes 4.00× as long as the best with 0" in text
-    assert "made little difference" in text
+    assert "mattered least" in text
     assert "at trial 1 of 53." in text
 
 

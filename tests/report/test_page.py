@@ -62,7 +62,7 @@ def test_a_whole_sweep_has_every_section():
     page = render(sweep(100))
     text = words(page)
     assert page.count("<svg") == 6
-    assert "In folded, unroll mattered most" in text
+    assert "In the folded variant, unroll mattered most" in text
     assert "Best time by unroll and block_size" in text
     assert "tied with 1 other" in text
     assert "wrong 3 configs y[29] is 0.25" in text
