@@ -92,35 +92,55 @@ def check_alone(problem: str, format_name: str, path: str) -> None:
 def export_and_check(problem: str, format_name: str, path: Path) -> None:
     export = [sys.executable, "-m", "explorer", "export", problem, "--format", format_name, "-o", path]
     subprocess.run(export, check=True, cwd=ROOT)
-    folders = [
-        each for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if not Path(each, "explorer").exists()
-    ]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
-    subprocess.run([sys.executable, __file__, problem, format_name, path], check=True, cwd=path.parent, env=environment)
+    folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    without = os.pathsep.join(each for each in folders if each and not Path(each, "explorer").exists())
+    command = [sys.executable, __file__, problem, format_name, path]
+    subprocess.run(command, check=True, cwd=path.parent, env=os.environ | {"PYTHONPATH": without})
+
+
+def compare_times(name: str, files: dict[str, Path], results: Path) -> None:
+    """On the sweep's inputs. Explorer's own launch of each config is in the race too, and shows the timer's spread."""
+    from timing import race
+
+    import explorer
+    from explorer.catalog import find_problem
+    from explorer.devices.worker.makers import TIMED, recipes
+    from explorer.results.store import read_rows
+
+    problem, configs = find_problem(name), {str(row.config): row.config for row in read_rows(results)}
+    loaded = {format_name: load(name, format_name, path) for format_name, path in files.items()}
+    figures = {key: re.findall(r": ([\d.]+) us with (.*)", path.read_text()) for key, path in files.items()}
+    for index, shape in enumerate(SHAPES[name]):
+        case, out = problem.case(shape), tensors(name, shape)[1]
+        x = next(iter(recipes(problem, case)[TIMED].make(problem, case, "cuda", 0).values()))
+        calls = {format_name: prepare(shape, x, out) for format_name, prepare in loaded.items()}
+        for config in {each[index][1] for each in figures.values()}:
+            calls[config] = partial(explorer.kernel(name).using(configs[config]), x, **{problem.results[0]: out})
+        expected = reference(name, x, out)
+        for key, call in calls.items():
+            out.zero_()
+            assert torch.equal(call(), expected), f"{key} is wrong at {shape}"
+        times = race(calls, rounds=31)
+        for format_name in files:
+            swept, config = float(figures[format_name][index][0]), figures[format_name][index][1]
+            verdict = "ok" if abs(times[format_name] - swept) <= max(0.05 * swept, 0.5) else "OFF"
+            others = f"swept {swept:.2f} ({verdict}), explorer now {times[config]:.2f}"
+            print(f"{name} {shape} {format_name}: {times[format_name]:.2f} µs, {others}, {config}", flush=True)
 
 
 def main(folder: Path) -> None:
     sys.path.insert(0, str(ROOT))
-    from timing import race
-
     import explorer
 
-    os.environ.setdefault("EXPLORER_RESULTS", str(folder / "results"))
-    os.environ.update(TORCH_EXTENSIONS_DIR=str(folder / "builds"), EXPLORER_DATA=str(folder / "data"))
+    os.environ.update(EXPLORER_RESULTS=str(folder / "results"), EXPLORER_DATA=str(folder / "data"))
+    os.environ.update(TORCH_EXTENSIONS_DIR=str(folder / "builds"))
     for problem, shapes in SHAPES.items():
         explorer.sweep(problem, shapes, trials=TRIALS, report=False, quiet=True)
     files = {(p, name): folder / f"{p}_{name}.{suffix}" for p in SHAPES for name, suffix in FORMATS.items()}
     with ThreadPoolExecutor(len(files)) as threads:
         list(threads.map(export_and_check, *zip(*files, strict=True), files.values()))
-    for problem, shapes in SHAPES.items():
-        loaded = {name: load(problem, name, files[problem, name]) for name in FORMATS}
-        for index, shape in enumerate(shapes):
-            x, out = tensors(problem, shape)
-            calls = {name: prepare(shape, x, out) for name, prepare in loaded.items()}
-            for name, time_us in race(calls, rounds=31).items():
-                swept, config = re.findall(r": ([\d.]+) us with (.*)", files[problem, name].read_text())[index]
-                verdict = "ok" if time_us <= max(1.05 * float(swept), float(swept) + 0.5) else "SLOW"
-                print(f"{problem} {shape} {name}: {time_us:.2f} µs, swept {swept}, {verdict}, {config}", flush=True)
+    for problem in SHAPES:
+        compare_times(problem, {name: files[problem, name] for name in FORMATS}, folder / "results")
 
 
 if __name__ == "__main__":

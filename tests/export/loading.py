@@ -25,7 +25,7 @@ def caller_source(header):
     """A C function, `call`, that hands its pointers and sizes to the header's `run`."""
     text = Path(header).read_text()
     namespace = re.search(r"^namespace (\w+_tuned) \{", text, re.MULTILINE)[1]
-    parameters = re.search(r"^inline cudaError_t run\((.*),$", text, re.MULTILINE)[1]
+    parameters = re.search(r"^static inline cudaError_t run\((.*),$", text, re.MULTILINE)[1]
     names = ", ".join(each.split()[-1] for each in parameters.split(","))
     return f"""#include "{Path(header).resolve()}"
     extern "C" int call({parameters}, cudaStream_t stream) {{

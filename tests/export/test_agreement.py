@@ -94,7 +94,7 @@ def build_program(form, routes):
       for (int route; std::cin >> route >> current_device {reads};) {{
         for (int at = 0; at < 8; ++at) std::cin >> reinterpret_cast<long long*>(&current_properties)[at];
         Job job{{nullptr, {{(char*){POOLS[False]}, 1ll << 59}}, {{(char*){POOLS[True]}, 1ll << 59}}}};
-        job.begin();
+        begin(job);
         if (routes[route](call, job)) std::printf("%lld %lld\\n", job.scratch.wanted, job.zeroed.wanted);
         else std::puts("refused");
       }}

@@ -79,6 +79,12 @@ def test_plain_nvcc_builds_the_headers_into_one_program():
     assert nvcc("-c", "-Xcompiler", "-Wall,-Wextra", "all.cu") == ""  # for the default architecture, with no clusters
     nvcc("-arch=sm_90", "-c", "all.cu", "again.cu")
     subprocess.run(["g++", "-r", "all.o", "again.o", "-o", "both.o"], check=True)
+    # Two exports of one problem must not share their choice of kernels.
+    shared = subprocess.run(
+        ["nm", "--extern-only", "--defined-only", "-C", "all.o"], capture_output=True, text=True
+    ).stdout
+    assert "call_0" in shared
+    assert not re.search(r"::tuned\b|route_|::known|_tuned::run", shared)
     assert b"sample_in_cluster" in Path("all.o").read_bytes()
 
 

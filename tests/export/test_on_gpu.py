@@ -56,6 +56,18 @@ def test_a_users_problem_with_awkward_names_and_two_dtypes():
             assert torch.equal(kernel((x, y, 2.0)), 2 * x + y)
 
 
+def test_two_exports_of_a_problem_in_one_process():
+    swept("histogram", 1 << 20)
+    model, kernel = (
+        exported("histogram", "kernelbench")["ModelNew"](),
+        exported("histogram", "gpumode")["custom_kernel"],
+    )
+    for length in (1 << 20, 17, 0):
+        x = torch.randint(256, (length,), dtype=torch.uint8, device="cuda")
+        assert torch.equal(model(x), x.bincount(minlength=256))
+        assert torch.equal(kernel((x, torch.full((256,), -1, device="cuda"))), x.bincount(minlength=256))
+
+
 def test_a_header_built_for_the_default_architecture_runs_and_refuses():
     swept("fps", (4, 4096, 128), CLUSTER, REGISTERS)
     export("--format", "header", "-o", "fps.cuh")

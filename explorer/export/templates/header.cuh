@@ -79,7 +79,7 @@ class Workspace {
 };
 {% for form in forms %}
 
-inline cudaError_t run({{ form.parameters }},
+static inline cudaError_t run({{ form.parameters }},
                        Workspace& workspace, cudaStream_t stream = nullptr) {
   return workspace.serve(detail::{{ form.name }}::serve, {{ "{" }}{{ form.names }}}, stream);
 }

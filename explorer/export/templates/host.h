@@ -3,6 +3,11 @@ namespace {{ name }}::detail {
 {% include "arithmetic.h" %}
 
 {% include "job.h" %}
+
+// Another export of this problem may be in the same process, and the loader would merge what has the same name.
+namespace {
+
+{% include "choice.h" %}
 {% for form in forms %}
 
 namespace {{ form.name }} {
@@ -37,7 +42,7 @@ inline cudaError_t serve(const Call& call, Job& job) {
 {% for condition in form.refusals %}
   if ({{ condition }}) return cudaErrorInvalidValue;
 {% endfor %}
-  if (!job.begin()) return job.error;
+  if (!begin(job)) return job.error;
   static constexpr Tuned<Call, {{ form.compared | length }}> tuned[] = {
 {% for sizes, route, comment in form.table %}
       {{ "{{" }}{{ sizes }}}, {{ route }}},{{ "  // " + comment if comment else "" }}
@@ -53,4 +58,5 @@ inline cudaError_t serve(const Call& call, Job& job) {
 }  // namespace {{ form.name }}
 {% endfor %}
 
+}  // namespace
 }  // namespace {{ name }}::detail
