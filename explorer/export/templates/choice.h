@@ -1,4 +1,4 @@
-inline bool begin(Job& job) {
+static inline bool begin(Job& job) {
   static thread_local std::map<int, Gpu> known;
   if ((job.error = cudaGetDevice(&job.device)) != cudaSuccess) return false;
   if (!known.count(job.device)) {

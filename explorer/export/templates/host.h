@@ -5,6 +5,7 @@ namespace {{ name }}::detail {
 {% include "job.h" %}
 
 // Another export of this problem may be in the same process, and the loader would merge what has the same name.
+// nvcc gives this namespace a name, so its functions are static too.
 namespace {
 
 {% include "choice.h" %}
@@ -20,7 +21,7 @@ struct Call {
 {% for route in form.routes %}
 
 // {{ route.comment }}
-inline bool {{ route.name }}([[maybe_unused]] const Call& call, [[maybe_unused]] Job& job) {
+static inline bool {{ route.name }}([[maybe_unused]] const Call& call, [[maybe_unused]] Job& job) {
 {% if route.lowest_arch %}
 #if {{ lowest_arch }} < {{ route.lowest_arch }}0
   return false;
@@ -37,7 +38,7 @@ inline bool {{ route.name }}([[maybe_unused]] const Call& call, [[maybe_unused]]
 }
 {% endfor %}
 
-inline cudaError_t serve(const Call& call, Job& job) {
+static inline cudaError_t serve(const Call& call, Job& job) {
   [[maybe_unused]] const auto& [{{ form.names }}] = call;
 {% for condition in form.refusals %}
   if ({{ condition }}) return cudaErrorInvalidValue;
