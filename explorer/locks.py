@@ -4,6 +4,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count, takewhile
 from pathlib import Path
 
 from explorer.errors import ExplorerError
@@ -44,7 +45,23 @@ class Turns:
     """Processes of any user on this machine take turns at something, such as a GPU."""
 
     def __init__(self, name: str) -> None:
-        self._next, self._current = (_open_shared(_MACHINE_WIDE / f"explorer-{name}.{end}") for end in ("next", "lock"))
+        self._stem = _MACHINE_WIDE / f"explorer-{name}"
+        self._next, self._current = (_open_shared(Path(f"{self._stem}.{end}")) for end in ("next", "lock"))
+        for seat in self._seats():  # the first free one is held for as long as this process lives
+            if _try_lock(descriptor := _open_shared(seat), fcntl.LOCK_EX):
+                break
+            os.close(descriptor)
+
+    def takers(self) -> int:
+        """How many processes take these turns, this one included."""
+        held = 0
+        for seat in takewhile(Path.exists, self._seats()):
+            held += not _try_lock(descriptor := _open_shared(seat), fcntl.LOCK_SH)
+            os.close(descriptor)
+        return held
+
+    def _seats(self) -> Iterator[Path]:
+        return (Path(f"{self._stem}.{number}") for number in count())
 
     @contextmanager
     def take(self) -> Iterator[None]:
@@ -64,6 +81,14 @@ def _locked(descriptor: int) -> Iterator[None]:
         yield
     finally:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _open_shared(path: Path) -> int:

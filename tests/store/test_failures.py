@@ -3,6 +3,8 @@ import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -12,7 +14,7 @@ import psutil
 import pytest
 from forked import start_sweep
 from recorded import record, repeats
-from user_files import doubling, run, searched
+from user_files import doubling, environment, run, searched
 
 import explorer
 from explorer import paths
@@ -175,6 +177,18 @@ def test_turns_never_overlap_and_nobody_starves(tmp_path, monkeypatch):
     threads = [threading.Thread(target=work, args=[name]) for name in "ab"]
     [each.start() for each in threads], [each.join() for each in threads]
     assert log[::2] == log[1::2] and "".join(log).count("ab") >= 10
+
+
+def test_those_who_take_turns_are_counted_while_they_live(tmp_path, monkeypatch):
+    monkeypatch.setattr("explorer.locks._MACHINE_WIDE", tmp_path)
+    script = "import pathlib, explorer.locks as l; l._MACHINE_WIDE = pathlib.Path(); l.Turns('gpu'); print(); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-uc", script], env=environment(), **pipes) as other:
+        other.stdout.readline()
+        turns = Turns("gpu")
+        assert turns.takers() == 2
+        other.kill()
+    assert turns.takers() == 1
 
 
 @pytest.mark.gpu

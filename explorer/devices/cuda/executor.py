@@ -38,10 +38,10 @@ class Gpu:
             raise Unavailable(f"torch {torch.__version__} cannot use the {self.hardware.name}: install a CUDA build")
         self.torch_device = f"cuda:{index}"
         self._cu = driver.api()
+        self._turns = Turns(driver.uuid(index))
         torch.cuda.set_device(index)
         checked(self._cu.cuCtxSetCurrent(driver.primary_context(index)))
-        self._monitor = Monitor(index)
-        self._turns = Turns(driver.uuid(index))
+        self._monitor = Monitor(index, self._turns.takers)
         self._events: list[Any] = []
 
         self._kernels = Module(build_here(Nvrtc(), timing_unit(self.hardware)))

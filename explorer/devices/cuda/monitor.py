@@ -1,6 +1,7 @@
 """Reads clocks, throttling and other users of a GPU through NVML. It changes nothing."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import pynvml
@@ -26,7 +27,9 @@ def warnings_for(throttle_reasons: int, other_processes: int) -> list[str]:
 
 
 class Monitor:
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, workers: Callable[[], int]) -> None:
+        """`workers` counts the processes that take turns on this GPU, and so do not disturb one another."""
+        self._workers = workers
         self._bus_id = driver.bus_id(index)
         self._clocks: tuple[int | None, int | None] = (None, None)
         self._warnings: list[str] = []
@@ -49,5 +52,5 @@ class Monitor:
         )
         self._clocks = sm, memory
         # Counted, not matched by id: inside a container NVML reports the host's process ids.
-        others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)) - 1
+        others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)) - self._workers()
         self._warnings = warnings_for(pynvml.nvmlDeviceGetCurrentClocksEventReasons(gpu), others)
