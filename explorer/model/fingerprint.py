@@ -25,6 +25,7 @@ _NO_EFFECT_ON_A_TRIAL = {
     "options",
     "rivals",
     "family",
+    "borrows_within",
     "requires",
     "model_arguments",
 }

@@ -1,6 +1,7 @@
 """What is computed, how its results are judged, and the variants that compute it."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
@@ -80,6 +81,7 @@ class Problem:
     check_shapes: Sequence[Sequence[int]] = ()
     fold: Callable[[Shape], Sequence[int]] | None = None
     family: str = ""
+    borrows_within: float = math.inf
     model_arguments: Mapping[str, Any] = field(default_factory=dict)  # what a KernelBench export is constructed with
     variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
 

@@ -16,7 +16,7 @@ from explorer.model.dtypes import DTYPES
 from explorer.model.fingerprint import variant_digests
 from explorer.model.problem import Problem
 from explorer.results.index import Best, read_index, read_user_index
-from explorer.results.nearness import distance
+from explorer.results.nearness import OTHER_DEVICE, distance
 
 MOST_CACHED = 4096
 
@@ -71,6 +71,8 @@ def choices(problem: Problem, case: Case) -> Iterator[Choice]:
     digests = cache(partial(variant_digests, problem))
     scored = ((distance(problem, case, case.device.name, best), origin, best) for origin, best in _known())
     for gap, origin, best in sorted((each for each in scored if each[0] < math.inf), key=lambda each: each[0]):
+        if gap - OTHER_DEVICE * (best.device != case.device.name) > problem.borrows_within:
+            continue
         # A value that the variant does not list came from `--param`, and holds only for the source it was tried on.
         config = space.respelt(best.config)
         is_offered = space.spans(config) or best.source_digest == digests().get(config.variant)
@@ -79,7 +81,7 @@ def choices(problem: Problem, case: Case) -> Iterator[Choice]:
             yield Choice(config, f"{origin} for " + ("this case" if gap == 0 else f"the nearest case, {tuned_for}"))
     for config in space.untuned():
         nearest = "" if config in space.defaults else "legal config nearest the "
-        yield Choice(config, f"the {nearest}default, since no tuned config is legal here")
+        yield Choice(config, f"the {nearest}default, since no tuned config is legal and near enough")
 
 
 def known_configs() -> list[Best]:

@@ -62,6 +62,7 @@ def build(name: str, axis: str | None) -> Problem:
         rivals=eager_rivals(operation, dim),
         model_arguments={} if dim is None else {"dim": dim},
         family=f"reduce/{'index' if operation.indexed else 'value'}/{name}",
+        borrows_within=5,  # from further away, a tuned config is slower on average than the default
     )
     for variant, module in VARIANTS.items():
         problem.variant(f"{variant}.cu", module.PARAMS, default=module.default, alignment=1)(getattr(module, variant))
