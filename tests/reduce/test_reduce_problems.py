@@ -78,10 +78,10 @@ def test_a_reference_in_chunks_equals_the_whole(monkeypatch, op, shape):
 @pytest.mark.parametrize("hardware", [H100, T4], ids=["H100", "T4"])
 def test_every_case_has_a_legal_default(hardware):
     rng = random.Random(0)
-    for _ in range(3000):
+    for _ in range(5000):
         problem = find_problem(rng.choice(["sum_dim1", "min_dim1", "maxidx_dim1"]))
         weights = [rng.random() * (rng.random() > 0.3) + 1e-9 for _ in range(3)]
-        bits = rng.uniform(0, 33)
+        bits = rng.uniform(rng.choice([0, 20]), 33)
         shape = [round(2 ** (bits * weight / math.fsum(weights))) for weight in weights]
         case = problem.case([size + -size % rng.choice([1, 1, 1, 8]) for size in shape], rng.choice(problem.dtypes))
         alignment = rng.choice([16, 16, case.itemsize])

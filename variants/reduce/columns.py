@@ -2,6 +2,7 @@
 
 from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
 
+from . import narrow
 from .launches import (
     BYTES_IN_FLIGHT,
     CACHE_LINE,
@@ -41,8 +42,13 @@ def columns(case: Case, params: Params) -> Plan:
     prefer(across == 1 or width < 2 * _side_by_side(case), "neighbouring threads would read far apart")
     prefer(down == 1 or down <= case.length or width >= _side_by_side(case), "too many threads down the axis")
     prefer(across >= _least_across(case, params.vector_bytes), "a row is read in too small parts")
+    prefer(not narrow.is_far_faster(case), "such narrow rows are better folded")
 
     tiles, steps = ceil_div(count, width), ceil_div(case.length, down)
+    keeps_up = params.unroll >= min(_full_unroll(params.vector_bytes), steps)
+    prefer(
+        keeps_up or not is_large(case) or params.vector_bytes > 8, "the last wave would have too few loads in flight"
+    )
     pieces = split(case, params, tiles, width, steps)
     own_steps, batch_bytes = ceil_div(steps, pieces), params.block_size * params.unroll * params.vector_bytes
     is_oversplit = tiles * pieces * batch_bytes > 4 * BYTES_IN_FLIGHT * case.device.sm_count and own_steps < 64
@@ -65,7 +71,7 @@ def default(case: Case) -> dict[str, int]:
     """Threads go down the axis to fill the GPU and to keep blocks short-lived, while each has a batch to load."""
     vector_bytes = min(_widest_vector(case), 64 * case.itemsize // partial_bytes(case))  # 16 registers of partials
     vector_size = vector_bytes // case.itemsize
-    unroll, small = min(16, 64 // vector_bytes), is_small(case)
+    unroll, small = _full_unroll(vector_bytes), is_small(case)
     widening = 1 if small else 2 if is_large(case) or case.inner * case.itemsize % CACHE_LINE == 0 else 4
     least = _least_across(case, vector_bytes) * widening
     block_size = 512 if case.length * least > (256 if small else 2048) * unroll else 256
@@ -80,6 +86,10 @@ def default(case: Case) -> dict[str, int]:
     return with_blocks_per_sm(
         case, params, threads_per_sm // block_size, ceil_div(case.outer * case.inner, width), width, steps
     )
+
+
+def _full_unroll(vector_bytes: int) -> int:
+    return min(16, 64 // vector_bytes)
 
 
 def _widest_vector(case: Case) -> int:

@@ -59,6 +59,7 @@ def folded(case: Case, params: Params) -> Plan:
     prefer(
         case.length >= 1024 and own_steps * down * tile_bytes >= least_read, "the axis is too short to fold that far"
     )
+    prefer(64 * own_steps >= params.block_size, "an SM would idle between such large, brief blocks")
     prefer_busy(case, params, blocks, own_steps, down * tile_bytes)
 
     count, overlap = case.outer * case.inner, case.device.arch >= 90

@@ -1,11 +1,12 @@
 """A long axis above rows too short to fill a warp's load."""
 
-from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
+from explorer import Case, InputError, Launch, Params, Plan, ceil_div, prefer, require
 
 from .launches import (
     CACHE_LINE,
     GRID,
     WIDEST_LOAD,
+    input_bytes,
     kernel,
     meeting,
     outputs,
@@ -39,6 +40,19 @@ def narrow(case: Case, params: Params) -> Plan:
         args=[case.x, outputs(case), meeting(case, case.outer, pieces, case.inner), case.inner, line_rows],
     )
     return plan_of(case, [launch], steps, vector_bytes=WIDEST_LOAD)
+
+
+def is_far_faster(case: Case) -> bool:
+    """Whether the default is legal and beats `columns`, whose tiles would straddle rows and slabs."""
+    row_bytes = case.inner * case.itemsize
+    straddles = case.inner > 1 and row_bytes % CACHE_LINE != 0 and row_bytes < 3 * CACHE_LINE
+    if not straddles or input_bytes(case) < case.device.sm_count << 18:
+        return False
+    try:
+        narrow(case, Params(default(case))).launches[0].require_fits(case.device)
+    except InputError:
+        return False
+    return True
 
 
 def default(case: Case) -> dict[str, int]:
