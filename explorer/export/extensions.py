@@ -167,7 +167,7 @@ def _branch(form: Form, needed: list[str], outputs_given: bool) -> Iterator[str]
             yield checked
     arguments = [_passed(names[name], argument) for name, argument in problem.arguments.items()]
     yield f"_launch({', '.join([f'extension.launch_{form.name}', 'device', *arguments, *form.sizes])})"
-    for given in map(names.get, problem.results):
+    for given in (names[name] for name in problem.results):
         yield from (f"if _{given}_used is not {given}:", f"    {given}.copy_(_{given}_used)")
 
 

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from explorer.model.identifiers import free_identifier
 
 # What the templates use where a user's name is in scope.
-_OURS = """Address Call Job Size Tuned Wanted Workspace alignment_of begin bit_length call detail device fields floor_div
-floor_mod gpu is_storable job larger offer smaller std stream tuned workspace torch self min max math pow len tuple
-isinstance super extension"""
+_OURS = """Address Call Job Size Tuned Wanted Workspace alignment_of begin bit_length call detail device fields
+floor_div floor_mod gpu is_storable job larger offer smaller std stream tuned workspace torch self min max math pow
+len tuple isinstance super extension"""
 _RESERVED = frozenset(_OURS.split())
 
 
