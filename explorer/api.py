@@ -55,7 +55,7 @@ def sweep(
     budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
     if not 0 <= seed < 2**32:
         raise InputError(f"the seed must be from 0 to 2^32 - 1, not {seed}")
-    percent = None if within is None else parse_percentage(within)
+    percent = None if within is None else parse_percentage("within", within)
     folder, rivals = results_folder(results), read_submissions(as_list(against))
     finished = []
     with ExitStack() as stack:

@@ -1,5 +1,4 @@
 import json
-import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +7,6 @@ from typer import Argument, Exit, Option
 
 from explorer.cli import options as shared
 from explorer.cli.tables import print_table
-from explorer.errors import InputError
 
 if TYPE_CHECKING:
     from explorer.results.compare import Change, Entry
@@ -22,8 +20,9 @@ def compare(
 ) -> None:
     """Compare two sets of winners. Exit 1 if a case is slower beyond the threshold, or has lost its winner."""
     from explorer.results import compare as comparison
+    from explorer.sweeps.request import parse_percentage
 
-    share = parse_threshold(threshold)
+    share = parse_percentage("--threshold", threshold) / 100
     changes = comparison.compare(old.expanduser(), new.expanduser(), share)
     doubts, regressions = comparison.doubts(changes), sum(change.is_regression for change in changes)
     for doubt in doubts:
@@ -37,15 +36,6 @@ def compare(
         print(f"{regressions} of {compared} regressed beyond {100 * share:g}%")
     if regressions:
         raise Exit(1)
-
-
-def parse_threshold(text: str) -> float:
-    """5%, 5 and 0.05 are the same: a bare number under 1 is a fraction."""
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(%?)", text.strip())
-    if not found:
-        raise InputError(f"--threshold takes a percentage such as 5%, not {text!r}")
-    number = float(found[1])
-    return number / 100 if found[2] or number >= 1 else number
 
 
 def _print_changes(changes: list["Change"]) -> None:

@@ -102,10 +102,12 @@ def parse_seconds(what: str, given: str | float) -> float:
     return float(found[1]) * _SECONDS[found[2]]
 
 
-def parse_percentage(given: str | float) -> float:
-    if not (found := re.fullmatch(r"(\d{1,6}\.?\d*|\.\d+)\s*%?", str(given).strip())):
-        raise InputError(f"within must be a percentage such as 5 or 2.5%, not {given!r}")
-    return float(found[1])
+def parse_percentage(what: str, given: str | float) -> float:
+    """5%, 5 and 0.05 are all 5: a bare number under 1 is a fraction."""
+    if not (found := re.fullmatch(r"(\d{1,6}\.?\d*|\.\d+)\s*(%?)", str(given).strip())):
+        raise InputError(f"{what} must be a percentage such as 5% or 0.5%, not {given!r}")
+    number = float(found[1])
+    return number if found[2] or number >= 1 else number * 100
 
 
 def _value(name: str, given: Any, declared: Sequence[Value]) -> Value:

@@ -13,6 +13,7 @@ from explorer.compiler.nvrtc import Nvrtc
 from explorer.compiler.unit import make_unit
 from explorer.devices.cpu import EMULATED
 from explorer.model.hardware import H100, T4
+from explorer.model.plan import IGNORING_PREFERENCES
 from explorer.results.index import read_index
 
 FAMILIES = {find_problem(name).family.split("/")[0]: name for name in reversed(built_in_names())}
@@ -26,6 +27,13 @@ def load(name):
 VARIANTS = [(name, variant) for name in PROBLEMS for variant in load(name).variants]
 
 
+@pytest.fixture
+def slow_configs_too():
+    token = IGNORING_PREFERENCES.set(True)
+    yield
+    IGNORING_PREFERENCES.reset(token)
+
+
 def first_legal(problem, variant, hardware, shapes):
     for shape in shapes:
         case = problem.bind(problem.case(shape), hardware)
@@ -35,7 +43,7 @@ def first_legal(problem, variant, hardware, shapes):
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
-def test_a_variant_compiles_for_its_oldest_architecture_and_for_sm_90(name, variant):
+def test_a_variant_compiles_for_its_oldest_architecture_and_for_sm_90(name, variant, slow_configs_too):
     problem = load(name)
     for hardware in {replace(H100, arch=problem.variants[variant].min_arch), H100}:
         hardware = T4 if hardware.arch == T4.arch else hardware
@@ -46,7 +54,7 @@ def test_a_variant_compiles_for_its_oldest_architecture_and_for_sm_90(name, vari
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
-def test_a_variant_is_right_on_the_emulator(name, variant):
+def test_a_variant_is_right_on_the_emulator(name, variant, slow_configs_too):
     problem = load(name)
     case, _ = first_legal(problem, variant, EMULATED, problem.check_shapes or [(9, 70, 33)[-len(problem.axes) :]])
     (checked,) = explorer.check(problem, [case.shape], variants=variant, configs=1, device="cpu")

@@ -27,7 +27,8 @@ def unit(source, constants=None, flags=(), arch="sm_75"):
 
 def test_errors_keep_their_lines_around_includes_skipped_branches_and_comments():
     source = read(
-        main_cu='#if 0\n#include "a.h"\n#endif\n#include "a.h" /* one\ntwo */\n/*\n#include "b.h"\n*/\nint x = first;\n',
+        main_cu='#if 0\n#include "a.h"\n#endif\n'
+        '#include "a.h" /* one\ntwo */\n/*\n#include "b.h"\n*/\nint x = first;\n',
         a_h='#pragma once\n#include "a.h"\nint y = second;\n',
         b_h="#error not included",
     )

@@ -6,11 +6,11 @@ from report.synthetic import GPU, finalist, row, store
 from typer.testing import CliRunner
 
 from explorer.cli.app import app
-from explorer.cli.compare import parse_threshold
 from explorer.errors import InputError
 from explorer.results.compare import Timing, Verdict, compare, doubts, verdict
 from explorer.results.index import Best, configs_json
 from explorer.results.standing import standings
+from explorer.sweeps.request import parse_percentage
 
 
 def run(*words):
@@ -45,10 +45,10 @@ def test_the_threshold_moves_the_line(tmp_path):
     old, new = store(tmp_path / "old", [finalist(100.0)]), store(tmp_path / "new", [finalist(100.8)])
     assert run(old, new, "--threshold", "0.5%").exit_code == 1
     assert run(old, new, "--threshold", "1%").exit_code == 0
-    assert {parse_threshold(text) for text in ["5%", "5", " 5 %", "0.05"]} == {0.05}
+    assert {parse_percentage("--threshold", text) for text in ["5%", "5", " 5 %", "0.05"]} == {5}
     for text in ["-5%", "nan", "five", ""]:
         with pytest.raises(InputError, match="--threshold"):
-            parse_threshold(text)
+            parse_percentage("--threshold", text)
 
 
 def test_swapping_the_sides_swaps_the_verdict():

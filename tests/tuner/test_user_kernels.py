@@ -218,7 +218,8 @@ def test_code_that_only_the_emulator_would_compile_does_not_pass(device):
 
 def test_a_rival_that_disagrees_is_timed_and_flagged_and_one_that_is_missing_is_left_out(device):
     path = Path(f"{doubling()}.py")
-    rivals = "rivals={'right': lambda x, y: y.copy_(x + x), 'thrice': lambda x: 3 * x, 'absent': absent, 'broken': lambda x: 1 / 0},"
+    rivals = "rivals={'right': lambda x, y: y.copy_(x + x), 'thrice': lambda x: 3 * x, "
+    rivals += "'absent': absent, 'broken': lambda x: 1 / 0},"
     absent = "def absent(x):\n    from explorer import Unavailable\n    raise Unavailable('needs nvcc')\n"
     path.write_text(absent + path.read_text().replace("inputs=tiny,", f"inputs=tiny, {rivals}"))
     code, out, _ = run("sweep", path, "--device", device, "--no-report")
