@@ -34,6 +34,12 @@ def test_the_lowest_index_wins_a_tie_across_blocks(device):
     assert ops.argmax(x).item() == 100_000
 
 
+def test_the_only_candidate_has_index_0(device):
+    x = torch.randn(3, 1, 5, device=device)
+    for call in (Call("argmax", x, 1), Call("argmin", x.expand(3, 4, 5), 1, {"keepdim": True})):
+        call.check()
+
+
 def test_halves_accumulate_in_float32_unless_told_otherwise(device):
     x = torch.tensor([32000] * 4 + [-32000] * 4, dtype=torch.float16, device=device)
     assert ops.sum(x).item() == 0

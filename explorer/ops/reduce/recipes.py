@@ -93,6 +93,9 @@ def _converts_exactly(source: torch.dtype, target: torch.dtype) -> bool:
 def _for_layout(asked: Reduction, reduction: Reduction, x: Tensor) -> Step:
     """`reduction` is what was asked, with the result's dtype and the accumulator settled."""
     name, axes = reduction.name, reduction.axes(x.dim())
+    if name in INDEX_ONLY and all(x.shape[axis] == 1 or x.stride(axis) == 0 for axis in axes):
+        shape = reduction.result_shape(x.shape)
+        return lambda x: x.new_zeros(shape, dtype=torch.int64)  # there is one candidate, so nothing to read
     layout = lay_out(x.shape, x.stride(), axes)
     spare_steps = x.numel() * x.itemsize // BYTES_PER_EXTRA_STEP
     if layout is None:
