@@ -8,6 +8,7 @@ from .launches import (
     CACHE_LINE,
     GRID,
     LANES,
+    WIDEST_LOAD,
     is_large,
     is_small,
     kernel,
@@ -32,29 +33,28 @@ SECTOR = 32
 
 
 def columns(case: Case, params: Params) -> Plan:
-    widest, across = _widest_vector(case), params.threads_across
-    require(case.itemsize <= params.vector_bytes <= widest, "a vector must hold whole elements and divide a row")
+    across, vector_bytes = params.threads_across, params.vector_bytes
+    require(case.itemsize <= vector_bytes <= _widest_vector(case), "a vector must hold whole elements and divide a row")
     require(across <= params.block_size, "the threads across must fit in a block")
-    count, width = case.outer * case.inner, across * params.vector_bytes // case.itemsize
+    count, width = case.outer * case.inner, across * vector_bytes // case.itemsize
     down = params.block_size // across
-    prefer(2 * params.vector_bytes >= min(widest, 8 * case.itemsize), "wider loads fit")
-    prefer(params.vector_bytes * params.unroll <= 128, "the loads in flight would take too many registers")
+    prefer(2 * vector_bytes >= min(_widest_vector(case), 8 * case.itemsize), "wider loads fit")
+    prefer(vector_bytes * params.unroll <= 128, "the loads in flight would take too many registers")
     prefer(across == 1 or width < 2 * _side_by_side(case), "neighbouring threads would read far apart")
     prefer(down == 1 or down <= case.length or width >= _side_by_side(case), "too many threads down the axis")
-    prefer(across >= _least_across(case, params.vector_bytes), "a row is read in too small parts")
+    prefer(across >= _least_across(case, vector_bytes), "a row is read in too small parts")
     prefer(not narrow.is_far_faster(case), "such narrow rows are better folded")
 
     tiles, steps = ceil_div(count, width), ceil_div(case.length, down)
-    keeps_up = params.unroll >= min(_full_unroll(params.vector_bytes), steps)
-    prefer(
-        keeps_up or not is_large(case) or params.vector_bytes > 8, "the last wave would have too few loads in flight"
-    )
+    if vector_bytes < WIDEST_LOAD:
+        unroll = min(_full_unroll(vector_bytes), steps)
+        prefer(params.unroll >= unroll or not is_large(case), "the last wave would have too few loads in flight")
     pieces = split(case, params, tiles, width, steps)
-    own_steps, batch_bytes = ceil_div(steps, pieces), params.block_size * params.unroll * params.vector_bytes
-    is_oversplit = tiles * pieces * batch_bytes > 4 * BYTES_IN_FLIGHT * case.device.sm_count and own_steps < 64
-    prefer(pieces == 1 or not is_oversplit, "fewer pieces would fill the GPU")
-    is_brief = own_steps < (32 if params.block_size == 1024 else 4 if down > 4 else 0)
-    prefer(is_small(case) or not is_brief, "a block would spend longer merging than reading")
+    own_steps, issued = ceil_div(steps, pieces), tiles * pieces * params.block_size * params.unroll * vector_bytes
+    enough = 4 * BYTES_IN_FLIGHT * case.device.sm_count
+    prefer(pieces == 1 or issued <= enough or own_steps >= 64, "fewer pieces would fill the GPU")
+    least_steps = 32 if params.block_size == 1024 else 4 if down > 4 else 0
+    prefer(is_small(case) or own_steps >= least_steps, "a block would spend longer merging than reading")
     step_bytes = min(width, count) * min(down, case.length) * case.itemsize
     prefer_busy(case, params, tiles * pieces, own_steps, step_bytes)
     launch = Launch(

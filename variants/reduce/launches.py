@@ -96,8 +96,8 @@ def split(case: Case, params: Params, tiles: int, width: int, steps: int) -> int
     """Into how many pieces to split each tile's steps, for a grid of up to `blocks_per_sm` blocks on each SM."""
     pieces = _pieces(case, params, params.blocks_per_sm, tiles, width, steps)
     if params.blocks_per_sm > 1:
-        fewer = _pieces(case, params, params.blocks_per_sm // 2, tiles, width, steps)
-        prefer(pieces > fewer, "a lower blocks_per_sm gives the same grid")
+        lower = params.blocks_per_sm // 2
+        prefer(pieces > _pieces(case, params, lower, tiles, width, steps), "a lower blocks_per_sm gives the same grid")
     return pieces
 
 
@@ -119,10 +119,10 @@ def meeting(case: Case, tiles: int, pieces: int, width: int) -> Struct:
 def prefer_busy(case: Case, params: Params, blocks: int, steps: int, bytes_per_step: int) -> None:
     """Rule out grids that mostly load padding, or that keep too few loads in flight. A block takes `steps` steps."""
     prefer(params.unroll < 2 * max(1, steps), "a thread has too few loads to unroll that far")
-    if params.unroll < case.length:  # else a thread already loads its whole axis at once
-        device = case.device
-        resident = min(blocks, device.sm_count * (device.threads_per_sm // params.block_size))
-        issued = resident * min(params.unroll, steps) * bytes_per_step
-        in_flight = min(issued, min(blocks, device.sm_count) * 3 * BYTES_IN_FLIGHT)
-        wanted = min(input_bytes(case) // 4, device.sm_count * BYTES_IN_FLIGHT * min(case.itemsize, 2) // 2)
-        prefer(in_flight >= wanted, "too few loads in flight to fill the memory bus")
+    device = case.device
+    resident = min(blocks, device.sm_count * (device.threads_per_sm // params.block_size))
+    issued = resident * min(params.unroll, steps) * bytes_per_step
+    in_flight = min(issued, min(blocks, device.sm_count) * 3 * BYTES_IN_FLIGHT)
+    wanted = min(input_bytes(case) // 4, device.sm_count * BYTES_IN_FLIGHT * min(case.itemsize, 2) // 2)
+    # A thread that loads its whole axis at once can do no more.
+    prefer(in_flight >= wanted or params.unroll >= case.length, "too few loads in flight to fill the memory bus")

@@ -1,6 +1,6 @@
 """A long axis above rows too short to fill a warp's load."""
 
-from explorer import Case, InputError, Launch, Params, Plan, ceil_div, prefer, require
+from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
 
 from .launches import (
     CACHE_LINE,
@@ -43,16 +43,16 @@ def narrow(case: Case, params: Params) -> Plan:
 
 
 def is_far_faster(case: Case) -> bool:
-    """Whether the default is legal and beats `columns`, whose tiles would straddle rows and slabs."""
+    """Than `columns`, whose tiles would straddle rows and slabs. Within these limits the default is always legal."""
     row_bytes = case.inner * case.itemsize
-    straddles = case.inner > 1 and row_bytes % CACHE_LINE != 0 and row_bytes < 3 * CACHE_LINE
-    if not straddles or input_bytes(case) < case.device.sm_count << 18:
-        return False
-    try:
-        narrow(case, Params(default(case))).launches[0].require_fits(case.device)
-    except InputError:
-        return False
-    return True
+    return (
+        case.itemsize >= 4
+        and case.inner > 1
+        and row_bytes % CACHE_LINE != 0
+        and row_bytes < 3 * CACHE_LINE
+        and case.length * row_bytes >= 32 << 10
+        and input_bytes(case) >= case.device.sm_count << 19
+    )
 
 
 def default(case: Case) -> dict[str, int]:
