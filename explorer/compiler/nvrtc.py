@@ -56,8 +56,9 @@ class Nvrtc:
 def cuda_include_dirs() -> list[Path]:
     from cuda.pathfinder import find_nvidia_header_directory
 
-    found = (find_nvidia_header_directory(library) for library in ("cudart", "cccl"))
-    return list(dict.fromkeys(Path(folder) for folder in found if folder))
+    found = [Path(folder) for folder in map(find_nvidia_header_directory, ("cudart", "cccl")) if folder]
+    # torch's own wheels lack crt/, which an installed CUDA toolkit keeps beside cccl/.
+    return list(dict.fromkeys([*found, *(folder.parent for folder in found if (folder.parent / "crt").is_dir())]))
 
 
 @cache

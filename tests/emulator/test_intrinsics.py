@@ -15,6 +15,8 @@ HEAD = r"""
 #include <cuda_fp8.h>
 template <class T> __device__ long long bits(T value) { long long b = 0; memcpy(&b, &value, sizeof value); return b; }
 template <class T, class F> __device__ T after(T* at, T start, F change) { *at = start; change(at); return *at; }
+// Between two constant zeros the compiler picks the first, and only the hardware looks at their signs.
+__device__ float opaque(float value) { volatile float kept = value; return kept; }
 #define AFTER(T, start, call) after<T>((T*)(out + i), start, [](T* p) { call; })
 #define H2 __floats2half2_rn
 #define B2 __floats2bfloat162_rn
@@ -47,8 +49,8 @@ VALUES = {
     "__dp4a(0xff020304u, 0x01010102u, 10u)": 278,
     "__dp2a_hi(0x00020003, 0x04050607, 0)": 23,
     "min(-1, 1u) + max(2ll, 3ll) + min(short(4), short(5))": 8,
-    "bits(fminf(0.f, -0.f))": 0x80000000,
-    "bits(max(-0.f, 0.f))": 0,
+    "bits(fminf(0.f, opaque(-0.f)))": 0x80000000,
+    "bits(max(opaque(-0.f), 0.f))": 0,
     "fmaxf(NAN, 2.f) + min(3.f, NAN)": 5,
     "sizeof(sqrt(1.f)) + sizeof(exp(1.0)) + sizeof(abs(1.f)) + sizeof(pow(1.f, 2.f))": 20,
     "isnan(NAN) + isinf(-INFINITY) + isfinite(1.f) + signbit(-0.f)": 4,
