@@ -7,8 +7,10 @@ from explorer.sweeps.cluster.local import local_cluster
 @pytest.fixture(scope="session")
 def recordings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recordings")
-    for length in range(1, 7):
+    for length in (1, 2):
         record(folder, length, configs=40, trial_ms=25)
+    for length in (11, 12, 13):
+        record(folder, length, configs=240, trial_ms=25)
     record(folder, 100, configs=2000, trial_ms=25)
     return folder
 

@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask
 import pandas
 import psutil
 import pytest
@@ -18,10 +19,10 @@ import explorer
 from explorer.devices.cuda import driver
 from explorer.sweeps.cluster import local
 
-LENGTHS = list(range(1, 7))
+LENGTHS = [11, 12, 13]
 
 
-def replayed(scheduler, shapes=LENGTHS, device="replay:paced", **keywords):
+def replayed(scheduler, shapes, device="replay:paced", **keywords):
     return sweep("min_all", device, shapes=shapes, scheduler=scheduler, exhaustive=True, quiet=True, **keywords)
 
 
@@ -43,16 +44,20 @@ def busy(client):
     return [pid for pid, count in states.values() if count]
 
 
+def cases_well_under_way():
+    return stored() and (explorer.load().groupby("shape").size() >= 60).sum()
+
+
 def test_a_worker_killed_in_mid_case_costs_no_result_and_repeats_no_trial(scheduler):
     with Client(scheduler, set_as_default=False) as client, ThreadPoolExecutor(1) as thread:
-        sweeping = thread.submit(replayed, scheduler)
-        wait_until(lambda: (stored() and len(busy(client)) == 3) or (sweeping.done() and sweeping.result()))
+        sweeping = thread.submit(replayed, scheduler, LENGTHS)
+        wait_until(lambda: cases_well_under_way() == 3 or (sweeping.done() and sweeping.result()))
         os.kill(busy(client)[0], signal.SIGKILL)
         standings = sweeping.result()
         client.wait_for_workers(3)
     assert [standing.winner.case.shape for standing in standings] == [(length,) for length in LENGTHS]
-    trials = pandas.read_parquet("sweeps/results")
-    assert (trials.phase == "search").sum() == 40 * len(LENGTHS) and repeats(trials).empty
+    trials = pandas.read_parquet("sweeps/results").sort_values("timestamp")
+    assert (trials.phase == "search").sum() == 240 * len(LENGTHS) and repeats(trials).empty
     winners = trials[trials.extra.str.contains('"rank": 0')]
     assert sorted(winners["shape"]) == list(map(str, LENGTHS)) and set(winners.params) == {'{"number": 0}'}
     assert trials.groupby("shape").elapsed_s.is_monotonic_increasing.tolist().count(False) == 1  # begun again
@@ -78,7 +83,8 @@ def test_each_gpu_model_gets_every_case(tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT], ids=["kill", "ctrl-c"])
-def test_the_workers_stop_when_the_sweep_does(scheduler, how):
+def test_the_workers_stop_when_the_sweep_does(scheduler, how, monkeypatch):
+    monkeypatch.setenv("DASK_INTERNAL_INHERIT_CONFIG", dask.config.serialize(dask.config.config))  # the cluster's key
     words = ["--device", "replay:paced", "--scheduler", scheduler, "--exhaustive", "--no-report"]
     process = start("sweep", "min_all", "--shape", 100, *words)
     wait_until(lambda: stored() or process.poll() is not None)
@@ -135,6 +141,17 @@ def test_a_local_cluster_listens_on_loopback_and_leaves_no_process(recordings, v
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     if victim == "scheduler":
         assert "the connection to the scheduler was lost" in err.splitlines()[-1] and stored()
+
+
+def test_a_local_cluster_turns_away_a_client_without_its_key():
+    from distributed import Client, Security
+
+    with local.local_cluster([{}]) as address:
+        with Client(address, set_as_default=False) as ours:
+            assert ours.submit(abs, -1).result() == 1
+        for stranger, security in [(address, Security.temporary()), (address.replace("tls", "tcp"), None)]:
+            with pytest.raises(OSError):
+                Client(stranger, security=security, timeout=1, set_as_default=False)
 
 
 def test_each_local_worker_sees_one_of_the_visible_gpus(monkeypatch):

@@ -21,7 +21,7 @@ def open_cluster(
 ) -> Iterator["Cluster"]:
     """With no scheduler, one is started for that many GPUs. `device` is what each worker opens."""
     cache = match_name("cache mode", cache, CACHE_MODES)
-    if not find_spec("distributed"):
+    if not (find_spec("distributed") and find_spec("cryptography")):
         raise Unavailable("a sweep on several GPUs needs Dask: install explorer's `cluster` extra")
     from distributed import Client
 

@@ -1,4 +1,5 @@
-"""A cluster on this machine, with a worker for each GPU. It listens on loopback only.
+"""A cluster on this machine, with a worker for each GPU. It listens on loopback only, and since whoever reaches
+it can run code in it, it asks for a key that is made for this one sweep.
 
 It lives in a child process: Dask starts its workers through multiprocessing, which would run the caller's script again,
 and they then die with that child, which dies with its parent."""
@@ -27,11 +28,17 @@ def gpu_environments(count: int) -> list[dict[str, str]]:
 @contextmanager
 def local_cluster(environments: Sequence[Mapping[str, str]]) -> Iterator[str]:
     """Starts a worker with each environment, and gives the scheduler's address."""
-    with tempfile.TemporaryDirectory(prefix="explorer-dask-", ignore_cleanup_errors=True) as scratch:
+    import dask
+
+    tls = _one_time_tls()
+    with (
+        tempfile.TemporaryDirectory(prefix="explorer-dask-", ignore_cleanup_errors=True) as scratch,
+        dask.config.set(tls),
+    ):
         host = spawn_under([], {"DASK_TEMPORARY_DIRECTORY": scratch})
         try:
             try:
-                host.create(f"{__name__}:Host", environments)
+                host.create(f"{__name__}:Host", environments, tls)
                 address = host.call("address")
             except (ChildDied, RuntimeError) as error:
                 raise ExplorerError(f"the local Dask cluster could not start: {error}") from None
@@ -40,14 +47,23 @@ def local_cluster(environments: Sequence[Mapping[str, str]]) -> Iterator[str]:
             host.kill()
 
 
+def _one_time_tls() -> dict[str, str]:
+    from distributed import Security
+
+    made = Security.temporary()
+    parts = ((role, part) for role in ("client", "scheduler", "worker") for part in ("key", "cert"))
+    keys = {f"distributed.comm.tls.{role}.{part}": getattr(made, f"tls_{role}_{part}") for role, part in parts}
+    return keys | {"distributed.comm.tls.ca-file": made.tls_ca_file}
+
+
 class Host:
-    def __init__(self, environments: Sequence[Mapping[str, str]]) -> None:
+    def __init__(self, environments: Sequence[Mapping[str, str]], tls: Mapping[str, str]) -> None:
         import dask
         from distributed import Nanny, Scheduler, SpecCluster
 
         # Without routes, the HTTP server that every Dask node starts serves nothing.
-        dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": []})
-        listening = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+        dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": [], **tls})
+        listening = {"host": LOOPBACK, "protocol": "tls", "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
         worker = listening | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
         self._count = len(environments)
         self._cluster = SpecCluster(
