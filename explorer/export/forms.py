@@ -73,9 +73,8 @@ class Form:
         try:
             case = self.problem.case(shape, self.dtype, like.case.options)
             example = Example(self, case, hardware or like.hardware)
-            fits = all(
-                0 <= each.nbytes(case) <= example.hardware.memory_bytes for each in self.problem.tensors.values()
-            )
+            sizes = [each.nbytes(case) for each in self.problem.tensors.values()]
+            fits = min(sizes) >= 0 and sum(sizes) <= example.hardware.memory_bytes
         except InputError:
             return None
         return example if fits and example.values(self.is_valid) else None
