@@ -1,9 +1,13 @@
+import ctypes
+
 import pytest
 import torch
 
+from explorer import Plan, Workspace, Zero
 from explorer.devices.worker import comparison
 from explorer.devices.worker.buffers import Checksum
 from explorer.devices.worker.comparison import Expected
+from explorer.devices.worker.workspaces import Workspaces
 
 NAN, INF = float("nan"), float("inf")
 
@@ -48,3 +52,11 @@ def test_a_checksum_sees_a_change_anywhere(length, change):
     assert not checksum.changed()
     change(x)
     assert checksum.changed()
+
+
+def test_the_plans_of_a_run_off_share_the_largest_workspace_of_each_kind():
+    plans = [Plan([Zero(Workspace("w", size, zeroed))]) for size in (8, 4096, 64) for zeroed in (False, True)]
+    shared = Workspaces(plans, "cpu", guard=16)
+    shared.poison(0xFF)
+    scratch, zeroed = ({shared.addresses(plan)["w"] for plan in plans[start::2]} for start in (0, 1))
+    assert [ctypes.string_at(address, 4096) for address in (*scratch, *zeroed)] == [b"\xff" * 4096, bytes(4096)]

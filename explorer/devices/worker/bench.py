@@ -3,8 +3,9 @@
 import pkgutil
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,10 @@ from explorer.compiler.toolchain import Binary
 from explorer.devices import sampling
 from explorer.devices.executor import Executor, Program
 from explorer.devices.outside import Deferred, OutsideRival
-from explorer.devices.worker.buffers import GUARD_BYTES, Guarded
-from explorer.devices.worker.fixture import NAN_BYTE, Fixture, Verdict, first_fault, stray_write
+from explorer.devices.worker.buffers import GUARD_BYTES
+from explorer.devices.worker.fixture import NAN_BYTE, Fixture, first_fault
 from explorer.devices.worker.makers import PLANTED, TIMED, recipes
+from explorer.devices.worker.workspaces import Workspaces
 from explorer.errors import ExplorerError, Unavailable
 from explorer.model.case import Case
 from explorer.model.plan import Plan
@@ -33,29 +35,14 @@ _SLOW_CHECK_US = 100_000
 Entrant = tuple[Binary, Plan] | str | OutsideRival  # a config, or a rival
 
 
+@dataclass(frozen=True)
 class Loaded:
-    """A program with its workspaces."""
-
-    def __init__(self, program: Program, plan: Plan, workspaces: dict[str, Guarded]) -> None:
-        self.program = program
-        self.workspaces = workspaces
-        self.zeroed = [workspace.name for workspace in plan.workspaces if workspace.zeroed]
-
-    def poison(self, byte: int) -> None:
-        for workspace in self.workspaces.values():
-            workspace.poison(byte)
-        for name in self.zeroed:
-            self.workspaces[name].bytes.zero_()
+    program: Program
+    plan: Plan
+    workspaces: Workspaces
 
     def call(self, fixture: Fixture) -> Callable[[], None]:
-        addresses = {name: workspace.address for name, workspace in self.workspaces.items()}
-        return partial(self.program.run, fixture.values | addresses)
-
-    def verdicts(self) -> Iterator[Verdict]:
-        for name, workspace in self.workspaces.items():
-            yield stray_write(f"the workspace {name}", workspace)
-        for name in self.zeroed:
-            yield self.workspaces[name].bytes.any(), partial("left the zeroed workspace {} dirty".format, name)
+        return partial(self.program.run, fixture.values | self.workspaces.addresses(self.plan))
 
 
 class Bench:
@@ -141,7 +128,9 @@ class Bench:
         """Times everyone in turn, for as many rounds as fit. The order reverses each round, which cancels drift."""
         fixture = self._fixture(TIMED)
         with self.executor.turn(), ExitStack() as stack:
-            pairs = [(fixture.restore, self._call(entrant, fixture, stack)) for entrant in entrants]
+            shared = self._workspaces(entrant[1] for entrant in entrants if isinstance(entrant, tuple))
+            shared.poison(NAN_BYTE)
+            pairs = [(fixture.restore, self._call(entrant, fixture, shared, stack)) for entrant in entrants]
             began = time.perf_counter()
             for pair in pairs:  # warms up, and shows how long a round takes
                 self._time([pair])
@@ -154,7 +143,7 @@ class Bench:
             self.executor.note_conditions(outcome)
         return outcomes
 
-    def _call(self, entrant: Entrant, fixture: Fixture, stack: ExitStack) -> Callable[[], object]:
+    def _call(self, entrant: Entrant, fixture: Fixture, shared: Workspaces, stack: ExitStack) -> Callable[[], object]:
         if entrant == PLAIN_READ:
             read = self.executor.plain_read(*self._largest_input())
             assert read
@@ -163,9 +152,7 @@ class Bench:
             with self._bound_rival(entrant, fixture) as (_, call):
                 call()
             return call
-        loaded = stack.enter_context(self._loaded(*entrant))
-        loaded.poison(NAN_BYTE)
-        return loaded.call(fixture)
+        return stack.enter_context(self._loaded(*entrant, shared)).call(fixture)
 
     @contextmanager
     def _bound_rival(self, rival: str | OutsideRival, fixture: Fixture) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -184,14 +171,14 @@ class Bench:
         poison = HUGE_BYTE if list(self.recipes).index(inputs) % 2 or shifted else NAN_BYTE
         for _ in range(self.executor.runs_per_check):
             fixture.poison(poison)
-            loaded.poison(poison)
+            loaded.workspaces.poison(poison)
             call = loaded.call(fixture)
             began = time.perf_counter()
             with deadline(self.timeout_s):
                 call()
                 self.executor.synchronize()
             elapsed_s = time.perf_counter() - began
-            if fault := first_fault([*loaded.verdicts(), *fixture.verdicts()]):
+            if fault := first_fault([*loaded.workspaces.verdicts(), *fixture.verdicts()]):
                 self._drop_damaged_fixtures()
                 raise TrialFailure(Status.WRONG, fault + self._where(inputs, shifted))
         return elapsed_s * 1e6
@@ -212,20 +199,12 @@ class Bench:
         return samples
 
     @contextmanager
-    def _loaded(self, binary: Binary, plan: Plan) -> Iterator[Loaded]:
-        device = self.executor.torch_device
-        try:
-            workspaces = {
-                each.name: Guarded((each.nbytes,), torch.uint8, device, self.guard) for each in plan.workspaces
-            }
-        except torch.OutOfMemoryError:
-            needed = sum(each.nbytes for each in plan.workspaces)
-            raise TrialFailure(Status.LAUNCH_ERROR, f"no memory is left for {needed:,} bytes of workspace") from None
-        program = self.executor.load(binary, plan)
-        try:
-            yield Loaded(program, plan, workspaces)
-        finally:
-            program.close()
+    def _loaded(self, binary: Binary, plan: Plan, shared: Workspaces | None = None) -> Iterator[Loaded]:
+        with closing(self.executor.load(binary, plan)) as program:
+            yield Loaded(program, plan, shared or self._workspaces([plan]))
+
+    def _workspaces(self, plans: Iterable[Plan]) -> Workspaces:
+        return Workspaces(plans, self.executor.torch_device, self.guard)
 
     def _fixture(self, inputs: str, shifted: bool = False) -> Fixture:
         key = (inputs, shifted)
