@@ -15,6 +15,7 @@ from explorer.catalog import ProblemLike, find_problem
 from explorer.devices.device import open_device, resolve_device
 from explorer.errors import ExplorerError, InputError, match_name
 from explorer.intake.submission import read_submissions
+from explorer.model.fingerprint import variant_digests
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
 from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of, parse_percentage, parse_seconds
@@ -158,7 +159,8 @@ def _remember(job: Job, result: "CaseResult") -> None:
     from explorer.runtime.choice import forget_choices
 
     if result.standing and result.standing.winner.is_measured:
-        remember(result.standing, only_if_faster=bool(job.narrowing))
+        # A sweep of part of the space must not push out a better config, as long as that one's time still holds.
+        remember(result.standing, variant_digests(job.problem).values() if job.narrowing else ())
         forget_choices()
 
 

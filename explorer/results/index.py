@@ -1,7 +1,8 @@
 """Best configs as JSON: the format of exports, of the shipped configs and of the per-user index that calls read."""
 
 import json
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -125,8 +126,8 @@ def configs_json(configs: Iterable[Best], **more: object) -> str:
     return f'{{"format": {FORMAT}, "configs": [\n{lines}\n]{rest}}}\n'
 
 
-def remember(standing: "Standing", only_if_faster: bool) -> None:
-    """Put a winner in the user's index. A sweep of part of the space must not push out a better one."""
+def remember(standing: "Standing", spared_digests: Collection[str] = ()) -> None:
+    """Put a winner in the user's index, unless that holds a faster config, timed on one of the spared sources."""
     from filelock import FileLock
 
     path, best = user_index_path(), Best.of(standing)
@@ -136,7 +137,8 @@ def remember(standing: "Standing", only_if_faster: bool) -> None:
             index = read_user_index()
             configs = {each.key: each for each in index.configs}
             held = configs.get(best.key)
-            if not (only_if_faster and held and held.time_us and held.time_us < standing.time_us):
+            is_spared = held and held.source_digest in spared_digests and held.cache_mode == best.cache_mode
+            if not (held and is_spared and (held.time_us or math.inf) < standing.time_us):
                 configs[best.key] = best
             if (definition := standing.winner.extras["definition"]) != best.problem:
                 index.definitions[best.problem] = definition
