@@ -16,6 +16,8 @@ from explorer.processes import Child, ChildDied, ChildTimedOut, deadline, fork_s
 
 COMPILE_SECONDS = 300
 _KEPT_IN_MEMORY = 1024
+# Otherwise glibc hands NVRTC's memory back after each compile, and the next one takes 2,000 page faults.
+_KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
 
 def compiler_count() -> int:
@@ -29,7 +31,7 @@ class CompilePool:
     def __init__(self, toolchain: Toolchain) -> None:
         limit_bytes()  # a mistake in it is refused now, and not in a compile process
         self.size = compiler_count()
-        self._server = fork_server(__name__, type(toolchain).__module__)
+        self._server = fork_server(__name__, type(toolchain).__module__, **_KEEP_FREED_MEMORY)
         self._toolchain = toolchain
         self.identity = toolchain.identity()
         self._threads = ThreadPoolExecutor(self.size, thread_name_prefix="compile")
