@@ -95,7 +95,8 @@ def _for_layout(asked: Reduction, reduction: Reduction, x: Tensor) -> Step:
     name, axes = reduction.name, reduction.axes(x.dim())
     if name in INDEX_ONLY and all(x.shape[axis] == 1 or x.stride(axis) == 0 for axis in axes):
         shape = reduction.result_shape(x.shape)
-        return lambda x: x.new_zeros(shape, dtype=torch.int64)  # there is one candidate, so nothing to read
+        # There is one candidate, so nothing to read. A fill is what torch does; `new_zeros` took 0.5 µs longer.
+        return lambda x: x.new_full(shape, 0, dtype=torch.int64)
     layout = lay_out(x.shape, x.stride(), axes)
     spare_steps = x.numel() * x.itemsize // BYTES_PER_EXTRA_STEP
     if layout is None:
