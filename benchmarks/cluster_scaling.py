@@ -50,7 +50,7 @@ def main() -> int:
     parser.add_argument(
         "recording", type=Path, nargs="?", default=min(paths.RECORDINGS.glob("min_dim1*"), default=None)
     )
-    parser.add_argument("--cases", type=int, default=48)
+    parser.add_argument("--cases", type=int, default=100)
     parser.add_argument("--trials", type=int, default=120)
     parser.add_argument("--sampler", default="random", help="it costs least, so four workers need no four cores")
     given = parser.parse_args()
