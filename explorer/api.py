@@ -5,7 +5,7 @@ import sys
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -166,7 +166,12 @@ def _remember(job: Job, result: "CaseResult") -> None:
 
 def _preload_report() -> None:
     """matplotlib loads while the worker starts, instead of after the run-off."""
-    threading.Thread(target=import_module, args=["explorer.report.page"], name="preload").start()
+
+    def load() -> None:
+        with suppress(Exception):  # the process may be leaving; any other failure shows when the report is written
+            import_module("explorer.report.page")
+
+    threading.Thread(target=load, name="preload").start()
 
 
 def _write_report(wanted: ProblemLike, folder: Path, finished: list["CaseResult"], quiet: bool) -> None:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from user_files import doubling, run, searched, sweep, write_problem
+from user_files import doubling, run, searched, start, sweep, write_problem
 
 import explorer
 from explorer.catalog import find_problem
@@ -136,11 +136,15 @@ def test_a_missing_or_unusable_gpu_is_an_error_and_never_a_replay(monkeypatch, p
 
 @pytest.mark.gpu
 def test_a_hidden_gpu_and_a_shape_too_large_for_it_are_refused(monkeypatch):
-    from user_files import start
-
     code, _, err = run("sweep", "min_dim1", "--shape", "12800,4096,4095")
     assert code == 2 and "needs 859.2 GB" in err
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     process = start("sweep", "min_dim1", "--shape", "128,4096,4095")
     out, err = process.communicate()
     assert (process.returncode, out) == (2, "") and "CUDA_VISIBLE_DEVICES is ''" in err
+
+
+def test_an_error_while_the_report_is_still_loading_is_one_message():
+    process = start("sweep", "min_dim1", "--shape", "128,4096,4095", "--param", "block_size=96", "--device", "replay")
+    _, err = process.communicate()
+    assert process.returncode == 2 and err.startswith("error: no config is legal") and "Traceback" not in err
