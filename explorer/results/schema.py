@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -58,7 +58,7 @@ SCHEMA = pa.schema(
 CASE_COLUMNS = ("problem", "shape", "dtype", "options", "device", "cache_mode")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)  # a sweep holds every row of its case, and a dict is 1.5 KB
 class Row:
     format: int = FORMAT
     trial_id: str
@@ -100,11 +100,11 @@ class Row:
     # "definition" (what names the problem) and "hardware" (the GPU's properties).
     extra: str = "{}"
 
-    @cached_property
+    @property
     def config(self) -> Config:
-        return Config(self.variant, json.loads(self.params))
+        return _config(self.variant, self.params)
 
-    @cached_property
+    @property
     def extras(self) -> dict[str, Any]:
         return json.loads(self.extra)
 
@@ -120,6 +120,11 @@ class Row:
     @property
     def is_measured(self) -> bool:
         return is_measured(self.device)
+
+
+@lru_cache(maxsize=1 << 16)
+def _config(variant: str, params: str) -> Config:
+    return Config(variant, json.loads(params))
 
 
 def is_measured(device: str) -> bool:
