@@ -10,7 +10,7 @@ from explorer.catalog import built_in, definition_path, find_problem, locator
 from explorer.errors import ExplorerError, InputError
 from explorer.export import stored
 from explorer.model.problem import Problem
-from explorer.results.index import Best, configs_json
+from explorer.results.index import Best, configs_json, read_user_index
 from explorer.results.standing import Standing
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Request:
 
     @cached_property
     def problem(self) -> Problem:
-        """From the file that the user named, else from the one that was swept."""
+        """From the file that the user named, else from the one that this user swept."""
         names = list(dict.fromkeys(each.winner.problem for each in self.standings))
         if len(names) > 1:
             raise InputError(f"a {self.format_name} file holds one problem: name one of {', '.join(names)}")
@@ -36,6 +36,9 @@ class Request:
         definition = max((each.winner for each in self.standings), key=lambda row: row.timestamp).extras["definition"]
         if not built_in(definition) and not definition_path(definition):
             raise InputError(f"{names[0]} was defined by {definition}, which is no problem's file here: give its path")
+        if not built_in(definition) and definition != read_user_index().definitions.get(names[0]):
+            # Results may come from anywhere, and loading a file runs it.
+            raise InputError(f"the results say that {definition} defines {names[0]}: to run that file, give its path")
         return find_problem(definition)
 
     def spare_the_definition(self) -> None:

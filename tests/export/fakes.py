@@ -10,6 +10,8 @@ from explorer.catalog import find_problem, locator
 from explorer.model.case import shape_text
 from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import H100
+from explorer.results.index import remember
+from explorer.results.standing import standings
 
 
 def swept(problem, shape, *configs, dtype=None, options=None, device=GPU, wrong=(), **fields):
@@ -39,6 +41,8 @@ def swept(problem, shape, *configs, dtype=None, options=None, device=GPU, wrong=
             rows.append(row(**columns, time_us=10.0 + rank, compile_ms=50.0))
             rows.append(finalist(10.0 + rank, rank, extra={"definition": locator(problem)}, **columns))
     store(Path("sweeps/results"), rows)
+    if locator(problem) != problem.name:  # a real sweep notes where a user's problem is
+        remember(standings(rows)[0])
     return configs[0]
 
 
