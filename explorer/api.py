@@ -18,7 +18,16 @@ from explorer.intake.submission import read_submissions
 from explorer.model.fingerprint import variant_digests
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
-from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of, parse_percentage, parse_seconds
+from explorer.sweeps.request import (
+    Budget,
+    Job,
+    Narrowing,
+    as_list,
+    cases_of,
+    parse_percentage,
+    parse_seconds,
+    require_seed,
+)
 
 if TYPE_CHECKING:
     from explorer.results.standing import Standing
@@ -54,8 +63,7 @@ def sweep(
     device_name, gpus = _device_and_count(device, scheduler)
     sampler, timeout_s = match_name("sampler", sampler, SAMPLERS), parse_seconds("timeout", timeout)
     budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
-    if not 0 <= seed < 2**32:
-        raise InputError(f"the seed must be from 0 to 2^32 - 1, not {seed}")
+    require_seed(seed)
     percent = None if within is None else parse_percentage("within", within)
     folder, rivals = results_folder(results), read_submissions(as_list(against))
     finished = []

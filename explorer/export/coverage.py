@@ -4,7 +4,6 @@ depend on a size, so what is missing is found by trying seeded shapes."""
 import math
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -16,7 +15,7 @@ from explorer.export.routes import Route, is_plain, specialisation, trace_route
 from explorer.model.case import Shape
 from explorer.model.config import Config
 from explorer.model.hardware import T4
-from explorer.model.plan import IGNORING_PREFERENCES
+from explorer.model.plan import IGNORING_PREFERENCES, ignoring_preferences
 from explorer.model.trial import TrialFailure
 
 NEARBY = 1.3  # each size within this factor of the tuned one
@@ -142,15 +141,6 @@ class Router:
                 break
             configs.insert(0, wider)
         return configs
-
-
-@contextmanager
-def ignoring_preferences() -> Iterator[None]:
-    token = IGNORING_PREFERENCES.set(True)
-    try:
-        yield
-    finally:
-        IGNORING_PREFERENCES.reset(token)
 
 
 def build_flags(unit: Unit) -> list[str]:

@@ -1,7 +1,7 @@
 """What the results hold on the cases being exported, and the definitions that those results came from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -12,7 +12,7 @@ from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import H100, Hardware
 from explorer.model.problem import Problem
 from explorer.model.trial import Phase, Status
-from explorer.results.schema import CASE_COLUMNS, Row
+from explorer.results.schema import CASE_COLUMNS, Row, where_equal
 from explorer.results.standing import Standing
 from explorer.results.store import read_rows
 
@@ -36,8 +36,8 @@ def only_case(standings: Sequence[Standing], format_name: str) -> Standing:
 def searched(folder: Path, standing: Standing) -> list[Row]:
     """The latest search trial of each config, oldest first, on the source that its variant was last tried with."""
     rows = _rows_of_case(folder, standing, pc.field("phase") == Phase.SEARCH.value)
-    newest = {row.variant: _version(row) for row in [*rows, *standing.finalists]}
-    latest = {row.config: row for row in rows if _version(row) == newest[row.variant]}
+    newest = {row.variant: row.version for row in [*rows, *standing.finalists]}
+    latest = {row.config: row for row in rows if row.version == newest[row.variant]}
     return sorted(latest.values(), key=lambda row: row.timestamp)
 
 
@@ -88,10 +88,4 @@ def hardware_of(row: Row) -> Hardware:
 
 
 def _rows_of_case(folder: Path, standing: Standing, where: pc.Expression) -> list[Row]:
-    for column in CASE_COLUMNS:
-        where &= pc.field(column) == getattr(standing.winner, column)
-    return read_rows(folder, where)
-
-
-def _version(row: Row) -> tuple[str, set[str]]:
-    return row.source_digest, set(row.config.params)
+    return read_rows(folder, where & where_equal(CASE_COLUMNS, asdict(standing.winner)))

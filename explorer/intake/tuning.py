@@ -24,7 +24,7 @@ from explorer.paths import cache_folder, write_atomically
 from explorer.results.summary import CaseResult, summary
 from explorer.sweeps.case_sweep import Settings
 from explorer.sweeps.progress import ProgressDisplay
-from explorer.sweeps.request import Budget, Job, cases_of
+from explorer.sweeps.request import Budget, Job, cases_of, require_seed
 from explorer.sweeps.session import sweep_jobs
 
 DEFAULT_TRIALS = 48
@@ -77,8 +77,7 @@ def tune(
 
 
 def new_settings(seed: int, timeout_s: float) -> Settings:
-    if not 0 <= seed < 2**32:
-        raise InputError(f"the seed must be from 0 to 2^32 - 1, not {seed}")
+    require_seed(seed)
     return Settings(uuid.uuid4().hex, seed, timeout_s=timeout_s)
 
 

@@ -1,6 +1,7 @@
 """The launches that make one call. The GPU worker, the emulator, the runtime and the exports all follow this plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,15 @@ def prefer(condition: object, reason: str) -> None:
     """As `require`, for a config that would be right but slow. An export ignores it where nothing else serves."""
     if not IGNORING_PREFERENCES.get():
         require(condition, reason)
+
+
+@contextmanager
+def ignoring_preferences() -> Iterator[None]:
+    token = IGNORING_PREFERENCES.set(True)
+    try:
+        yield
+    finally:
+        IGNORING_PREFERENCES.reset(token)
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -1,13 +1,16 @@
 """A stored trial. The same columns serve searched configs, run-off entrants and rivals."""
 
 import json
+import operator
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from explorer.model.case import Case, parse_shape
+from explorer.model.case import Case, parse_shape, shape_text
 from explorer.model.config import Config
 
 FORMAT = 1
@@ -118,6 +121,11 @@ class Row:
         return tuple(getattr(self, column) for column in CASE_COLUMNS)
 
     @property
+    def version(self) -> tuple[str, set[str]]:
+        """Rows of one variant belong to one space only if they agree on this."""
+        return self.source_digest, set(self.config.params)
+
+    @property
     def is_measured(self) -> bool:
         return is_measured(self.device)
 
@@ -133,6 +141,21 @@ def is_measured(device: str) -> bool:
 
 
 assert [each.name for each in fields(Row)] == SCHEMA.names
+
+
+def case_columns(case: Case) -> dict[str, str]:
+    """A case as its rows spell it."""
+    return {
+        "problem": case.problem,
+        "shape": shape_text(case.shape),
+        "axes": json.dumps(dict(case.axes)),
+        "dtype": case.dtype,
+        "options": json.dumps(dict(case.options), sort_keys=True),
+    }
+
+
+def where_equal(columns: Iterable[str], values: Mapping[str, Any]) -> pc.Expression:
+    return reduce(operator.and_, (pc.field(column) == values[column] for column in columns))
 
 
 def to_table(rows: list[Row]) -> pa.Table:

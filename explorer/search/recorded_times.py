@@ -55,9 +55,8 @@ def _from_parquet(path: Path, case: int | None) -> Times:
         )
         raise InputError(f"choose one of the cases in {path}:{''.join(listing)}")
     rows = cases[(case or 1) - 1]
-    versions = [(row.source_digest, set(row.config.params)) for row in rows]
-    latest = {row.variant: version for row, version in zip(rows, versions, strict=True)}
-    current = (row for row, version in zip(rows, versions, strict=True) if version == latest[row.variant])
+    latest = {row.variant: row.version for row in rows}
+    current = (row for row in rows if row.version == latest[row.variant])
     return {row.config: _time(row.time_us) if Status(row.status).is_right else None for row in current}
 
 

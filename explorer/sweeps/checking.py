@@ -11,7 +11,7 @@ from explorer.devices.device import Device, open_device, resolve_device, sanitiz
 from explorer.errors import InputError
 from explorer.model.case import Case, Shape
 from explorer.model.config import Config
-from explorer.model.plan import IGNORING_PREFERENCES, Illegal
+from explorer.model.plan import Illegal, ignoring_preferences
 from explorer.model.problem import Problem
 from explorer.model.space import Space
 from explorer.model.trial import Outcome
@@ -74,12 +74,9 @@ def _check_on(
     # A variant that is preferred only on large inputs would otherwise go unchecked on the small shapes.
     unchecked = set(spaces[0].variants) - {config.variant for configs in chosen for config in configs}
     if unchecked and not strict:
-        token = IGNORING_PREFERENCES.set(True)
-        try:
+        with ignoring_preferences():
             slow = [[each for each in _choose(space, count, seed) if each.variant in unchecked] for space in spaces]
             results += _verify(device, problem, cases, slow, seed)
-        finally:
-            IGNORING_PREFERENCES.reset(token)
     if not results:
         raise nothing_legal(cases[0], spaces[0])
     return results

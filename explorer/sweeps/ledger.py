@@ -1,9 +1,9 @@
 """A results folder as one sweep uses it: which cases are free, what is stored for each, and where new rows go."""
 
 import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 
 from explorer.devices.device import Setting
 from explorer.locks import Claim
-from explorer.model.case import shape_text
-from explorer.results.schema import CASE_COLUMNS, to_table
+from explorer.results.schema import CASE_COLUMNS, case_columns, to_table, where_equal
 from explorer.results.store import TrialReader, TrialWriter, WriteFailure
 from explorer.results.summary import CaseResult
 from explorer.search.warm_start import Precedent, precedents_in
@@ -45,10 +44,7 @@ class Ledger:
     def stored(self, job: Job, setting: Setting) -> pa.Table:
         """The case's trials as they are now, with those that other sweeps have added since this one began."""
         self._writer.flush()
-        where = pc.scalar(True)
-        for column, value in _case_key(job, setting).items():
-            where &= pc.field(column) == value
-        return self._reader.read(where)
+        return self._reader.read(where_equal(CASE_COLUMNS, _case_key(job, setting)))
 
     def learn(self, result: CaseResult) -> None:
         self.precedents[:0] = precedents_in(to_table(result.trials))
@@ -65,7 +61,5 @@ def open_ledger(folder: Path, jobs: Sequence[Job], settings: Settings, fresh: bo
 
 
 def _case_key(job: Job, setting: Setting) -> dict[str, str]:
-    case = job.case
-    options = json.dumps(dict(case.options), sort_keys=True)
-    values = (case.problem, shape_text(case.shape), case.dtype, options, setting.device, setting.cache_mode)
-    return dict(zip(CASE_COLUMNS, values, strict=True))
+    columns = asdict(setting) | case_columns(job.case)
+    return {column: columns[column] for column in CASE_COLUMNS}

@@ -95,6 +95,11 @@ def as_shapes(given: Any) -> list[Any]:
     return [given] if is_one else as_list(given)
 
 
+def require_seed(seed: int) -> None:
+    if not 0 <= seed < 2**32:
+        raise InputError(f"the seed must be from 0 to 2^32 - 1, not {seed}")
+
+
 def parse_seconds(what: str, given: str | float) -> float:
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms|s|min|m|h|)", str(given).strip().lower())
     if not found or float(found[1]) == 0:

@@ -17,11 +17,11 @@ from explorer.model.case import shape_text
 from explorer.model.config import Config
 from explorer.model.trial import PLAIN_READ, Outcome, Phase, Status
 from explorer.model.user_code import blaming_user_code
-from explorer.results.schema import Row, to_rows
+from explorer.results.schema import CASE_COLUMNS, Row, case_columns, to_rows, where_equal
 from explorer.search.runoff import RunOff, is_tie, median_interval
 from explorer.sweeps.request import Job
 
-_SAME_TIMING = ("problem", "shape", "dtype", "options", "device", "cache_mode", "driver", "compiler")
+_SAME_TIMING = (*CASE_COLUMNS, "driver", "compiler")
 
 
 class CaseRows:
@@ -31,14 +31,11 @@ class CaseRows:
         self._began = time.monotonic()
         with blaming_user_code(f"`flops` of {problem.name}"):
             flops = float(problem.flops(case)) if problem.flops else None
-        self.columns: dict[str, Any] = asdict(stage.setting) | {
+        self.columns: dict[str, Any] = {
+            **asdict(stage.setting),
+            **case_columns(case),
             "run_id": run_id,
-            "problem": problem.name,
             "family": problem.family,
-            "shape": shape_text(case.shape),
-            "axes": json.dumps(dict(case.axes)),
-            "dtype": case.dtype,
-            "options": json.dumps(dict(case.options), sort_keys=True),
             "bytes_moved": problem.traffic(case),
             "flops": flops,
         }
@@ -46,8 +43,7 @@ class CaseRows:
     def reusable(self, stored: pa.Table) -> dict[Config, Row]:
         """The last word on each config that was tried with this source, definition and setting."""
         same = pc.field("phase").isin([Phase.SEARCH.value, Phase.RUNOFF.value])
-        for column in _SAME_TIMING:
-            same &= pc.field(column) == self.columns[column]
+        same &= where_equal(_SAME_TIMING, self.columns)
         latest = {}
         for row in to_rows(stored.filter(same)):
             is_verdict = row.phase == Phase.SEARCH or not Status(row.status).is_right

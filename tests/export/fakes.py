@@ -1,16 +1,15 @@
 """Results that look like a GPU's, for real problems and configs of the test's choosing."""
 
-import json
 from pathlib import Path
 
 from report.synthetic import GPU, finalist, row, store
 from user_files import run
 
 from explorer.catalog import find_problem, locator
-from explorer.model.case import shape_text
 from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import H100
 from explorer.results.index import remember
+from explorer.results.schema import case_columns
 from explorer.results.standing import standings
 
 
@@ -23,12 +22,8 @@ def swept(problem, shape, *configs, dtype=None, options=None, device=GPU, wrong=
     rows = []
     for rank, config in enumerate([*configs, *wrong]):
         columns = {
-            "problem": problem.name,
+            **case_columns(case),
             "family": problem.family,
-            "shape": shape_text(case.shape),
-            "axes": json.dumps(dict(case.axes)),
-            "dtype": case.dtype,
-            "options": json.dumps(dict(case.options), sort_keys=True),
             "device": device,
             "variant": config.variant,
             "params": dict(config.params),

@@ -11,7 +11,7 @@ import explorer
 from explorer.catalog import find_problem
 from explorer.devices.cpu import EMULATED
 from explorer.devices.cuda import driver
-from explorer.model.plan import IGNORING_PREFERENCES, alignment_of
+from explorer.model.plan import alignment_of, ignoring_preferences
 from explorer.runtime.kernel import emulate
 
 OPS = ["sum", "mean", "prod", "min", "max", "argmin", "argmax", "minidx", "maxidx", "any", "all"]
@@ -43,9 +43,8 @@ def device(request):
 @pytest.fixture
 def slow_configs_too():
     """A config that is ruled out only for its speed must be right as well: exports fall back on such ones."""
-    token = IGNORING_PREFERENCES.set(True)
-    yield
-    IGNORING_PREFERENCES.reset(token)
+    with ignoring_preferences():
+        yield
 
 
 def space_for(op, x, **options):
