@@ -1,57 +1,50 @@
-"""Times `explorer.ops` against eager torch on random calls that were never tuned, and the host time of a call.
+"""Times the reductions of `explorer.ops` on random calls that were never tuned, and ranks the gaps, worst first.
 
-Targets: 1.3 times torch's speed in geometric mean, no call more than 10% slower, and 1.5 times its host time at most.
+    python -m benchmarks.ops --seed 1 [--parts targets survey graph first compiled] [--csv FILE]
 
-    python -m benchmarks.ops --seed 1 [--count 40] [--strided]
+targets   40 calls of 1 KiB to 1 GiB: 1.3 times eager torch's speed in geometric mean, and none more than 10% slower;
+          a repeated call takes at most 1.5 times torch's host time. Exits 1 on a miss
+survey    every op and dtype on a tiny and on a middle-sized input, every dtype on 2 to 5 GiB, and permuted inputs
+graph     some of those replayed from a CUDA graph, as is torch's
+first     the time to the result of a first call, with and without a kernel to compile
+compiled  a few under torch.compile(fullgraph=True), against torch's own under it
+
+A call's floor is a plain read of as many bytes as it reads and writes. Its gap is its time over the floor's or the
+peer's, whichever is less.
 """
 
 import argparse
-import math
+import csv
 import operator
 import random
 import statistics
 import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks.timing import gpu, host_times, race
+from benchmarks.reduction_calls import (
+    DTYPES,
+    HUGE,
+    MIDDLE,
+    NAMES,
+    TINY,
+    Call,
+    any_that_torch_has,
+    draw,
+    each_op_and_dtype,
+    pool,
+)
+from benchmarks.timing import gpu, host_times, plain_read, race
 from explorer import ops
 
-SMALLEST, LARGEST = 1 << 10, 1 << 30  # bytes
-FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]  # torch cannot reduce float8
-INTEGERS = [torch.int64, torch.int32, torch.int8, torch.uint8, torch.bool]
-SEVERAL_DIMS = ["sum", "mean", "amin", "amax", "any", "all"]
-NAMES = [*SEVERAL_DIMS, "prod", "min", "max", "argmin", "argmax"]
-
-
-@dataclass(frozen=True)
-class Call:
-    name: str
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    dim: int | tuple[int, ...] | None
-    order: tuple[int, ...] | None = None  # the dims are permuted like this before the call
-
-    def __str__(self) -> str:
-        permuted = f" permuted {self.order}" if self.order else ""
-        dtype = str(self.dtype).removeprefix("torch.")
-        return f"{self.name} {dtype} {'x'.join(map(str, self.shape))}{permuted} dim={self.dim}"
-
-    def input(self) -> torch.Tensor:
-        x = elements(self.dtype)[: math.prod(self.shape)].view(self.shape)
-        return x.permute(self.order) if self.order else x
-
-    def rivals(self) -> dict[str, Any]:
-        arguments = (self.input(),) if self.dim is None else (self.input(), self.dim)
-        modules = {"torch": torch, "ops": ops}
-        return {label: partial(getattr(module, self.name), *arguments) for label, module in modules.items()}
-
-
-REPEATED_CALLS = [
+PARTS = ["targets", "survey", "graph", "first", "compiled"]
+REPEATED = [
     Call("amin", torch.float32, (64, 128), 1),
     Call("sum", torch.float16, (8, 64, 128), 1),
     Call("mean", torch.float32, (4096,), None),
@@ -62,87 +55,164 @@ REPEATED_CALLS = [
     Call("max", torch.float32, (4, 1 << 16), 1),
     Call("sum", torch.float32, (8, 64, 128), (0, 2)),  # handed to torch
 ]
+RARELY_DRAWN = [
+    Call("argmin", torch.uint8, (64, 53, 1), 2),
+    Call("argmax", torch.float32, (1 << 22, 1), 1),
+    Call("max", torch.float32, (1 << 22, 1), 1),
+    Call("argmax", torch.bfloat16, (1 << 24, 3), 1),
+    Call("amax", torch.uint8, (64, 3, 299, 299), 1),
+    Call("any", torch.bool, (4, 700, 5871), 1),
+]
+COMPILED = [
+    Call("sum", torch.float32, (5, 7), 1),
+    Call("argmax", torch.bfloat16, (1 << 24, 3), 1),
+    Call("amax", torch.float16, (96, 4001, 3001), 1),
+]
+
+
+class Timed(NamedTuple):
+    way: str
+    call: Call
+    ours: float
+    peer: float
+    floor: float | None = None
+
+    @property
+    def gap(self) -> float:
+        return self.ours / min(self.peer, self.floor or self.peer)
+
+
+def on_device(way: str, calls: list[Call], wrap: Callable[[Any], Any] = lambda call: call) -> Iterator[Timed]:
+    with ThreadPoolExecutor() as threads:  # compiles many kernels at once
+        for _ in threads.map(operator.call, [call.ours() for call in calls if call.nbytes < HUGE[0]]):
+            pass
+    for call in sorted(calls, key=lambda call: DTYPES.index(call.dtype)):
+        yield raced(way, call, wrap(call.ours()), wrap(call.torchs()))
+
+
+def raced(way: str, call: Call, ours: Callable[[], Any], peer: Callable[[], Any]) -> Timed:
+    moved = call.nbytes + call.check()
+    read = _read(_rounded(moved))
+    times = race({"ours": ours, "peer": peer, "floor": read}, rounds=3 if moved > 1 << 28 else 9)
+    least = times["floor"] * (moved / _rounded(moved) if moved > 1 << 26 else 1)
+    return Timed(way, call, times["ours"], times["peer"], least)
+
+
+def _rounded(nbytes: int) -> int:
+    """To five bits, or up to 4 KiB, so that calls share the search for the fastest read."""
+    spare = max(nbytes.bit_length() - 5, 12)
+    return max(nbytes >> spare, 1) << spare
 
 
 @cache
-def elements(dtype: torch.dtype) -> torch.Tensor:
-    x = torch.empty(2 * LARGEST // dtype.itemsize, dtype=dtype, device="cuda")
-    return x.normal_() if dtype in FLOATS else x.random_(0, 2 if dtype == torch.bool else 100)
+def _read(nbytes: int) -> Callable[[], None]:
+    return plain_read(pool()[:nbytes])
 
 
-def draw(rng: random.Random, strided: bool) -> Call:
-    """The bytes are log-uniform, and so is their split among one to four dims. A third of the sizes are round."""
-    name = rng.choice(NAMES)
-    dtype = rng.choice(FLOATS + INTEGERS * (name != "mean"))
-    dtype = torch.uint8 if dtype == torch.bool and name.startswith("arg") else dtype
-    count = math.exp(rng.uniform(math.log(SMALLEST), math.log(LARGEST))) / dtype.itemsize
-    weights = [rng.random() for _ in range(rng.choice([3, 4] if strided else [1, 2, 2, 2, 3, 3, 3, 4]))]
-    sizes = [count ** (weight / sum(weights)) for weight in weights]
-    shape = tuple(2 ** int(math.log2(size)) if rng.random() < 1 / 3 else round(size) for size in sizes)
-    dims = range(len(shape))
-    dim: Any = None if rng.random() < 0.1 else rng.choice(dims)
-    if not strided:
-        return Call(name, dtype, shape, dim)
-    if name in SEVERAL_DIMS and dim is not None:
-        dim = tuple(sorted(rng.sample(dims, rng.randint(1, len(shape) - 1))))
-    return Call(name, dtype, shape, dim, tuple(rng.sample(dims, len(shape))))
+def on_host(way: str, call: Call, ours: Callable[[], Any], peer: Callable[[], Any]) -> Timed:
+    ours(), peer()
+    return Timed(way, call, *host_times({"ours": ours, "peer": peer}, rounds=11).values())
 
 
-def check(call: Call) -> None:
-    """A wrong result must not count as a fast one."""
-    rivals = call.rivals()
-    found, expected = rivals["ops"](), rivals["torch"]()
-    tolerance = {}
-    if call.dtype in FLOATS and call.name in ("sum", "mean", "prod"):
-        precision = max(torch.finfo(call.dtype).eps * 2, 1e-4)
-        spread = math.sqrt(math.prod(call.shape) / found.numel()) if call.name == "sum" else 1
-        tolerance = {"rtol": precision, "atol": 1e-4 * spread}
-    torch.testing.assert_close(found, expected, msg=lambda text: f"{call}: {text}", **tolerance)
+def in_graph(call: Callable[[], Any]) -> Callable[[], None]:
+    graph = torch.cuda.CUDAGraph()
+    call()
+    with torch.cuda.stream(torch.cuda.Stream()):  # torch.cuda.graph would collect garbage, which takes far longer
+        graph.capture_begin()
+        call()
+        graph.capture_end()
+    return graph.replay
 
 
-def warm_up(calls: list[Call]) -> None:
-    """Compiles every kernel, many at once."""
-    with ThreadPoolExecutor() as pool:
-        for _ in pool.map(operator.call, [call.rivals()["ops"] for call in calls]):
-            pass
+def first_calls(rng: random.Random) -> Iterator[Timed]:
+    """Before anything else, while no kernel is loaded."""
+    pool()
+    for name in ("sum", "argmax", "amin", "prod"):
+        call = Call(name, torch.float32, (rng.randrange(100, 200), 256), 1)
+        yield Timed("first call of an op", call, _latency(call.ours()), _latency(call.torchs()))
+        call = Call(name, torch.float32, (call.shape[0] + 1, 256), 1)
+        yield Timed("first call of a shape", call, _latency(call.ours()), _latency(call.torchs()))
 
 
-def device_times(calls: list[Call]) -> bool:
-    speedups = []
-    print(f"{'call':<72}{'torch µs':>10}{'ops µs':>10}{'speed-up':>10}")
-    for call in calls:
-        check(call)
-        times = race(call.rivals())
-        speedups.append(times["torch"] / times["ops"])
-        print(f"{call!s:<72}{times['torch']:>10.1f}{times['ops']:>10.1f}{speedups[-1]:>10.2f}")
-    mean, worst = statistics.geometric_mean(speedups), 1 / min(speedups)
-    print(f"geometric mean {mean:.2f}x torch's speed; the worst call takes {worst:.2f}x its time\n")
-    return mean >= 1.3 and worst <= 1.1
+def _latency(call: Callable[[], Any]) -> float:
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - began) * 1e6
 
 
-def repeated_calls() -> bool:
-    ratios = []
-    print(f"{'host time of a repeated call':<72}{'torch µs':>10}{'ops µs':>10}{'ratio':>10}")
-    for call in REPEATED_CALLS:
-        times = host_times(call.rivals())
-        ratios.append(times["ops"] / times["torch"])
-        print(f"{call!s:<72}{times['torch']:>10.1f}{times['ops']:>10.1f}{ratios[-1]:>10.2f}")
-    return max(ratios) <= 1.5
+def compiled_calls() -> Iterator[Timed]:
+    for call in COMPILED:
+        ours, peer = (partial(_compiled(getattr(each, call.name)), *call.arguments()) for each in (ops, torch))
+        yield raced("compiled", call, ours, peer)
+        if call.nbytes <= TINY[1]:
+            yield on_host("compiled, host", call, ours, peer)
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    return torch.compile(lambda x, dim: function(x, dim), fullgraph=True, dynamic=False)
+
+
+def measure(parts: list[str], rng: random.Random) -> Iterator[Timed]:
+    usual, strided = ([any_that_torch_has(rng, each) for _ in range(40)] for each in (False, True))
+    tiny, middle = each_op_and_dtype(rng, TINY), each_op_and_dtype(rng, MIDDLE) + RARELY_DRAWN
+    huge = [draw(rng, rng.choice([name for name in NAMES if name != "mean"]), dtype, HUGE) for dtype in DTYPES]
+    graphed = rng.sample(tiny, 8) + rng.sample(middle, 16) + REPEATED[-3:]
+    if "first" in parts:
+        yield from first_calls(rng)
+    if "targets" in parts:
+        yield from on_device("eager", usual)
+        yield from (on_host("eager, host", call, call.ours(), call.torchs()) for call in REPEATED)
+    if "survey" in parts:
+        for way, calls in {"tiny": tiny, "middle": middle, "huge": huge, "permuted": strided}.items():
+            yield from on_device(f"eager, {way}", calls)
+    if "graph" in parts:
+        yield from on_device("graph", graphed, in_graph)
+        yield on_host("graph, host", REPEATED[0], in_graph(REPEATED[0].ours()), in_graph(REPEATED[0].torchs()))
+    if "compiled" in parts:
+        yield from compiled_calls()
+
+
+def speedup(rows: Iterable[Timed]) -> float:
+    return statistics.geometric_mean(row.peer / row.ours for row in rows)
+
+
+def slowest(rows: Iterable[Timed]) -> float:
+    return max(row.ours / row.peer for row in rows)
+
+
+def show(way: str, rows: list[Timed], worst: int) -> None:
+    print(f"\n{way}: {len(rows)} calls, {speedup(rows):.2f}x the peer's speed, at worst {slowest(rows):.2f}x its time")
+    print(f"{f'geometric mean gap {statistics.geometric_mean(row.gap for row in rows):.2f}':<72}", end="")
+    print(f"{'ours µs':>11}{'peer µs':>11}{'floor µs':>11}{'gap':>8}")
+    for row in sorted(rows, key=lambda row: -row.gap)[:worst]:
+        floor = f"{row.floor:.1f}" if row.floor else ""
+        print(f"{row.call!s:<72}{row.ours:>11.1f}{row.peer:>11.1f}{floor:>11}{row.gap:>8.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", type=int, required=True)
-    parser.add_argument("--count", type=int, default=40)
-    parser.add_argument("--strided", action="store_true", help="permute the inputs, and reduce several dims at once")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--worst", type=int, default=10, help="how many calls of each way to list")
+    parser.add_argument("--csv", type=Path, help="write every call's times here")
     options = parser.parse_args()
-    rng = random.Random(options.seed)
     torch.manual_seed(options.seed)
-    calls = [draw(rng, options.strided) for _ in range(options.count)]
-    print(f"{gpu().hardware.name}, torch {torch.__version__}, seed {options.seed}\n")
-    warm_up(calls + REPEATED_CALLS)
-    met = [device_times(calls), repeated_calls()]
-    sys.exit(0 if all(met) else "a target was missed")
+    print(f"{gpu().hardware.name}, torch {torch.__version__}, seed {options.seed}")
+    ways: dict[str, list[Timed]] = {}
+    try:
+        for row in measure(options.parts, random.Random(options.seed)):
+            ways.setdefault(row.way, []).append(row)
+    finally:  # an interrupted run still shows what it has
+        for way, rows in ways.items():
+            show(way, rows, options.worst)
+        if options.csv:
+            with options.csv.open("w", newline="") as file:
+                csv.writer(file).writerows([Timed._fields, *(row for rows in ways.values() for row in rows)])
+    if "targets" in options.parts:
+        met = speedup(ways["eager"]) >= 1.3 and slowest(ways["eager"]) <= 1.1 and slowest(ways["eager, host"]) <= 1.5
+        sys.exit(0 if met else "a target was missed")
 
 
 if __name__ == "__main__":
