@@ -16,6 +16,10 @@ class InputError(ExplorerError, ValueError):
     exit_code = 2
 
 
+class NoSuchFile(InputError):
+    """Nothing has that name, not even a broken link."""
+
+
 class Unavailable(InputError):
     """This machine lacks what was asked for. A rival raises it to be left out, with the reason shown."""
 

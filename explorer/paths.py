@@ -1,10 +1,12 @@
-"""Where things are kept, and how a file is replaced safely."""
+"""Where things are kept, and how a file is read and replaced safely."""
 
 import os
 import uuid
 from pathlib import Path
 
 import platformdirs
+
+from explorer.errors import InputError, NoSuchFile
 
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel holds variants/ and sweeps/ inside the package; a checkout has them beside it.
@@ -24,6 +26,27 @@ def cache_folder() -> Path:
 
 def data_folder() -> Path:
     return Path(os.environ.get("EXPLORER_DATA") or platformdirs.user_data_dir("explorer"))
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    """A user's file of at most `limit` bytes, or an InputError that names the file and the cause."""
+    try:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe, whose size shows only in the reading
+            if size <= limit and len(content := file.read(size or limit + 1)) <= limit:
+                return content
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError) and not path.is_symlink()
+        raise (NoSuchFile if is_missing else InputError)(f"cannot read {path}: {error.strerror}") from None
+    raise InputError(f"{path} is over the limit of {limit >> 20:,} MiB")
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """A file that the user asked for, or an InputError that names the file and the cause."""
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def write_atomically(path: Path, content: bytes, durably: bool = False) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from explorer.errors import InputError
+from explorer.errors import InputError, NoSuchFile
 from explorer.locks import Claim
 from explorer.results.parts import DAMAGED, OWN_NAME, each_once, read_or_set_aside, read_part, write_part
 
@@ -19,7 +19,7 @@ _ABANDONED_SECONDS = 3600
 
 def compact(folder: Path) -> None:
     """Does nothing while another process is at it, or when the disk has no room for the merged part."""
-    with suppress(OSError):
+    with suppress(OSError, NoSuchFile):
         if claim := Claim.attempt(folder / "_compacting.lock"):
             with closing(claim):
                 _tidy(folder)

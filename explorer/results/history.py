@@ -87,11 +87,11 @@ class History:
         return min(profiles, key=lambda row: not self.leader or row.config != self.leader.config, default=None)
 
     def is_current(self, row: Row) -> bool:
-        return self._newest_builds.get(row.variant) == _build(row)
+        return self._newest_versions.get(row.variant) == row.version
 
     @cached_property
-    def _newest_builds(self) -> dict[str, tuple[str, ...]]:
-        return {row.variant: _build(row) for row in self.rows if row.phase in (Phase.SEARCH, Phase.RUNOFF)}
+    def _newest_versions(self) -> dict[str, tuple[object, ...]]:
+        return {row.variant: row.version for row in self.rows if row.phase in (Phase.SEARCH, Phase.RUNOFF)}
 
 
 def histories(rows: Iterable[Row]) -> list[History]:
@@ -100,10 +100,6 @@ def histories(rows: Iterable[Row]) -> list[History]:
     for row in rows:
         by_case[row.case_key].append(row)
     return sorted(map(History, by_case.values()), key=_reading_order)
-
-
-def _build(row: Row) -> tuple[str, ...]:
-    return row.source_digest, row.compiler, row.driver
 
 
 def _reading_order(history: History) -> tuple[object, ...]:

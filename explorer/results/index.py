@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from explorer.errors import ExplorerError, InputError
 from explorer.model.config import Config, Value
 from explorer.model.dtypes import dtype_name
-from explorer.paths import data_folder, write_atomically
+from explorer.paths import data_folder, read_file, write_atomically
 
 if TYPE_CHECKING:
     from explorer.results.schema import Row
@@ -96,11 +96,7 @@ def user_index_path() -> Path:
 
 def read_index(path: Path) -> Index:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB for a file of configs")
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        document = json.loads(read_file(path, MAX_BYTES))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}") from None
     if isinstance(document, dict) and isinstance(document.get("format"), int) and document["format"] > FORMAT:

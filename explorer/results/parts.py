@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from explorer.errors import InputError
 from explorer.model.trial import Phase
-from explorer.paths import write_atomically
+from explorer.paths import read_file, write_atomically
 from explorer.results.schema import FORMAT, SCHEMA
 
 MARKER = "_format"
@@ -49,8 +49,8 @@ def require_known_format(folder: Path) -> None:
 
 
 def read_part(path: Path, where: pc.Expression | None = None, columns: list[str] | None = None) -> pa.Table:
-    """Raises FileNotFoundError for a part that compaction has just removed."""
-    content = _content(path)
+    """Raises NoSuchFile for a part that compaction has just removed."""
+    content = read_file(path, MAX_BYTES)
     try:
         part = _PARQUET.make_fragment(pa.py_buffer(content))
         names = part.physical_schema.names
@@ -107,17 +107,6 @@ def each_once(table: pa.Table) -> pa.Table:
     if len(distinct) == len(table):
         return table
     return table.take(pc.index_in(distinct, table["trial_id"].combine_chunks()))
-
-
-def _content(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB for one file of trials")
-        return path.read_bytes()
-    except OSError as error:
-        if isinstance(error, FileNotFoundError) and not path.is_symlink():
-            raise
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _may_be_newer(metadata: pq.FileMetaData) -> bool:

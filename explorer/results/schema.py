@@ -121,9 +121,9 @@ class Row:
         return tuple(getattr(self, column) for column in CASE_COLUMNS)
 
     @property
-    def version(self) -> tuple[str, set[str]]:
-        """Rows of one variant belong to one space only if they agree on this."""
-        return self.source_digest, set(self.config.params)
+    def version(self) -> tuple[object, ...]:
+        """Times of one variant count together only if they agree on this. `History` picks the newest."""
+        return self.source_digest, self.compiler, self.driver, frozenset(self.config.params)
 
     @property
     def is_measured(self) -> bool:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from explorer.errors import ExplorerError, InputError
+from explorer.errors import ExplorerError, InputError, NoSuchFile
 from explorer.paths import data_folder, results_folder, write_atomically
 from explorer.results import parts
 from explorer.results.compaction import compact
@@ -54,7 +54,7 @@ class TrialReader:
     def _read_part(self, path: Path) -> pa.Table:
         try:
             return parts.read_or_set_aside(path, self._where)
-        except FileNotFoundError:  # its trials are in a newer part
+        except NoSuchFile:  # its trials are in a newer part
             return SCHEMA.empty_table()
 
 

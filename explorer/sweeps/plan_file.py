@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 
 from explorer.catalog import built_in, definition_path, find_problem
 from explorer.errors import InputError, match_name
-from explorer.paths import SHIPPED
+from explorer.paths import SHIPPED, read_file
 from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of
 
 MAX_PLAN_BYTES = 1 << 20
@@ -70,11 +70,8 @@ def read_plan(path: Path) -> list[Job]:
     """`sweeps/<name>.toml` finds a shipped plan from any folder."""
     if path.parent == Path("sweeps") and not path.exists() and (SHIPPED / path).is_file():
         path = SHIPPED / path
+    content = read_file(path, MAX_PLAN_BYTES)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_PLAN_BYTES + 1)
-        if len(content) > MAX_PLAN_BYTES:
-            raise InputError(f"a plan can have {MAX_PLAN_BYTES >> 20} MiB at most")
         plan = _Plan.model_validate(tomllib.loads(content.decode("utf-8-sig")))
         if not plan.sweep:
             raise InputError("a plan needs a [[sweep]] table that names `problems`")
@@ -82,8 +79,6 @@ def read_plan(path: Path) -> list[Job]:
         if not 0 < count <= MAX_CASES:
             raise InputError(f"it has {count:,} cases, and a plan can have 1 to {MAX_CASES:,}")
         return [job for sweep in plan.sweep for job in _jobs(sweep, plan.budget, path.parent)]
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
     except ValidationError as invalid:
         first = invalid.errors()[0]
         place = " ".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"][:3])

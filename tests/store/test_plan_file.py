@@ -74,7 +74,7 @@ def test_a_plan_as_people_save_it_gives_the_same_sweep(old, new):
         (CLEAN.replace("1024, 128", "1024"), "the shape of fps is"),
         (CLEAN.replace("33]", "33"), "line"),
         (CLEAN.replace("fps", "__import__('os').mkdir('ran')"), "unknown problem"),
-        (CLEAN + "#" * plan_file.MAX_PLAN_BYTES, "1 MiB at most"),
+        (CLEAN + "#" * plan_file.MAX_PLAN_BYTES, "over the limit of 1 MiB"),
         (CLEAN + f"dtypes = {['float32'] * 400}\noptions = {{a = {[1] * 400}}}", "1 to 100,000"),
         (CLEAN + "x = " + "[" * 5000, "nested too deeply"),
     ],
@@ -83,7 +83,7 @@ def test_a_plan_as_people_save_it_gives_the_same_sweep(old, new):
 def test_a_bad_plan_is_refused_with_its_cause(text, said):
     Path("plan.toml").write_bytes(text.encode())
     code, _, err = run("sweep", "plan.toml", "--device", "replay")
-    assert code == 2 and err.startswith("error: plan.toml: ") and said in err and not Path("ran").exists()
+    assert code == 2 and err.startswith("error: plan.toml") and said in err and not Path("ran").exists()
 
 
 def test_a_problem_file_is_found_beside_the_plan(monkeypatch, tmp_path):
