@@ -2,11 +2,15 @@
 
 import hashlib
 import re
+import tempfile
 import time
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from explorer.compiler.header_costs import needs_runtime_api, slow_includes
 from explorer.compiler.std_headers import ALWAYS, STD_HEADERS
 from explorer.compiler.toolchain import SIGNATURE_TEMPLATES, Binary, Kernel, Parameter
 from explorer.compiler.unit import Unit
@@ -16,30 +20,33 @@ from explorer.model.trial import Status, TrialFailure
 _PROBE = "template <class Codes> __device__ char explorer_signature_probe;\n"
 _NOISE = r"ptxas info|\s*#pragma nv_mangled|.* bytes stack frame"
 _MAX_MESSAGE_LINES = 30
+_PRECOMPILED_KEPT = 4  # of up to 200 MB each
 
 
 class Nvrtc:
+    def __init__(self, precompiles: bool = False, line_info: bool = False) -> None:
+        """`precompiles` is for a process that builds many configs, and `line_info` for a sanitizer's messages."""
+        self._precompiles = precompiles
+        self._line_info = ["-lineinfo"] * line_info
+
     def identity(self) -> str:
-        _, major, minor = _library().nvrtcVersion()
-        ours = repr([STD_HEADERS, SIGNATURE_TEMPLATES, _options()])
-        return f"nvrtc {major}.{minor} ({hashlib.sha256(ours.encode()).hexdigest()[:8]})"
+        ours = repr([STD_HEADERS, SIGNATURE_TEMPLATES, _options(), self._line_info])
+        return f"nvrtc {'.'.join(map(str, _version()))} ({hashlib.sha256(ours.encode()).hexdigest()[:8]})"
 
     def build(self, unit: Unit) -> Binary:
         nvrtc = _library()
         started = time.perf_counter()
-        text = ALWAYS + SIGNATURE_TEMPLATES + _PROBE + unit.text
-        names, bodies = ([each.encode() for each in part] for part in (STD_HEADERS, STD_HEADERS.values()))
-        _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"explorer_unit.cu", len(names), bodies, names)
-        try:
-            for kernel in unit.kernels:
-                nvrtc.nvrtcAddNameExpression(program, kernel.encode())
-                nvrtc.nvrtcAddNameExpression(program, _probe(kernel).encode())
-            includes = [f"-I{folder}" for folder in (*unit.include_dirs, *cuda_include_dirs())]
-            options = [option.encode() for option in (f"-arch={unit.arch}", *_options(), *includes, *unit.flags)]
-            (result,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-            log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).decode(errors="replace")
-            if result != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-                raise TrialFailure(Status.COMPILE_ERROR, _errors(log) or result.name)
+        slow = slow_includes(unit.text)
+        opening = ALWAYS + slow + SIGNATURE_TEMPLATES + _PROBE
+        includes = [f"-I{folder}" for folder in (*unit.include_dirs, *cuda_include_dirs())]
+        options = [f"-arch={unit.arch}", *_options(), *self._line_info, *includes, *unit.flags]
+        if _version() >= (12, 8):
+            if slow and self._precompiles and (headers := _precompiled(opening, *options)):
+                options.append(f"--use-pch=/proc/self/fd/{headers.fileno()}")
+            if not needs_runtime_api(" ".join([unit.text, *unit.kernels, *unit.flags])):
+                options.append("--minimal")
+        names = [name for kernel in unit.kernels for name in (kernel, _probe(kernel))]
+        with _compiled(opening + unit.text, names, options) as (program, log):
             return Binary(
                 image=_fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program),
                 kernels={kernel: _describe(program, kernel) for kernel in unit.kernels},
@@ -48,8 +55,34 @@ class Nvrtc:
                 spill_bytes=_most(r"(\d+) bytes spill stores", log),
                 static_shared_bytes=_most(r"(\d+) bytes smem", log),
             )
-        finally:
-            nvrtc.nvrtcDestroyProgram(program)
+
+
+@contextmanager
+def _compiled(text: str, expressions: list[str], options: list[str]) -> Iterator[tuple[Any, str]]:
+    """The program and its log."""
+    nvrtc = _library()
+    names, bodies = ([each.encode() for each in part] for part in (STD_HEADERS, STD_HEADERS.values()))
+    _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"explorer_unit.cu", len(names), bodies, names)
+    try:
+        for expression in expressions:
+            nvrtc.nvrtcAddNameExpression(program, expression.encode())
+        (result,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).decode(errors="replace")
+        if result != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            raise TrialFailure(Status.COMPILE_ERROR, _errors(log) or result.name)
+        yield program, log
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+@lru_cache(_PRECOMPILED_KEPT)
+def _precompiled(opening: str, *options: str) -> IO[bytes] | None:
+    """The file is good only in the process that made it, so it is kept open and nameless, and goes when that does."""
+    with suppress(TrialFailure, OSError), tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "headers.pch")
+        with _compiled(opening, [], [*options, f"--create-pch={path}"]):
+            return path.open("rb")
+    return None  # a full disk, say, which only costs time
 
 
 @cache
@@ -72,10 +105,14 @@ def _library() -> Any:
     return nvrtc
 
 
+def _version() -> tuple[int, ...]:
+    return tuple(_library().nvrtcVersion()[1:])
+
+
 def _options() -> list[str]:
     # A hit in NVRTC's own cache (12.9 and later) prints no register counts.
-    uncached = ["--no-cache"] if tuple(_library().nvrtcVersion()[1:]) >= (12, 9) else []
-    return ["-default-device", "--device-int128", "-lineinfo", "--ptxas-options=-v", *uncached]
+    uncached = ["--no-cache"] if _version() >= (12, 9) else []
+    return ["-default-device", "--device-int128", "--ptxas-options=-v", *uncached]
 
 
 def _probe(kernel: str) -> str:

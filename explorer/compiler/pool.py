@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 import threading
 from collections import OrderedDict
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -38,6 +39,8 @@ class CompilePool:
         self._local = threading.local()
         self._children: set[Child] = set()
         self._closed = False
+        # A compile process that is killed cannot clear up after itself.
+        self._scratch = tempfile.TemporaryDirectory(prefix="explorer-", ignore_cleanup_errors=True)
         self._recent: OrderedDict[str, Future[Binary]] = OrderedDict()
 
     def submit(self, unit: Unit) -> Future[Binary]:
@@ -54,6 +57,7 @@ class CompilePool:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for child in list(self._children):
             child.kill()
+        self._scratch.cleanup()
 
     def _build(self, unit: Unit, key: str, may_retry: bool = True) -> Binary:
         try:
@@ -72,7 +76,7 @@ class CompilePool:
         if not hasattr(self._local, "child") and not self._closed:
             self._local.child = self._server.spawn()
             self._children.add(self._local.child)
-            self._local.child.create(f"{__name__}:Compiler", self._toolchain)
+            self._local.child.create(f"{__name__}:Compiler", self._toolchain, self._scratch.name)
         if self._closed:
             if hasattr(self._local, "child"):
                 self._local.child.kill()
@@ -83,8 +87,9 @@ class CompilePool:
 class Compiler:
     """Lives in a compile process."""
 
-    def __init__(self, toolchain: Toolchain) -> None:
+    def __init__(self, toolchain: Toolchain, scratch: str) -> None:
         self.toolchain = toolchain
+        tempfile.tempdir = scratch
         os.nice(5)  # the process that feeds the GPU comes first
 
     def build(self, unit: Unit, key: str) -> Binary:

@@ -81,8 +81,10 @@ _C_HEADERS = {
 }
 _CPP_HEADERS = ("array", "bit", "complex", "functional", "limits", "numeric", "tuple", "type_traits", "utility")
 
+USE_LIBCUDACXX = (*_CPP_HEADERS, "algorithm")
+
 # nvcc includes the runtime's header by itself, so kernels written for it use these macros without asking.
-ALWAYS = _MATH_H + _STDDEF_H
+ALWAYS = "#include <math.h>\n#include <stddef.h>\n"
 STD_HEADERS = {
     **{f"{name}.h": f"#pragma once\n{text}" for name, text in _C_HEADERS.items()},
     **{f"c{name}": f"#include <{name}.h>\n" for name in _C_HEADERS},

@@ -43,7 +43,7 @@ def cuda_backend(index: int, cache: str, tool: str | None) -> Backend:
     return Backend(
         hardware=hardware,
         driver=driver_version(),
-        toolchain=Nvrtc(),
+        toolchain=Nvrtc(precompiles=True, line_info=bool(tool)),
         spawn=server.spawn if server else lambda: spawn_under(command, sanitizer.ENVIRONMENT | _ONE_THREAD),
         executor=GPU_EXECUTOR,
         executor_arguments=(index, cache == "cold" and not tool),

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from explorer import InputError
 from explorer.compiler.cache import cache_key
+from explorer.compiler.header_costs import slow_includes
 from explorer.compiler.nvrtc import Nvrtc
 from explorer.compiler.std_headers import STD_HEADERS
 from explorer.compiler.unit import Unit, write_prelude
@@ -75,6 +76,31 @@ def test_the_usual_headers_compile_together_under_short_parameter_names():
     assert binary.static_shared_bytes == 512 and binary.registers > 0
     described = [(each.kind.name, each.size) for each in binary.kernels["k"].parameters]
     assert described == [("POINTER", 8), ("SIGNED", 8), ("UNSIGNED", 1)]
+
+
+def test_precompiled_headers_change_no_cubin():
+    source = read(main_cu="#include <type_traits>\n__global__ void k(int* y) { *y = n * std::is_signed_v<int>; }")
+    Nvrtc(precompiles=True).build(unit(source, {"n": 1}))
+    quick = Nvrtc(precompiles=True).build(unit(source, {"n": 2}))
+    assert quick.image == Nvrtc().build(unit(source, {"n": 2})).image
+    assert slow_includes(unit(source).text) == "#include <type_traits>\n"
+
+
+@pytest.mark.parametrize("before", ["#include <mine.h>", "#define CUB_DEBUG_LOG", "#if n > 1"])
+def test_no_header_is_read_ahead_of_what_could_change_it(before):
+    assert slow_includes(f"{before}\n#include <cub/cub.cuh>\n") == ""
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        "k(cudaTextureObject_t t, float* y) { *y = tex2D<float>(t, 1, 2); }",
+        "k(unsigned long long s) { surf1Dwrite(1, s, 0); }",
+        "k(float4* y, dim3 d, clock_t* c) { *y = make_float4(d.x, 0, 0, 0); *c = clock(); assert(malloc(1)); }",
+    ],
+)
+def test_leaving_out_the_runtime_api_breaks_no_kernel(kernel):
+    assert Nvrtc().build(unit(read(main_cu=f"__global__ void {kernel}"))).kernels["k"].parameters
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
