@@ -34,6 +34,9 @@ CASES = [
     (in_rounds("streamed", 1, 64, 8, 16, points_per_thread=1), (5, 70, 70), "float64", 3),
     (Config("registers", {"block_size": 64}), (3, 150, 150), "float32", 3),
     (Config("registers", {"block_size": 32}), (3, 90, 40), "float16", 1),
+    (Config("packed", {"block_size": 64, "lanes_per_cloud": 4}), (21, 30, 30), "float32", 3),
+    (Config("packed", {"block_size": 64, "lanes_per_cloud": 1}), (70, 7, 4), "float64", 2),
+    (Config("packed", {"block_size": 64, "lanes_per_cloud": 32}), (3, 90, 70), "float16", 3),
     (Config("memory", {"block_size": 128}), (3, 150, 150), "float32", 3),
     (Config("memory", {"block_size": 128}), (2, 140, 20), "float64", 40),
 ]
@@ -81,7 +84,7 @@ def test_lengths_and_starts_out_of_range_are_clamped():
 
 @pytest.mark.parametrize("variant", FPS.variants)
 def test_every_variant_compiles_for_sm_75_without_spills(variant):
-    case = FPS.bind(FPS.case((2, 2048, 64)), T4)
+    case = FPS.bind(FPS.case((2, 200 if variant == "packed" else 2048, 64)), T4)
     config = FPS.variants[variant].default_config(case)
     assert Nvrtc().build(make_unit(FPS.variants[variant], case, config, FPS.plan(case, config))).spill_bytes == 0
 

@@ -64,6 +64,18 @@ def test_random_strides(device):
         assert torch.equal(ops.histogram(x), counted(x)), (x.shape, x.stride())
 
 
+def test_regular_gaps_are_skipped_without_a_copy(device, monkeypatch):
+    rng, storage = random.Random(0), random_bytes(300_000, device=device)
+    for _ in range(40):
+        period = int(2 ** rng.uniform(1, 12))
+        run = rng.randrange(period // 32 + 1, period)
+        x = storage.as_strided([int(2 ** rng.uniform(12, 18)) // period + 1, run], [period, 1], rng.randrange(200))
+        expected = counted(x)
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "contiguous", None)
+            assert torch.equal(ops.histogram(x), expected), (x.shape, x.stride())
+
+
 @pytest.mark.parametrize("bins", [slice(0, 256), slice(1, 257), slice(0, 512, 2)], ids=["aligned", "offset", "strided"])
 @pytest.mark.parametrize("shape", [(1, 999), (3, 999), (0, 999)], ids=["dense", "expanded", "empty"])
 def test_out_is_overwritten_and_nothing_around_it(device, bins, shape):
@@ -79,6 +91,8 @@ def test_out_may_lie_inside_the_input(device):
     x = random_bytes(200_000, device=device)
     expected = counted(x)
     assert torch.equal(ops.histogram(x, out=x[-2048:].view(torch.int64)), expected)
+    expected = counted(x[::3])
+    assert torch.equal(ops.histogram(x[::3], out=x[-2048:].view(torch.int64)), expected)
 
 
 def test_autograd_notices_that_out_changed(device):
@@ -97,7 +111,8 @@ COUNTS = torch.zeros(256, dtype=torch.int64)
     ("x", "out", "message"),
     [
         (b"abc", None, "uint8 tensor, not bytes"),
-        (BYTES.char(), None, "not torch.int8"),
+        (BYTES.char(), None, r"not torch.int8 .*x.view\(torch.uint8\)"),
+        (BYTES.long(), None, "not torch.int64 .*torch.bincount"),
         (BYTES.to_sparse(), None, "sparse"),
         (BYTES, None, "takes CUDA tensors"),
         (BYTES, COUNTS.int(), "not torch.int32"),
@@ -122,9 +137,22 @@ def test_torch_compile_traces_it_whole(device):
         assert torch.equal(out, counted(x[1:]))
 
 
-def test_vmap_gives_a_histogram_for_each_sample(device):
-    x = random_bytes(50, 3, device=device)
+@pytest.mark.parametrize("shape", [(50, 3), (70_001, 2), (0, 2)], ids=["short", "several blocks each", "empty"])
+def test_vmap_gives_a_histogram_for_each_sample(device, shape):
+    x = random_bytes(*shape, device=device)
     assert torch.equal(torch.vmap(ops.histogram, in_dims=1)(x), torch.stack([counted(column) for column in x.T]))
+
+
+def test_vmap_nests_and_takes_an_empty_batch(device):
+    x, twice = random_bytes(2, 9, 3, device=device), torch.vmap(torch.vmap(ops.histogram, in_dims=1))
+    assert torch.equal(twice(x), torch.stack([counted(row) for row in x.mT.flatten(0, 1)]).view(2, 3, 256))
+    assert twice(x[:0]).shape == (0, 3, 256)
+
+
+@pytest.mark.gpu
+def test_vmap_over_more_samples_than_a_grid_has_rows():
+    x = random_bytes(70_000, 9, device="cuda")
+    assert torch.equal(torch.vmap(ops.histogram)(x), torch.nn.functional.one_hot(x.long(), 256).sum(1))
 
 
 @pytest.mark.gpu

@@ -100,3 +100,12 @@ def test_check_passes_on_the_emulator():
 def test_memcheck_and_racecheck_find_nothing():
     checked = explorer.check(PROBLEM, [17, 600_011, 2**24 + 77], configs=2, device="cuda:0", sanitize=True)
     assert {(each.outcome.status, each.outcome.message) for each in checked} == {("ok", "")}
+
+
+@pytest.mark.parametrize("chosen", CONFIGS[:4], ids=str)
+def test_rows_with_gaps(device, chosen):
+    problem = find_problem("histogram_rows")
+    x = torch.randint(256, [3, 90_001], dtype=torch.uint8, generator=torch.Generator().manual_seed(0)).to(device)
+    for period, run in [(3, 1), (16, 15), (17, 2), (1000, 333), (1 << 30, 5)]:
+        expected = problem.reference(x, problem.case(90_001, options={"rows": 3, "period": period, "run": run}))
+        assert torch.equal(explorer.kernel(problem).using(chosen)(x, period=period, run=run), expected), (period, run)

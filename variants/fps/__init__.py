@@ -11,6 +11,7 @@ FULL_SHARE = 2048  # points that make a block's arithmetic outweigh the talk
 LARGE_SHARE = 3072  # points that are worth splitting while SMs stand idle
 PACKET_BYTES = 16
 PACKET_PAYLOAD = 12
+BINS_BYTES = 8192  # sizeof(Bins)
 
 ROUND_PARAMS = {
     "block_size": [256, 128, 512, 64],
@@ -18,7 +19,8 @@ ROUND_PARAMS = {
     "offers_per_block": [16, 4, 8, 12, 24, 32],
 }
 CLUSTER_SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16]
-TILE_SIZES = [8, 4, 2, 1]
+TILE_SIZES = [4, 8, 2, 1]
+GROUP_SIZES = [1, 2, 4, 8, 16, 32]
 TEAM_SIZES = [1, 2, 4, 8, 12, 16, 24, 32, 44, 64, 80, 108, 132]
 
 
@@ -71,7 +73,7 @@ def rounds_constants(case: Case, params: Params, points_per_thread: int, residen
 
     per_block = 2 * list_bytes(case, params) + round_up(offers, 16) + offers * round_up(point_bytes(case), 16)
     keys = warps * (params.offers_per_warp + 1) + params.block_size
-    held = params.block_size * (points_per_thread * point_bytes(case) + 4) if resident else 0
+    held = params.block_size * (points_per_thread * point_bytes(case) + 4) if resident else BINS_BYTES
     shared_bytes = blocks * per_block + keys * key_bytes(case) + held + 32
     require(shared_bytes + 16 <= case.device.shared_per_block, "a block's points must fit in its shared memory")
     return {"dims": case.dims, "points_per_thread": points_per_thread, "shared_bytes": shared_bytes}
@@ -100,7 +102,7 @@ def grid_plan(kernel: str, case: Case, params: Params, constants: dict[str, int]
         kernel,
         grid=(params.blocks_per_cloud, teams),
         block=params.block_size,
-        args=[batch_of(case), pick_logs(case, params), mailboxes, channel_packets, *more_args],
+        args=[batch_of(case), pick_logs(case, params), Struct("Pi", mailboxes, channel_packets), *more_args],
         shared=constants["shared_bytes"],
         cooperative=True,
     )
@@ -136,8 +138,16 @@ def grid_default(case: Case) -> dict[str, int]:
 
 
 def streamed_default(case: Case) -> dict[str, int]:
-    tile = max((size for size in TILE_SIZES if size * point_bytes(case) <= 128), default=1)
-    return rounds_default(case, TEAM_SIZES, 2048, resident=False) | {"points_per_thread": tile}
+    tile = max((size for size in TILE_SIZES if size * point_bytes(case) <= 64), default=1)
+    block_size = 512 if point_bytes(case) <= 32 else 256
+    return rounds_default(case, TEAM_SIZES, 2048, resident=False) | {
+        "block_size": block_size,
+        "points_per_thread": tile,
+    }
+
+
+def packed_default(case: Case) -> dict[str, int]:
+    return {"lanes_per_cloud": min((size for size in GROUP_SIZES if 8 * size >= case.points), default=WARP)}
 
 
 @fps.variant("cluster.cu", {"blocks_per_cloud": CLUSTER_SIZES, **ROUND_PARAMS}, default=cluster_default, alignment=1)
@@ -155,19 +165,14 @@ def cluster(case: Case, params: Params) -> Plan:
     return Plan([launch], constants)
 
 
-@fps.variant(
-    "grid.cu",
-    {"blocks_per_cloud": TEAM_SIZES[1:], **ROUND_PARAMS},
-    default=grid_default,
-    alignment=1,
-)
+@fps.variant("grid.cu", {"blocks_per_cloud": TEAM_SIZES[1:], **ROUND_PARAMS}, default=grid_default, alignment=1)
 def grid(case: Case, params: Params) -> Plan:
-    return grid_plan("sample_in_grid<>", case, params, resident_constants(case, params))
+    return grid_plan("sample_in_grid", case, params, resident_constants(case, params))
 
 
 @fps.variant(
-    "grid.cu",
-    {"blocks_per_cloud": TEAM_SIZES, **ROUND_PARAMS, "points_per_thread": TILE_SIZES},
+    "streamed.cu",
+    {"blocks_per_cloud": TEAM_SIZES, **ROUND_PARAMS, "block_size": [512, 256, 1024], "points_per_thread": TILE_SIZES},
     default=streamed_default,
     alignment=1,
 )
@@ -175,8 +180,9 @@ def streamed(case: Case, params: Params) -> Plan:
     constants = rounds_constants(case, params, params.points_per_thread, resident=False)
     share = round_up(ceil_div(case.points, params.blocks_per_cloud), params.block_size * params.points_per_thread)
     entry_bytes = round_up(point_bytes(case) + real_bytes(case), 16)
-    entries = Workspace("entries", team_count(case, params) * params.blocks_per_cloud * share * entry_bytes)
-    return grid_plan("sample_streamed<>", case, params, constants, entries, share)
+    held = team_count(case, params) * params.blocks_per_cloud * share
+    copy = Workspace("entries", held * entry_bytes), Workspace("origins", held * 4), Workspace("places", held * 4)
+    return grid_plan("sample_streamed", case, params, constants, *copy, share)
 
 
 @fps.variant("registers.cu", {"block_size": [128, 32, 64, 256, 512, 1024]}, alignment=1)
@@ -189,6 +195,17 @@ def registers(case: Case, params: Params) -> Plan:
     launch = Launch(
         "sample_from_registers", grid=case.batch, block=params.block_size, args=[batch_of(case)], shared=shared
     )
+    return Plan([launch], {"dims": case.dims, "points_per_thread": points_per_thread})
+
+
+@fps.variant(
+    "packed.cu", {"block_size": [128, 64, 256], "lanes_per_cloud": GROUP_SIZES}, default=packed_default, alignment=1
+)
+def packed(case: Case, params: Params) -> Plan:
+    points_per_thread = ceil_div(case.points, params.lanes_per_cloud)
+    require_registers(case, params.block_size, points_per_thread, other_points=1)
+    blocks = ceil_div(case.batch * params.lanes_per_cloud, params.block_size)
+    launch = Launch("sample_packed", grid=blocks, block=params.block_size, args=[batch_of(case)])
     return Plan([launch], {"dims": case.dims, "points_per_thread": points_per_thread})
 
 

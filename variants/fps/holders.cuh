@@ -1,4 +1,4 @@
-// Where a block keeps its share of a cloud: in registers, or in global memory. Each kind of holder has:
+// Where a block keeps its share of a cloud: in registers, or in global memory (memory_holder.cuh). Each holder has:
 //   load(cloud)           takes the block's points
 //   apply(picks, count)   lowers their distances
 //   offer(keys)           writes the warp's `offers_per_warp` highest keys, in order
@@ -98,84 +98,4 @@ struct RegisterHolder {
     const Seat seat = Seat::of(index);
     atomicOr(&shared.retired_slots[thread_of(seat)], 1u << seat.row % points_per_thread);
   }
-};
-
-// Keeps a copy in which a warp's rows are neighbours, and passes over it once a round, a tile at a time.
-struct MemoryHolder {
-  struct Shared {};
-
-  struct alignas(16) Entry {
-    Point point;
-    Real distance;
-  };
-
-  Entry* entries;  // this block's
-  int rank;
-  int steps;
-  Key best[offers_per_warp];  // this thread's, in order
-
-  __device__ int index_of(int step) const {
-    return Seat{unsigned(step * 32 + lane_id()), unsigned(warp_id())}.index(rank);
-  }
-  __device__ Entry& own_entry(int step) const { return entries[step * block_size + threadIdx.x]; }
-
-  __device__ Entry& entry(int index) const {
-    const Seat seat = Seat::of(index);
-    return entries[seat.row / 32 * block_size + seat.warp * 32 + seat.row % 32];
-  }
-
-  __device__ void load(const Cloud& cloud) {
-    constexpr int team_tile = blocks_per_cloud * block_size * points_per_thread;
-    steps = (cloud.length + team_tile - 1) / team_tile * points_per_thread;
-#pragma unroll 4
-    for (int step = 0; step < steps; ++step) {
-      const Point point = Point::from(cloud[index_of(step)]);
-      own_entry(step) = {point, cloud.first_distance(index_of(step), point)};
-    }
-  }
-
-  __device__ void apply(const Pick* picks, int count) {
-#pragma unroll
-    for (Key& key : best) key = Key::lowest();
-    for (int first = 0; first < steps; first += points_per_thread) {
-      Tile<points_per_thread> tile;
-      Real before[points_per_thread];
-#pragma unroll
-      for (int slot = 0; slot < points_per_thread; ++slot) {
-        const Entry loaded = own_entry(first + slot);
-        tile.points[slot] = loaded.point;
-        tile.distances[slot] = before[slot] = loaded.distance;
-      }
-      apply_picks(tile, picks, count);
-#pragma unroll
-      for (int slot = 0; slot < points_per_thread; ++slot) {
-        const Real after = tile.distances[slot];
-        if (after != before[slot]) own_entry(first + slot).distance = after;
-        if (bits_of(after) > best[offers_per_warp - 1].distance)
-          remember(Key::of(bits_of(after), index_of(first + slot)));
-      }
-    }
-  }
-
-  __device__ void remember(Key key) {
-#pragma unroll
-    for (Key& kept : best) {
-      const Key old = kept;
-      if (key > old) kept = key, key = old;
-    }
-  }
-
-  __device__ void offer(Key* keys) {
-#pragma unroll
-    for (int offer = 0; offer < offers_per_warp; ++offer) {
-      const Key top = warp_highest(best[0]);
-      if (top > best[0]) continue;
-      keys[offer] = top;
-#pragma unroll
-      for (int i = 0; i < offers_per_warp; ++i) best[i] = i + 1 < offers_per_warp ? best[i + 1] : Key::lowest();
-    }
-  }
-
-  __device__ Point point(int index) const { return entry(index).point; }
-  __device__ void retire(int index) { entry(index).distance = retired; }
 };

@@ -39,18 +39,17 @@ struct alignas(2 * sizeof(Bits)) Key {
   __device__ long long packed() const { return (unsigned long long)(distance) << 32 | not_index; }
 };
 
-template <class T>
+// The largest in each group of `lanes` neighbouring lanes.
+template <int lanes = 32, class T>
 __device__ T warp_max(T value) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (sizeof(T) == 4) {
-    return __reduce_max_sync(whole_warp, value);
-  } else {
+  if constexpr (lanes == 32 && sizeof(T) == 4) return __reduce_max_sync(whole_warp, value);
+  if constexpr (lanes == 32 && sizeof(T) == 8) {
     const int high = warp_max(int(value >> 32));
     return (unsigned long long)(high) << 32 | warp_max(int(value >> 32) == high ? unsigned(value) : 0u);
   }
-#else
-  return merge_lanes(value, 32, [](T a, T b) { return a > b ? a : b; });
 #endif
+  return merge_lanes(value, lanes, [](T a, T b) { return a > b ? a : b; });
 }
 
 __device__ inline unsigned warp_or(unsigned bits) {
@@ -70,9 +69,10 @@ __device__ int sum_over_lanes(int value) {
   return merge_lanes(value, lanes, [](int a, int b) { return a + b; });
 }
 
-__device__ inline Key warp_highest(Key key) {
-  const Bits distance = warp_max(key.distance);
-  return {warp_max(key.distance == distance ? key.not_index : 0u), distance};
+template <int lanes = 32>
+__device__ Key warp_highest(Key key) {
+  const Bits distance = warp_max<lanes>(key.distance);
+  return {warp_max<lanes>(key.distance == distance ? key.not_index : 0u), distance};
 }
 
 // One barrier. Two calls with no other barrier between them need different `scratch`.

@@ -48,12 +48,22 @@ struct ClusterTeam {
   __device__ void sync() { sync_cluster(); }
 };
 
-// Messages go through L2 in packets of three words and the number of the call, so a reader needs one trip and no fence.
+// Zeroed. Each team has a packet for its barrier, then `channel_packets` for each channel.
+struct Mailboxes {
+  uint4* packets;
+  int channel_packets;
+};
+
+// A row of the grid. Messages go through L2 in packets of three words and the number of the call, so a reader needs
+// one trip and no fence.
 struct GridTeam {
-  uint4* mailbox;  // zeroed: a packet for the barrier, then `channel_packets` for each channel
+  uint4* mailbox;
   int channel_packets;
   int rank = blockIdx.x;
   unsigned calls = 0;
+
+  __device__ explicit GridTeam(Mailboxes all)
+      : mailbox(all.packets + blockIdx.y * (1 + 2 * all.channel_packets)), channel_packets(all.channel_packets) {}
 
   template <int channel, class Message>
   __device__ void share(Message* messages) {

@@ -7,9 +7,8 @@
 #pragma once
 #include "common/vector.cuh"
 #include "common/warp.cuh"
+#include "sieve.cuh"
 #include "totals.cuh"
-
-constexpr int bins = 256;
 
 template <class Layout> struct Counters {
   char* table;
@@ -27,17 +26,18 @@ struct Share {
   using Load = Vector<unsigned char, load_bytes>;
 
   Load loads[unroll];
+  unsigned kept[unroll];
   int tile_bytes;
 
-  __device__ __forceinline__ bool has(int u) const {
-    return int(u * block_size + threadIdx.x) * load_bytes < tile_bytes;
-  }
+  __device__ __forceinline__ static int offset(int u) { return int(u * block_size + threadIdx.x) * load_bytes; }
+  __device__ __forceinline__ bool has(int u) const { return offset(u) < tile_bytes && (!has_gaps || kept[u]); }
 
-  __device__ __forceinline__ void load(const unsigned char* tile, int bytes) {
+  __device__ __forceinline__ void load(const unsigned char* tile, int bytes, const Sieve& sieve) {
     tile_bytes = bytes;
     const Load* first = reinterpret_cast<const Load*>(tile) + threadIdx.x;
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
+      kept[u] = sieve.kept(offset(u));
       if (has(u)) loads[u] = load_once(first + u * block_size);
     }
   }
@@ -47,30 +47,34 @@ struct Share {
     for (int u = 0; u < unroll; ++u) {
       if (has(u)) {
 #pragma unroll
-        for (int i = 0; i < load_bytes; ++i) counters.count(loads[u].words[i / 4], i % 4);
+        for (int i = 0; i < load_bytes; ++i) {
+          if (!has_gaps || kept[u] >> i & 1) counters.count(loads[u].words[i / 4], i % 4);
+        }
       }
     }
   }
 };
 
-// `tile_bytes` is whole cache lines, and at most what a block loads at once. Every block's first tile starts inside
-// the input, and a block gets fewer than 2^32 bytes in all.
+// Each row of the grid counts a row of `length` bytes. `tile_bytes` is whole cache lines, and at most what a block loads
+// at once. Every block's first tile starts inside its row, and a block gets fewer than 2^32 bytes in all.
 template <class Layout, class Totals>
 __global__ void __launch_bounds__(block_size)
-    count_bytes(const unsigned char* __restrict__ x, index_t length, int tile_bytes, Totals totals) {
+    count_bytes(const unsigned char* __restrict__ x, index_t length, int tile_bytes, Runs runs, Totals totals) {
   static_assert(block_size >= bins && block_size >= 2 * cache_line_bytes, "a thread for each bin and each edge byte");
   static_assert(load_bytes % 4 == 0);
   __shared__ uint4 table[Layout::words / 4];
   const Counters<Layout> counters{reinterpret_cast<char*>(table)};
 
+  x += size_t(blockIdx.y) * length;
   const AlignedSpan<unsigned char, cache_line_bytes, index_t> span(x, length);
   const index_t start = index_t(blockIdx.x) * tile_bytes, stride = index_t(gridDim.x) * tile_bytes;
   const unsigned char* tile = x + span.head + start;
   index_t left = span.vectors * cache_line_bytes - start;
+  Sieve sieve(runs, span.head + start, stride);
 
   // The first loads are in flight while the counters are cleared.
   Share share;
-  share.load(tile, min(left, index_t(tile_bytes)));
+  share.load(tile, min(left, index_t(tile_bytes)), sieve);
   constexpr int quads = Layout::words / 4;
 #pragma unroll
   for (int i = 0; i < quads; i += block_size) {
@@ -80,14 +84,16 @@ __global__ void __launch_bounds__(block_size)
 
   if (blockIdx.x == 0) {
     if (threadIdx.x < bins) totals.prepare(threadIdx.x);
-    if (threadIdx.x < span.edges()) counters.count(x[span.edge(threadIdx.x)], 0);
+    const index_t edge = span.edge(threadIdx.x);
+    if (threadIdx.x < span.edges() && runs.has(edge)) counters.count(x[edge], 0);
   }
 #pragma unroll 1
   while (left > 0) {
     share.count(counters);
     tile += stride;
     left -= stride;
-    share.load(tile, max(min(left, index_t(tile_bytes)), index_t(0)));
+    sieve.next_tile();
+    share.load(tile, max(min(left, index_t(tile_bytes)), index_t(0)), sieve);
   }
   __syncthreads();
 

@@ -62,6 +62,10 @@ def timed_bytes(case: Case) -> Tensor:
     return make_bytes(case.length, case.distribution, case.contention)
 
 
+def timed_rows(case: Case) -> Tensor:
+    return make_bytes(case.rows * case.length).view(case.rows, case.length)
+
+
 def equal_bytes(case: Case) -> Tensor:
     """The last bin takes everything, which overflows a narrow counter and shows a sign-extended byte."""
     import torch
@@ -83,3 +87,10 @@ def exact_counts(x: Tensor) -> Tensor:
         rows = chunk.long().view(-1, REFERENCE_COLUMNS)
         table.scatter_add_(0, rows, table.new_ones(()).expand_as(rows))
     return table.sum(1) + torch.bincount(x[whole:], minlength=BINS)
+
+
+def exact_row_counts(x: Tensor, case: Case) -> Tensor:
+    import torch
+
+    kept = x[:, torch.arange(case.length, device=x.device) % case.period < case.run].long()
+    return kept.new_zeros((case.rows, BINS)).scatter_add_(1, kept, kept.new_ones(()).expand_as(kept))

@@ -1,16 +1,28 @@
-// Two ways to add up the blocks' counts. For every bin, one block calls `prepare` early, and each calls `add`.
+// Ways to add up the counts of a row's blocks. For every bin, one block calls `prepare` early, and each calls `add`.
 #pragma once
 #include "common/prefetch.cuh"
 #include "common/vector.cuh"
 
+constexpr int bins = 256;
+
+__device__ inline unsigned among_all_rows(unsigned bin) { return blockIdx.y * bins + bin; }
+
+// For a row with one block, whose counts are the totals.
+struct Stores {
+  long long* counts;
+
+  __device__ void prepare(unsigned) const {}
+  __device__ void add(unsigned bin, unsigned count) const { counts[among_all_rows(bin)] = count; }
+};
+
 // Adds into an output that an earlier step has zeroed.
 struct AddToZeroed {
-  long long* counts;
+  unsigned long long* counts;
 
   __device__ void prepare(unsigned) const {}
 
   __device__ void add(unsigned bin, unsigned count) const {
-    if (count) atomicAdd(reinterpret_cast<unsigned long long*>(counts + bin), static_cast<unsigned long long>(count));
+    if (count) atomicAdd(counts + among_all_rows(bin), static_cast<unsigned long long>(count));
   }
 };
 
@@ -25,14 +37,16 @@ template <class Ticket> struct LastStores {
   long long* counts;
   Ticket* tickets;
 
-  __device__ Ticket* ticket(unsigned bin) const { return tickets + (bin / per_sector * per_line + bin % per_sector); }
+  __device__ Ticket* ticket(unsigned bin) const {
+    return tickets + (among_all_rows(bin) / per_sector * per_line + bin % per_sector);
+  }
 
   __device__ void prepare(unsigned bin) const { prefetch_to_l2(ticket(bin)); }
 
   __device__ void add(unsigned bin, unsigned count) const {
     const Ticket before = atomicAdd(ticket(bin), (Ticket(count) << arrival_bits) + 1);
     if (before % (1u << arrival_bits) == gridDim.x - 1) {
-      counts[bin] = (before >> arrival_bits) + count;
+      counts[among_all_rows(bin)] = (before >> arrival_bits) + count;
       *ticket(bin) = 0;
     }
   }
