@@ -16,7 +16,7 @@ import torch
 
 from benchmarks.timing import host_times, plain_read, race
 from benchmarks.ways import print_first_calls, print_ways
-from explorer import ExplorerError, kernel, ops
+from explorer import ExplorerError, ops
 from explorer.catalog import find_problem
 from explorer.devices.worker.makers import Recipe
 from explorer.intake.submission import Submission
@@ -136,8 +136,8 @@ def main() -> None:
     x = random_bytes(3_000_040)
     print_first_calls(lambda length: ops.histogram(x[:length]), range(3_000_000, 3_000_040))
     with ThreadPoolExecutor() as pool:  # nvcc builds CUB while torch.compile starts
-        pool.submit(torch.compile(ops.histogram, fullgraph=True), x)
-        find_problem("histogram").rivals["CUB"](x)
+        pool.submit(find_problem("histogram").rivals["CUB"], x)
+        torch.compile(ops.histogram, fullgraph=True)(x)
     passed = tuned_lengths(original)
     views()
     batches()
