@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,8 @@ from explorer.errors import InputError
 from explorer.ops.dispatch import is_plain, register
 from explorer.runtime.choice import new_cache
 from explorer.runtime.kernel import is_emulating, kernel
+
+DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
 _launchers = new_cache()
 
@@ -28,8 +31,14 @@ def fps(
     ends in -1 if they run out. `start_index` is the first pick: one for all clouds, or one for each.
     """
     if not isinstance(points, Tensor) or points.dim() != 3 or points.shape[2] == 0:
-        given = list(points.shape) if isinstance(points, Tensor) else type(points).__name__
-        raise InputError(f"fps takes a tensor of shape [batch, points, dims], not {given}")
+        given = str(list(points.shape)) if isinstance(points, Tensor) else type(points).__name__
+        advice = ": pass one cloud as points[None]" if isinstance(points, Tensor) and points.dim() == 2 else ""
+        raise InputError(f"fps takes a tensor of shape [batch, points, dims], not {given}{advice}")
+    if points.dtype not in DTYPES or points.layout != torch.strided:
+        given = str(points.dtype if points.layout == torch.strided else points.layout)
+        raise InputError(
+            f"fps takes dense float32, float16, bfloat16 or float64 points, not {given}: convert them first"
+        )
     if not isinstance(num_samples, int | torch.SymInt):
         try:
             num_samples = operator.index(num_samples)
@@ -84,9 +93,15 @@ def _run(points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tenso
 def _beside(points: Tensor, values: Tensor | None) -> Tensor | None:
     if values is None:
         return None
+    batch = points.shape[0]
     if values.is_cpu and values.dim() == 0:  # filled on the device: no copy to wait for, and a graph can capture it
-        return points.new_full(points.shape[:1], int(values), dtype=torch.int64)
-    return values.to(points.device, torch.int64).expand(points.shape[0]).contiguous()
+        return points.new_full((batch,), int(values), dtype=torch.int64)
+    if values.is_cpu and points.is_cuda:
+        if torch.cuda.is_current_stream_capturing():
+            raise InputError("in a CUDA graph, lengths and start_index must each be one number, or a tensor on the GPU")
+        # The driver takes its own copy of pageable memory before it returns, so there is nothing to wait for.
+        values = values.to(points.device, non_blocking=not values.is_pinned())
+    return values.to(points.device, torch.int64).expand(batch).contiguous()
 
 
 def _check_ranges(size: int, lengths: Tensor | None, starts: Tensor | None) -> None:
@@ -94,18 +109,39 @@ def _check_ranges(size: int, lengths: Tensor | None, starts: Tensor | None) -> N
     on_gpu = any(values is not None and values.is_cuda for values in (lengths, starts))
     if on_gpu and torch.cuda.is_current_stream_capturing():
         return
-    ends, firsts = torch.broadcast_tensors(
-        torch.tensor([size], device="cpu") if lengths is None else lengths.cpu().reshape(-1),
-        torch.tensor([0], device="cpu") if starts is None else starts.cpu().reshape(-1),
-    )
-    for cloud in ((ends < 0) | (ends > size)).nonzero()[:1]:
-        raise InputError(f"lengths[{int(cloud)}] is {int(ends[cloud])}, and must be from 0 to {size}")
-    for cloud in (((firsts < 0) | (firsts >= ends)) & (ends > 0)).nonzero()[:1]:
-        raise InputError(f"start_index is {int(firsts[cloud])}, and cloud {int(cloud)} has {int(ends[cloud])} points")
+    ends = np.array([size]) if lengths is None else lengths.numpy(force=True).reshape(-1)
+    for cloud in np.flatnonzero((ends < 0) | (ends > size))[:1]:
+        raise InputError(f"lengths[{cloud}] is {ends[cloud]}, and must be from 0 to {size}")
+    if starts is not None:
+        firsts = starts.numpy(force=True)
+        for cloud in np.flatnonzero(((firsts < 0) | (firsts >= ends)) & (ends > 0))[:1]:
+            firsts, ends = np.broadcast_arrays(firsts, ends)
+            raise InputError(f"start_index is {firsts[cloud]}, and cloud {cloud} has {ends[cloud]} points")
 
 
 def _fake(points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tensor | None) -> Tensor:
     return points.new_empty((points.shape[0], num_samples), dtype=torch.int64)
 
 
-_registered = register("fps(Tensor points, SymInt num_samples, Tensor? lengths, Tensor? starts) -> Tensor", _run, _fake)
+def _vmap(
+    info: Any, in_dims: tuple[int | None, ...], points: Tensor, num_samples: int, *per_cloud: Tensor | None
+) -> tuple[Tensor, int]:
+    """The mapped axis joins the batch."""
+
+    def mapped_first(tensor: Tensor, dim: int | None) -> Tensor:
+        return tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+
+    def for_every_cloud(values: Tensor | None, dim: int | None) -> Tensor | None:
+        if values is None or (dim is None and values.dim() == 0):
+            return values
+        values = mapped_first(values, dim)
+        return (values if values.dim() == 2 else values[:, None]).expand(points.shape[:2]).flatten()
+
+    points = mapped_first(points, in_dims[0])
+    indices = _registered(points.flatten(0, 1), num_samples, *map(for_every_cloud, per_cloud, in_dims[2:]))
+    return indices.unflatten(0, points.shape[:2]), 0
+
+
+_registered = register(
+    "fps(Tensor points, SymInt num_samples, Tensor? lengths, Tensor? starts) -> Tensor", _run, _fake, vmap=_vmap
+)

@@ -114,8 +114,10 @@ def test_bad_arguments(device, arguments, message):
 def test_bad_points(device):
     with pytest.raises(InputError, match=r"\[batch, points, dims\], not \[4, 3\]"):
         ops.fps(torch.zeros(4, 3, device=device), 2)
-    with pytest.raises(InputError, match="int32"):
-        ops.fps(torch.zeros(1, 4, 3, dtype=torch.int32, device=device), 2)
+    zeros = torch.zeros(1, 4, 3, device=device)
+    for points, kind in [(zeros.int(), "int32"), (zeros.cfloat(), "complex64"), (zeros.to_sparse(), "sparse_coo")]:
+        with pytest.raises(InputError, match=f"float64 points, not torch.{kind}"):
+            ops.fps(points, 2)
 
 
 def test_points_on_the_cpu_are_refused():
@@ -126,6 +128,22 @@ def test_points_on_the_cpu_are_refused():
 def test_a_sweep_refuses_more_samples_than_points():
     with pytest.raises(InputError, match="5 samples from 4 points"):
         FPS.case("1,4,5")
+
+
+@pytest.mark.parametrize("in_dims", [(1, 0, 0), (1, None, None), (None, 0, None), (1, None, 0)], ids=str)
+def test_vmap_equals_a_loop(device, in_dims):
+    lengths, starts = torch.tensor([[9, 4], [5, 9], [3, 3]], device=device), torch.tensor([2, 0, 1], device=device)
+    stacked = torch.randn(2, 3, 9, 3, device=device), lengths, starts
+    fixed = stacked[0][:, 0], lengths[0], starts[0]
+    operands = [one if dim is None else many for one, many, dim in zip(fixed, stacked, in_dims, strict=True)]
+
+    def sample(points, lengths, start):
+        return ops.fps(points, 5, lengths, start)
+
+    def member(index):
+        return [each if dim is None else each.select(dim, index) for each, dim in zip(operands, in_dims, strict=True)]
+
+    assert torch.equal(torch.vmap(sample, in_dims)(*operands), torch.stack([sample(*member(i)) for i in range(3)]))
 
 
 def test_it_compiles_into_one_graph(device):
@@ -166,6 +184,19 @@ def test_two_graphs_replayed_at_once_on_their_own_streams(shape):
         torch.cuda.synchronize()
         for *_, points, lengths, indices in runs:
             assert torch.equal(indices, reference(points, 100, lengths))
+
+
+@pytest.mark.gpu
+def test_lengths_on_the_host_are_read_before_the_call_returns():
+    points = torch.randn(2, 50, 3, device="cuda")
+    expected = ops.fps(points, 9, [50, 4])
+    for lengths in (torch.tensor([50, 4]), torch.tensor([50, 4]).pin_memory()):
+        torch.cuda._sleep(10_000_000)
+        got = ops.fps(points, 9, lengths)
+        lengths.fill_(1)
+        assert torch.equal(got, expected)
+    with pytest.raises(InputError, match="in a CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        ops.fps(points, 9, [50, 4])
 
 
 @pytest.mark.gpu
