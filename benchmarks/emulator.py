@@ -1,11 +1,17 @@
-"""CPU time that the emulator takes to compile a block reduction and to run it. It needs no GPU."""
+"""CPU time that the emulator takes to compile a block reduction and to run it. It needs no GPU.
+
+python -m benchmarks.emulator
+"""
 
 import os
 import statistics
 import time
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from explorer.compiler.toolchain import Binary
 from explorer.compiler.unit import Unit
 from explorer.devices.cpu.executor import Emulator
 from explorer.devices.cpu.toolchain import Gxx
@@ -25,7 +31,7 @@ __global__ void sum(const float4* x, float* total) {
 """
 
 
-def cpu_seconds(action):
+def cpu_seconds(action: Callable[[], object]) -> float:
     """The median, child processes included, after one untimed call."""
     samples = []
     for _ in range(REPEATS + 1):
@@ -35,12 +41,13 @@ def cpu_seconds(action):
     return statistics.median(samples[1:])
 
 
-def main():
-    def build(header=""):
-        return Gxx().build(Unit(header and f"#include <{header}>\n", SOURCE, ("sum",), (), (), "sm_90"))
+def build(header: str = "") -> Binary:
+    return Gxx().build(Unit(header and f"#include <{header}>\n", SOURCE, ("sum",), (), (), "sm_90"))
 
+
+def main() -> None:
     for header in ("", "cuda_fp16.h", "cuda_bf16.h", "cooperative_groups.h"):
-        print(f"compile with {header or 'no header'}: {cpu_seconds(lambda header=header: build(header)):.2f} s")
+        print(f"compile with {header or 'no header'}: {cpu_seconds(partial(build, header)):.2f} s")
     x, total = np.ones(4 * BLOCKS * THREADS, np.float32), np.zeros(1, np.float32)
     launch = Launch("sum", grid=BLOCKS, block=THREADS, args=[Pointer("x", x.nbytes, 16), Pointer("total", 4, 4)])
     program = Emulator().load(build(), Plan([launch]))

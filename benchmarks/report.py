@@ -2,7 +2,7 @@
 
 Targets: 5,000 trials in under 10 s and 5 MB, and ten times as many in no more than ten times as long.
 
-    python benchmarks/report.py
+    python -m benchmarks.report
 """
 
 import resource

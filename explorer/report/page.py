@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from explorer import __version__
 from explorer.errors import InputError
-from explorer.paths import write_atomically
+from explorer.paths import write_file
 from explorer.report import nsight, phrases
 from explorer.report.canvas import COLOURS, MARKERS, Canvas, open_canvas
 from explorer.report.charts import Charts, draw_charts
@@ -55,13 +55,8 @@ def write_report(
     rows = _read(results, problem, cases)
     if not rows:
         raise InputError(f"there are no trials{f' of {problem}' if problem else ''} in {results}")
-    path = output or Path("reports", re.sub(r"[^\w.-]", "_", problem or "all") + ".html")
-    path = path.expanduser()
-    page = render(rows).encode()
-    try:
-        write_atomically(path, page)
-    except OSError as error:
-        raise InputError(f"cannot write the report to {path}: {error.strerror}") from None
+    path = (output or Path("reports", re.sub(r"[^\w.-]", "_", problem or "all") + ".html")).expanduser()
+    write_file(path, render(rows).encode())
     return path
 
 

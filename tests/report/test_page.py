@@ -81,7 +81,7 @@ def test_the_overview_averages_each_device_apart_and_names_each_winner():
         row(time_us=13.0, columns=64, variant="split"),
     ]
     text = words(render(sorted(rows, key=lambda each: each.timestamp)))
-    assert "Speed-up over the fastest rival 4.00× geometric mean; 2.00× to 8.00×" in text
+    assert "Speed-up over the fastest rival 4.00× geometric mean of 2 cases; 2.00× to 8.00×" in text
     assert "folded won 1 and split won 1" in text
     assert "columns=64 won +30%" in text
     assert "Case (float32)" in text
@@ -166,7 +166,7 @@ def test_write_report_picks_a_problem_or_cases(tmp_path):
     assert "columns=512" not in one
     with pytest.raises(InputError, match="no trials of absent"):
         write_report(folder, "absent")
-    with pytest.raises(InputError, match="cannot write the report"):
+    with pytest.raises(InputError, match="cannot write "):
         write_report(folder, output=tmp_path)
 
 

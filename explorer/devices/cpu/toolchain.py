@@ -155,9 +155,8 @@ def _describe(index: int, symbols: dict[str, Symbol]) -> Kernel:
 def _explain(log: str) -> str:
     lines = log.splitlines()
     first = next((line for line in lines if re.search(r"(?i)error|undefined reference", line)), log).strip()
-    is_ptx = re.search(
-        r"Error: |'asm'|(in|out)put constraint", first
-    )  # the assembler writes Error, and the compiler error
+    # The assembler writes "Error", and the compiler "error".
+    is_ptx = re.search(r"Error: |'asm'|(in|out)put constraint", first)
     return f"the emulator cannot run {'inline PTX' if is_ptx else 'this code'}: {first}"
 
 

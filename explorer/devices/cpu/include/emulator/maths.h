@@ -126,7 +126,6 @@ inline double __hiloint2double(int high, int low) {
 
 namespace emulator::detail {
 
-
 // The volatile copies hold the operation between the two changes of mode.
 template <Rounding Mode, class T, class F> auto rounded(F operation, T a, T b = 0, T c = 0) {
   if (Mode == rn) return operation(a, b, c);
