@@ -56,7 +56,13 @@ _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() fo
 __all__ = sorted(_MODULE_BY_NAME)
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "ops", "__version__"]
+
+
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return import_module("explorer.ops")
     if name not in _MODULE_BY_NAME:
         raise AttributeError(f"module 'explorer' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"explorer.{_MODULE_BY_NAME[name]}"), name)

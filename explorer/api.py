@@ -1,7 +1,6 @@
 """`explorer.sweep`: everything that the command does. Slow imports wait until the worker is on its way."""
 
 import os
-import sys
 import threading
 import uuid
 from collections.abc import Mapping, Sequence
@@ -30,6 +29,8 @@ from explorer.sweeps.request import (
 )
 
 if TYPE_CHECKING:
+    import torch
+
     from explorer.results.standing import Standing
     from explorer.results.summary import CaseResult
 
@@ -48,7 +49,7 @@ def sweep(
     seed: int = 0,
     sampler: str = "default",
     cache: str = "cold",
-    device: str | None = None,
+    device: "str | torch.device | None" = None,
     scheduler: str | None = None,
     against: Any = (),
     timeout: str | float = "10s",
@@ -60,7 +61,7 @@ def sweep(
 ) -> list["Standing"]:
     """Tunes a problem at each shape, dtype and set of options, or every case of a TOML plan, and returns the winners.
     If a case has no right config, the others still run, and then ExplorerError is raised."""
-    device_name, gpus = _device_and_count(device, scheduler)
+    device_name, gpus = _device_and_count(None if device is None else str(device), scheduler)
     sampler, timeout_s = match_name("sampler", sampler, SAMPLERS), parse_seconds("timeout", timeout)
     budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
     require_seed(seed)
@@ -80,10 +81,14 @@ def sweep(
         from explorer.sweeps.progress import ProgressDisplay
         from explorer.sweeps.session import sweep_jobs
 
-        if device is None and device_name == "replay" and not quiet:
-            print("This machine has no NVIDIA GPU, so the sweep replays recorded trials.", file=sys.stderr)
+        def on_start() -> None:
+            if device is None and device_name == "replay":
+                progress.notice("This machine has no NVIDIA GPU, so the sweep replays recorded trials.")
+            if report:
+                _preload_report()
+
         settings = Settings(uuid.uuid4().hex, seed, sampler, timeout_s, known_configs())
-        progress = ProgressDisplay(quiet, on_start=_preload_report if report else None)
+        progress = ProgressDisplay(quiet, on_start)
         places = {job.case.key: place for place, job in enumerate(jobs)}
         if opened:
             case_results = sweep_jobs(jobs, opened, settings, folder, progress, fresh)

@@ -12,12 +12,13 @@ from pathlib import Path
 from types import ModuleType
 from weakref import WeakKeyDictionary
 
-from explorer.errors import InputError, match_name
+from explorer.errors import InputError, did_you_mean, match_name
 from explorer.model.problem import Family, Problem
 from explorer.model.user_code import blaming_user_code
-from explorer.paths import VARIANTS, cache_folder, write_atomically
+from explorer.paths import VARIANTS, cache_folder, read_file, write_atomically
 
 ProblemLike = Problem | str | os.PathLike[str]
+MAX_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,12 @@ def find_problem(wanted: ProblemLike) -> Problem:
         return found
     if path := definition_path(text):
         return _pick(_load_file(path), path, _split(text)[1])
-    if text.endswith(".py") or os.sep in text:
-        raise InputError(f"there is no problem file at {text}")
-    return find_problem(match_name("problem", text, built_in_names()))
+    raise _not_found(text)
 
 
 def definition_path(text: str) -> Path | None:
     path = Path(_split(text)[0]).expanduser()
+    path = path.with_suffix(".py") if path.suffix == ".cu" else path
     candidates = [path, Path(f"{path}.py"), path / f"{path.resolve().name}.py", path / "problem.py"]
     return next((each.resolve() for each in candidates if each.suffix == ".py" and each.is_file()), None)
 
@@ -60,6 +60,10 @@ def built_in(name: str) -> Problem | None:
             return None
         _built_in[name] = found
     return _built_in[name]
+
+
+def built_in_families() -> list[Family]:
+    return [each for each in _built_in_definitions() if isinstance(each, Family)]
 
 
 def built_in_names() -> list[str]:
@@ -104,6 +108,19 @@ class Bundle:
         return _pick(_load_file(path), path, self.name)
 
 
+def _not_found(text: str) -> InputError:
+    path = Path(_split(text)[0]).expanduser()
+    if path.suffix == ".cu" and path.exists():
+        return InputError(f"{text} needs a problem file beside it, {path.stem}.py: `explorer new NAME` writes one")
+    beside = [each.stem for each in path.parent.glob("*.py")]
+    if path.suffix in (".py", ".cu") or os.sep in text or path.is_dir():
+        hint = did_you_mean(path.stem, beside)
+        return InputError(f"there is no problem file at {text}" + f"; {hint}" * bool(hint))
+    hint = did_you_mean(text, [*beside, *built_in_names()])
+    absent = f"{Path.cwd()} has no {text}.py, and `explorer list` shows the built-in ones"
+    return InputError(f"unknown problem {text!r}; {hint or absent}")
+
+
 def _split(text: str) -> tuple[str, str | None]:
     found = re.fullmatch(r"(.+\.py):([\w-]+)", text)
     return (found[1], found[2]) if found else (text, None)
@@ -119,7 +136,7 @@ def _built_in_definitions() -> list[Problem | Family]:
 def _load_file(path: Path) -> tuple[list[Problem | Family], Origin]:
     before = set(sys.modules)
     name = f"explorer_problem_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    content = path.read_bytes()
+    content = read_file(path, MAX_BYTES)
     sys.path.insert(0, str(path.parent))
     try:
         module = _execute(name, path, content)
@@ -175,7 +192,7 @@ def _pick(loaded: tuple[list[Problem | Family], Origin], path: Path, name: str |
         raise InputError(f"{path} defines {', '.join(names)}: name one, as in {path.name}:{names[0]}")
     problem = next(filter(None, (_named(definition, name or names[0]) for definition in definitions)), None)
     if problem is None:
-        return _pick(loaded, path, match_name(f"problem in {path}", name or "", names))
+        return _pick(loaded, path, match_name("problem", name or "", names, f" in {path}"))
     if not problem.variants:
         raise InputError(f"{problem.name} has no variant: decorate a launch plan with its `variant`")
     _origins[problem] = origin

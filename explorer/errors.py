@@ -24,7 +24,7 @@ class Unavailable(InputError):
     """This machine lacks what was asked for. A rival raises it to be left out, with the reason shown."""
 
 
-def match_name(kind: str, name: str, known: Iterable[str]) -> str:
+def match_name(kind: str, name: str, known: Iterable[str], where: str = "") -> str:
     """The known name that `name` spells, in any letter case, or an error that offers the nearest."""
     choices = list(known)
     if name in choices:
@@ -33,7 +33,12 @@ def match_name(kind: str, name: str, known: Iterable[str]) -> str:
     wanted = name.strip().lower()
     if wanted in by_lower_case:
         return by_lower_case[wanted]
-    nearest = difflib.get_close_matches(wanted, by_lower_case, n=1)
-    if nearest:
-        raise InputError(f"unknown {kind} {name!r}; did you mean {by_lower_case[nearest[0]]!r}?")
-    raise InputError(f"unknown {kind} {name!r}; known: {', '.join(choices) or 'none'}")
+    listed = ", ".join(choices) or "none"
+    raise InputError(f"unknown {kind} {name!r}{where}; {did_you_mean(name, choices) or f'known: {listed}'}")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Empty if no known name is near."""
+    by_lower_case = {choice.lower(): choice for choice in known}
+    nearest = difflib.get_close_matches(name.strip().lower(), by_lower_case, n=1)
+    return f"did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

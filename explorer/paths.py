@@ -20,6 +20,12 @@ def results_folder(given: str | os.PathLike[str] | None = None) -> Path:
     return Path(given or os.environ.get("EXPLORER_RESULTS") or "sweeps/results").expanduser()
 
 
+def existing_results(given: str | os.PathLike[str] | None = None) -> Path:
+    if not (folder := results_folder(given)).exists():
+        raise InputError(f"there are no results at {folder.absolute()}: sweep first, or name the results folder")
+    return folder
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("EXPLORER_CACHE") or platformdirs.user_cache_dir("explorer"))
 

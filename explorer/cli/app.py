@@ -17,16 +17,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command("list")(listing.list_problems)
-app.command()(new.new)
-app.command()(check.check)
+app.command("list", short_help="Show the built-in problems, or one in detail.")(listing.list_problems)
+app.command(short_help="Write a small working problem to make your own.")(new.new)
+app.command(short_help="Check a few configs against the reference.")(check.check)
 app.command()(sweep.sweep)
-app.command("tune-file")(tune_file.tune_file)
+app.command("tune-file", short_help="Tune the marked constants of a load_inline file.")(tune_file.tune_file)
 app.command()(best.best)
 app.command()(report.report)
-app.command()(profile.profile)
+app.command(short_help="Run a winner under Nsight Compute.")(profile.profile)
 app.command()(compare.compare)
 app.command()(export.export)
 app.command()(replay.replay)

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 from explorer.cli import options as shared
 from explorer.cli.tables import print_table
+from explorer.model.case import shape_text
 
 if TYPE_CHECKING:
     from explorer.model.problem import Problem
@@ -18,8 +19,7 @@ def list_problems(problem: shared.AnyProblem = None, as_json: shared.Json = Fals
     elif problem:
         _print_one(described[0])
     else:
-        rows = [(each["name"], ", ".join(each["axes"]), ", ".join(each["variants"])) for each in described]
-        print_table(["problem", "axes", "variants"], rows)
+        _print_all(described)
 
 
 def _describe(problem: "Problem") -> dict[str, Any]:
@@ -28,6 +28,7 @@ def _describe(problem: "Problem") -> dict[str, Any]:
         "axes": list(problem.axes),
         "shapes": [list(shape) for shape in problem.shapes],
         "dtypes": list(problem.dtypes),
+        "arguments": {name: type(argument).__name__ for name, argument in problem.arguments.items()},
         "options": {
             name: {"default": option.default, "allowed": _listed(option.allowed)}
             for name, option in problem.options.items()
@@ -46,9 +47,22 @@ def _listed(values: Any) -> str:
     return ", ".join(str(value) or '""' for value in values)
 
 
+def _print_all(problems: list[dict[str, Any]]) -> None:
+    from explorer.catalog import built_in_families
+
+    rows = [
+        (each["name"], shape_text(next(iter(each["shapes"]), ())), _listed(each["axes"]), _listed(each["variants"]))
+        for each in problems
+    ]
+    print_table(["problem", "default shape", "axes", "variants"], rows)
+    for family in built_in_families():
+        print(f"\nAlso any name that matches {family.pattern}")
+
+
 def _print_one(problem: dict[str, Any]) -> None:
     rows = [(key, _listed(problem[key])) for key in ("axes", "dtypes", "rivals") if problem[key]]
-    rows += [("shape", ",".join(map(str, shape))) for shape in problem["shapes"]]
+    rows += [("arguments", ", ".join(f"{name} ({kind})" for name, kind in problem["arguments"].items()))]
+    rows += [("shape", shape_text(shape)) for shape in problem["shapes"]]
     rows += [("option", f"{name}={each['default']} ({each['allowed']})") for name, each in problem["options"].items()]
     print_table(["problem", problem["name"]], rows)
     for name, variant in problem["variants"].items():

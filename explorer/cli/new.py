@@ -1,10 +1,13 @@
 import keyword
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from explorer.errors import InputError
+from explorer.paths import write_file
 
 _STARTER = Path(__file__).with_name("starter")
 
@@ -22,7 +25,8 @@ def new(
     stem = Path(name.removesuffix(".py"))
     if not NAME.fullmatch(stem.name) or keyword.iskeyword(stem.name):
         raise InputError(f"{stem.name!r} cannot name a problem: use letters, digits, _ and -, and no Python keyword")
-    if built_in(stem.name) or stem.name in ("explorer", "torch"):
+    # A copy.py or a torch.py would be imported in the place of that module.
+    if built_in(stem.name) or stem.name in ("explorer", "torch", "numpy", *sys.stdlib_module_names):
         raise InputError(f"the name {stem.name} is taken: try my_{stem.name}")
     files = {stem.with_suffix(suffix): _STARTER / f"starter{suffix}.txt" for suffix in (".py", ".cu")}
     if existing := [str(path) for path in files if path.exists()]:
@@ -33,11 +37,8 @@ def new(
         texts = list(starter_files(stem.name, source))
     else:
         texts = [template.read_text().replace("$NAME", stem.name) for template in files.values()]
-    try:
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        for path, text in zip(files, texts, strict=True):
-            path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename}: {error.strerror}") from None
+    for path, text in zip(files, texts, strict=True):
+        write_file(path, text.encode())
     first = f"write the kernel in {stem}.cu, then " if source else ""
-    print(f"wrote {' and '.join(map(str, files))}\nnext: {first}explorer check {stem}, then explorer sweep {stem}")
+    word = shlex.quote(str(stem))
+    print(f"wrote {' and '.join(map(str, files))}\nnext: {first}explorer check {word}, then explorer sweep {word}")

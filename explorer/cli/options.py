@@ -1,6 +1,9 @@
-"""Arguments that several commands share."""
+"""What several commands share: their arguments, and what they say to Ctrl-C."""
 
 import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +12,7 @@ from typer import Argument, Option
 from explorer.errors import InputError
 
 Problem = Annotated[str, Argument(metavar="PROBLEM", help="A built-in name, or the path of your problem's file.")]
-AnyProblem = Annotated[str | None, Argument(metavar="[PROBLEM]", help="Only this problem.")]
+AnyProblem = Annotated[str | None, Argument(metavar="PROBLEM", help="Only this problem.")]
 Shapes = Annotated[list[str] | None, Option("--shape", metavar="SIZES", help="Such as 128,4096,4095. Repeatable.")]
 Dtypes = Annotated[list[str] | None, Option("--dtype", metavar="DTYPE", help="Such as float32 or bf16. Repeatable.")]
 Options = Annotated[list[str] | None, Option("--option", metavar="NAME=VALUES", help="An option of the problem.")]
@@ -37,6 +40,15 @@ def assignments(flag: str, given: list[str] | None) -> dict[str, list[str]]:
             raise InputError(f"{flag} takes NAME=VALUE or NAME=VALUE,VALUE, not {text!r}")
         values.setdefault(name.strip(), []).extend(_LIST_COMMA.split(listed))
     return values
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Interrupted. Finished trials are stored, and the same command goes on from here.", file=sys.stderr)
+        raise
 
 
 def split_commas(given: list[str] | None) -> list[str]:

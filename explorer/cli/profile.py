@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from explorer.cli import options as shared
-from explorer.cli.stored import existing_results
 from explorer.cli.tables import print_table
 from explorer.errors import InputError, match_name
+from explorer.paths import existing_results
 
 if TYPE_CHECKING:
     from explorer.results.schema import Row

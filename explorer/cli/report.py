@@ -4,7 +4,8 @@ from typing import Annotated
 from typer import Option
 
 from explorer.cli import options as shared
-from explorer.cli.stored import existing_results, stored_name
+from explorer.cli.stored import under_stored_name
+from explorer.paths import existing_results
 
 
 def report(
@@ -16,8 +17,7 @@ def report(
 ) -> None:
     """Write the stored trials as one HTML page, and print its path."""
     folder = existing_results(results)
-    name = stored_name(problem, folder)
 
     from explorer.report.page import write_report
 
-    print(write_report(folder, name, output))
+    print(under_stored_name(problem, folder, lambda name: write_report(folder, name, output)))

@@ -2,11 +2,9 @@ import sys
 from contextlib import nullcontext, redirect_stdout
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from explorer.cli import options as shared
-
-_INTERRUPTED = 130
 
 
 def sweep(
@@ -43,33 +41,29 @@ def sweep(
     """Find the fastest config for each case."""
     from explorer import api
 
-    try:
-        with redirect_stdout(sys.stderr) if as_json else nullcontext():
-            standings = api.sweep(
-                problem,
-                shape,
-                dtypes=shared.split_commas(dtype),
-                options=shared.assignments("--option", option),
-                trials=trials,
-                time=time,
-                exhaustive=exhaustive,
-                variants=shared.split_commas(variant),
-                params=shared.assignments("--param", param),
-                seed=seed,
-                sampler=sampler,
-                cache=cache,
-                device=device,
-                scheduler=scheduler,
-                against=against,
-                timeout=timeout,
-                fresh=fresh,
-                within=within,
-                results=results,
-                report=not no_report,
-            )
-    except KeyboardInterrupt:
-        print("Interrupted. Finished trials are stored, and the same command goes on from here.", file=sys.stderr)
-        raise Exit(_INTERRUPTED) from None
+    with shared.resumable(), redirect_stdout(sys.stderr) if as_json else nullcontext():
+        standings = api.sweep(
+            problem,
+            shape,
+            dtypes=shared.split_commas(dtype),
+            options=shared.assignments("--option", option),
+            trials=trials,
+            time=time,
+            exhaustive=exhaustive,
+            variants=shared.split_commas(variant),
+            params=shared.assignments("--param", param),
+            seed=seed,
+            sampler=sampler,
+            cache=cache,
+            device=device,
+            scheduler=scheduler,
+            against=against,
+            timeout=timeout,
+            fresh=fresh,
+            within=within,
+            results=results,
+            report=not no_report,
+        )
     if as_json:
         from explorer.results.index import Best, configs_json
 

@@ -6,15 +6,22 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from explorer.errors import InputError
 from explorer.model.case import Case, shape_text
 from explorer.model.config import Config
+from explorer.model.trial import Phase
 from explorer.results.history import History, histories
 from explorer.results.index import Best, read_index
-from explorer.results.schema import Row, is_measured
-from explorer.results.store import read_rows
+from explorer.results.schema import CASE_COLUMNS, Row, is_measured, to_rows
+from explorer.results.store import read_table
 
 RESOLUTION = 0.01  # an interval covers one run's noise; two runs of one config can differ by this much more
+_COLUMNS = [
+    *(*CASE_COLUMNS, "axes", "run_id", "phase", "variant", "params", "status", "extra"),
+    *("time_us", "time_low_us", "time_high_us", "source_digest", "compiler", "driver"),
+]
 
 
 @dataclass(frozen=True)
@@ -133,12 +140,21 @@ def _pairs(old: dict[str, Entry], new: dict[str, Entry]) -> Iterator[tuple[Entry
 
 def _read_entries(path: Path) -> list[Entry]:
     if path.is_dir() or (path.suffix == ".parquet" and path.exists()):
-        entries = [_from_history(history) for history in histories(read_rows(path))]
+        entries = [_from_history(history) for history in histories(_deciding_rows(path))]
     else:
         entries = [_from_export(best, path) for best in read_index(path).configs]
     if not entries:
         raise InputError(f"there are no results in {path}")
     return entries
+
+
+def _deciding_rows(path: Path) -> list[Row]:
+    """The run-offs, and each variant's last trial, which says what source is current. A folder has millions more."""
+    table = read_table(path, columns=_COLUMNS)
+    is_search = pc.equal(table["phase"], Phase.SEARCH.value)
+    keys = [*CASE_COLUMNS, "variant", "phase"]
+    lasts = table.group_by(keys, use_threads=False).aggregate([("trial_id", "last")])["trial_id_last"]
+    return to_rows(table.filter(pc.or_(pc.invert(is_search), pc.is_in(table["trial_id"], lasts.combine_chunks()))))
 
 
 def _from_history(history: History) -> Entry:

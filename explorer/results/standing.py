@@ -10,13 +10,19 @@ import pyarrow.compute as pc
 from explorer.model.trial import PLAIN_READ, Phase, Status
 from explorer.results.schema import Row
 from explorer.results.store import read_rows
+from explorer.results.wording import duration
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Standing:
     finalists: list[Row]  # the winner first
     rivals: list[Row]  # without the plain read; one that is `wrong` may still have a time
     read: Row | None
+
+    def __repr__(self) -> str:
+        return (
+            f"<Standing of {self.winner.case} on {self.winner.device}: {self.winner.config}, {duration(self.time_us)}>"
+        )
 
     @property
     def winner(self) -> Row:

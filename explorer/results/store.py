@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from explorer.errors import ExplorerError, InputError, NoSuchFile
-from explorer.paths import data_folder, results_folder, write_atomically
+from explorer.paths import data_folder, existing_results, write_atomically
 from explorer.results import parts
 from explorer.results.compaction import compact
 from explorer.results.schema import FORMAT, SCHEMA, Row, to_rows, to_table
@@ -32,8 +33,10 @@ class WriteFailure(ExplorerError):
 class TrialReader:
     """Follows a folder that is being written to, and reads each part once."""
 
-    def __init__(self, folder: Path, where: pc.Expression | None = None) -> None:
+    def __init__(self, folder: Path, where: pc.Expression | None = None, columns: Sequence[str] = SCHEMA.names) -> None:
         self._folder, self._where = folder, where
+        self._columns = [name for name in SCHEMA.names if name in (*columns, "trial_id", "timestamp")]
+        self._empty = SCHEMA.empty_table().select(self._columns)
         self._tables: dict[Path, pa.Table] = {}
 
     def read(self, where: pc.Expression | None = None) -> pa.Table:
@@ -48,19 +51,21 @@ class TrialReader:
             self._tables = {path: table for path, table in self._tables.items() if path in still_listed}
             if still_listed - listed:
                 return self.read(where)
-        table = pa.concat_tables([SCHEMA.empty_table(), *self._tables.values()])
+        table = pa.concat_tables([self._empty, *self._tables.values()])
         return _in_order(table if where is None else table.filter(where))
 
     def _read_part(self, path: Path) -> pa.Table:
         try:
-            return parts.read_or_set_aside(path, self._where)
+            return parts.read_or_set_aside(path, self._where, self._columns)
         except NoSuchFile:  # its trials are in a newer part
-            return SCHEMA.empty_table()
+            return self._empty
 
 
-def read_table(folder: Path, where: pc.Expression | None = None) -> pa.Table:
-    """The trials in a folder (or in one Parquet file), oldest first, each once."""
-    return _in_order(parts.read_part(folder, where)) if folder.is_file() else TrialReader(folder, where).read()
+def read_table(folder: Path, where: pc.Expression | None = None, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
+    """The trials in a folder (or in one Parquet file), oldest first, each once, with those columns at least."""
+    if folder.is_file():
+        return _in_order(parts.read_part(folder, where))
+    return TrialReader(folder, where, columns).read()
 
 
 def read_rows(folder: Path, where: pc.Expression | None = None) -> list[Row]:
@@ -71,10 +76,7 @@ def load(results: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
     """Every trial in a results folder, with a column for each parameter (`param_<name>` where the name is taken)."""
     import pandas as pd
 
-    folder = results_folder(results)
-    if not folder.exists():
-        raise InputError(f"there are no results at {folder}")
-    trials = read_table(folder).to_pandas()
+    trials = read_table(existing_results(results)).to_pandas()
     codes, distinct = pd.factorize(trials["params"])
     params = pd.DataFrame([json.loads(text) for text in distinct]).convert_dtypes().take(codes)
     params.columns = [f"param_{name}" if name in SCHEMA.names else name for name in params.columns]

@@ -9,7 +9,7 @@ from explorer.model.case import Case
 from explorer.model.trial import Status
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
-from explorer.results.wording import duration, group_failures, size
+from explorer.results.wording import duration, group_failures, rate, size
 
 _MOST_CAUSES = 5
 _MESSAGE_LINES = 6
@@ -48,10 +48,10 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
     ties = f"; too close to call against {len(standing.ties)} more" if standing.ties else ""
     yield "time", f"{duration(standing.time_us)} (95%: {interval}){ties}"
     if standing.teraflops:
-        yield "speed", f"{standing.teraflops:,.3g} TFLOP/s"
+        yield "speed", f"{rate(standing.teraflops)} TFLOP/s"
     else:
         share, read = standing.share_of_read_speed, standing.read
-        speed = f"{standing.gigabytes_per_s:,.0f} GB/s"
+        speed = f"{rate(standing.gigabytes_per_s)} GB/s"
         if share and read:
             speed += f", {share:.1%} of a plain read's ({size(read.bytes_moved or 0)} in {duration(read.time_us or 0)})"
         yield "speed", speed

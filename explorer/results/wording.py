@@ -15,8 +15,15 @@ def duration(time_us: float) -> str:
 
 
 def size(nbytes: float) -> str:
-    scale, unit = next(((scale, unit) for scale, unit in [(1e12, "TB"), (1e9, "GB")] if nbytes >= scale), (1e6, "MB"))
-    return f"{nbytes / scale:,.1f} {unit}"
+    for scale, unit in [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "KB")]:
+        if nbytes >= scale:
+            return f"{nbytes / scale:,.1f} {unit}"
+    return f"{nbytes:.0f} B"
+
+
+def rate(value: float) -> str:
+    """Three figures at least, for a tiny case as for a huge one."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -94,17 +95,10 @@ def _case_count(sweep: _Sweep) -> int:
     return len(sweep.problems) * math.prod(len(each) or 1 for each in choices)
 
 
-def _jobs(sweep: _Sweep, budget: Budget, folder: Path) -> list[Job]:
-    jobs = []
+def _jobs(sweep: _Sweep, plan_budget: Budget, folder: Path) -> Iterator[Job]:
+    budget = sweep.budget if sweep.budget.is_given else plan_budget
     for name in sweep.problems:
         is_beside = not built_in(name.strip()) and definition_path(str(folder / name))
         problem = find_problem(str(folder / name) if is_beside else name)
-        is_one_shape = (
-            len(problem.axes) > 1 and not problem.fold and all(isinstance(each, int) for each in sweep.shapes)
-        )
-        for case in cases_of(
-            problem, tuple(sweep.shapes) if is_one_shape else sweep.shapes, sweep.dtypes, sweep.options
-        ):
-            own = sweep.budget if sweep.budget.is_given else budget
-            jobs.append(Job(problem, case, own, Narrowing(sweep.variants, sweep.params)))
-    return jobs
+        for case in cases_of(problem, sweep.shapes, sweep.dtypes, sweep.options):
+            yield Job(problem, case, budget, Narrowing(sweep.variants, sweep.params))

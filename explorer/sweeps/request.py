@@ -73,6 +73,8 @@ class Job:
 def cases_of(problem: Problem, shapes: Any, dtypes: Any, options: Mapping[str, Any] | None) -> list[Case]:
     """Every combination. With no shape given, the problem's own."""
     listed = as_shapes(shapes) or list(problem.shapes)
+    if len(problem.axes) > 1 and not problem.fold:  # a number is no shape of such a problem, so [4, 8] is one shape
+        listed = as_shapes(tuple(listed))
     if not listed:
         raise InputError(f"{problem.name} needs a shape: --shape {','.join(problem.axes).upper()}")
     choices = {name: as_list(values) for name, values in (options or {}).items()}
