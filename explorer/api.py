@@ -14,6 +14,7 @@ from explorer.catalog import ProblemLike, find_problem
 from explorer.devices.device import open_device, resolve_device
 from explorer.errors import ExplorerError, InputError, match_name
 from explorer.intake.submission import read_submissions
+from explorer.model.case import as_list
 from explorer.model.fingerprint import variant_digests
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
@@ -21,7 +22,6 @@ from explorer.sweeps.request import (
     Budget,
     Job,
     Narrowing,
-    as_list,
     cases_of,
     parse_percentage,
     parse_seconds,
@@ -89,7 +89,7 @@ def sweep(
 
         settings = Settings(uuid.uuid4().hex, seed, sampler, timeout_s, known_configs())
         progress = ProgressDisplay(quiet, on_start)
-        places = {job.case.key: place for place, job in enumerate(jobs)}
+        places = {job.case.identity: place for place, job in enumerate(jobs)}
         if opened:
             case_results = sweep_jobs(jobs, opened, settings, folder, progress, fresh)
         else:
@@ -104,8 +104,8 @@ def sweep(
                 finished.append(result if percent is not None else replace(result, trials=result.trials[:1]))
                 if not quiet:
                     print(summary(result), flush=True)
-                _remember(jobs[places[result.case.key]], result)
-        finished.sort(key=lambda result: places[result.case.key])
+                _remember(jobs[places[result.case.identity]], result)
+        finished.sort(key=lambda result: places[result.case.identity])
         if percent is not None:
             from explorer.sweeps.covering import cover, cover_summary, write_cover
 
@@ -152,7 +152,7 @@ def _jobs(
 
     if shapes or dtypes or options:
         raise InputError("a plan lists its own shapes, dtypes and options")
-    jobs = {job.case.key: job for job in read_plan(Path(str(wanted)))}
+    jobs = {job.case.identity: job for job in read_plan(Path(str(wanted)))}
     return [
         replace(job, budget=budget if budget.is_given else job.budget, narrowing=narrowing or job.narrowing)
         for job in jobs.values()

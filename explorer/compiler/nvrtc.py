@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from explorer.compiler.header_costs import needs_runtime_api, slow_includes
+from explorer.compiler.messages import explain
 from explorer.compiler.std_headers import ALWAYS, STD_HEADERS
 from explorer.compiler.toolchain import SIGNATURE_TEMPLATES, Binary, Kernel, Parameter
 from explorer.compiler.unit import Unit
@@ -18,8 +19,6 @@ from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure
 
 _PROBE = "template <class Codes> __device__ char explorer_signature_probe;\n"
-_NOISE = r"ptxas info|\s*#pragma nv_mangled|.* bytes stack frame"
-_MAX_MESSAGE_LINES = 30
 _PRECOMPILED_KEPT = 4  # of up to 200 MB each
 
 
@@ -69,7 +68,7 @@ def _compiled(text: str, expressions: list[str], options: list[str]) -> Iterator
         (result,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         log = _fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog, program).decode(errors="replace")
         if result != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise TrialFailure(Status.COMPILE_ERROR, _errors(log) or result.name)
+            raise TrialFailure(Status.COMPILE_ERROR, explain(log, text) or result.name)
         yield program, log
     finally:
         nvrtc.nvrtcDestroyProgram(program)
@@ -133,13 +132,3 @@ def _fetch(get_size: Any, get: Any, program: Any) -> bytes:
 
 def _most(pattern: str, log: str) -> int:
     return max(map(int, re.findall(pattern, log)), default=0)
-
-
-def _errors(log: str) -> str:
-    """The log from its first error on, without what the signature probe adds to it."""
-    blocks = [block.strip() for block in log.rstrip("\0").split("\n\n")]
-    errors = [block for block in blocks if re.search(r"\b(error|fatal)\b ?\S* ?:", block)]
-    own = [block for block in errors if "explorer_signature" not in block] or errors or blocks
-    text = re.sub(r"__nv_name_map\(\d+\)", "the plan's kernel name", "\n".join(own))
-    lines = [line for line in text.splitlines() if not re.match(_NOISE, line)]
-    return "\n".join(lines[:_MAX_MESSAGE_LINES])

@@ -75,8 +75,8 @@ def resolve_device(name: str | None, without_gpu: str) -> str:
 
     if name is None:
         return "cuda:0" if gpu_is_present() else without_gpu
-    if found := re.fullmatch(r"cuda(?::(\d+))?", name.strip().lower()):
-        return f"cuda:{int(found[1] or 0)}"
+    if found := re.fullmatch(r"(?:cuda|gpu)(?::(\d+))?|(\d+)", name.strip().lower()):
+        return f"cuda:{int(found[1] or found[2] or 0)}"
     return match_name("device", name, ["cuda:0", "cpu", "replay", "replay:paced"])
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from explorer.model.case import Case, Shape
+from explorer.model.case import Case, Shape, as_list
 from explorer.model.dtypes import DTYPES, dtype_name
 
 Dimension = str | int | Callable[[Case], int | Sequence[int]]
@@ -17,8 +17,10 @@ class Tensor:
     reads = True
     writes = True
 
-    def __init__(self, *dimensions: Dimension, dtype: object = None, optional: bool = False) -> None:
-        self.dimensions = dimensions
+    def __init__(
+        self, *dimensions: Dimension | Sequence[Dimension], dtype: object = None, optional: bool = False
+    ) -> None:
+        self.dimensions: Sequence[Dimension] = [each for group in dimensions for each in as_list(group)]
         self.declared_dtype = dtype
         self.optional = optional  # may be None, which the kernel sees as a null pointer
 

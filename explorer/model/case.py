@@ -33,7 +33,7 @@ class Case:
         raise AttributeError(f"the case has no {name!r}; it has {', '.join(known)}")
 
     @property
-    def key(self) -> tuple[Shape, str]:
+    def identity(self) -> tuple[Shape, str]:
         return self.shape, str(self)
 
     @property
@@ -52,20 +52,31 @@ class Case:
         return f"{self.problem} {sizes} {self.dtype}{options}"
 
 
+def as_list(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def shape_text(shape: Iterable[int]) -> str:
     return ",".join(map(str, shape))
 
 
 def parse_shape(shape: object) -> Shape:
-    """Sizes from `128,4096`, `128x4096`, `(128, 4096)`, one integer or a sequence of them."""
+    """Sizes from `128,4096`, `128x4096`, `(128, 2^12)`, one integer or a sequence of them."""
     if isinstance(shape, str):
         parts: list[Any] = re.split(r"\s*[,xX×]\s*|\s+", shape.strip().strip("()[]").strip().removesuffix(","))
     else:
         parts = list(shape) if isinstance(shape, Iterable) else [shape]
     try:
-        sizes = tuple(int(part) if isinstance(part, str) else operator.index(part) for part in parts)
+        sizes = tuple(_size(part) if isinstance(part, str) else operator.index(part) for part in parts)
     except (TypeError, ValueError):
         raise InputError(f"{shape!r} is not a shape: write whole numbers, as in 128,4096,4095") from None
     if not all(0 <= size < MAX_SIZE for size in sizes):
         raise InputError(f"{shape!r} is not a shape: a size must be at least 0 and under 2^62")
     return sizes
+
+
+def _size(text: str) -> int:
+    power = re.fullmatch(r"(\d{1,9})(?:\^|\*\*)(\d\d?)", text)
+    return int(power[1]) ** int(power[2]) if power else int(text)

@@ -11,7 +11,7 @@ from typing import Any
 
 from explorer.errors import InputError, match_name
 from explorer.model.arguments import Scalar, Tensor
-from explorer.model.case import Case, Shape, parse_shape, shape_text
+from explorer.model.case import Case, Shape, as_list, parse_shape, shape_text
 from explorer.model.config import Config, Value
 from explorer.model.dtypes import dtype_name
 from explorer.model.hardware import Hardware
@@ -21,7 +21,7 @@ from explorer.model.user_code import blaming_user_code
 from explorer.model.variant import Default, PlanFunction, Variant, distinct_values
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
-_TAKEN_BY_CASE = {each.name for each in fields(Case)} | {"case", "device", "itemsize", "torch_dtype"}
+_TAKEN_BY_CASE = {each.name for each in fields(Case)} | {*vars(Case), "case", "device"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,14 @@ class Inputs:
 class Option:
     default: Value
     allowed: Sequence[Value]
+
+    @classmethod
+    def of(cls, name: str, given: Any) -> "Option":
+        if isinstance(given, Option):
+            return given
+        if not (values := given if isinstance(given, range) else as_list(given)):
+            raise InputError(f"the option {name} needs at least one value")
+        return cls(values[0], values)
 
     def parse(self, name: str, given: object) -> Value:
         text = str(given).strip()
@@ -70,7 +78,7 @@ class Problem:
     reference: Callable[..., Any]
     shapes: Sequence[Sequence[int]] = ()
     dtypes: Sequence[Any] = ("float32",)
-    options: Mapping[str, Option] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)  # each an Option, or its values with the default first
     inputs: Maker | None = None
     awkward: Mapping[str, Maker] | Callable[[Case], Mapping[str, Maker]] | None = None
     tolerance: Tolerance | float | Callable[[Case], Tolerance | float | None] | None = None
@@ -88,7 +96,15 @@ class Problem:
     def __post_init__(self) -> None:
         if not NAME.fullmatch(self.name):
             raise InputError(f"{self.name!r} cannot name a problem: use letters, digits, _ and -")
-        self.dtypes = [dtype_name(dtype) for dtype in self.dtypes]
+        self.axes = as_list(self.axes)
+        self.dtypes = [dtype_name(dtype) for dtype in as_list(self.dtypes)]
+        self.options = {name: Option.of(name, given) for name, given in self.options.items()}
+        shapes = as_list(self.shapes)
+        is_one = len(self.axes) > 1 and all(isinstance(size, int) for size in shapes)
+        self.shapes = [parse_shape(shape) for shape in ([shapes] if shapes and is_one else shapes)]
+        for name, argument in self.arguments.items():
+            if not isinstance(argument, Tensor | Scalar):
+                raise InputError(f"{self.name}: {name} must be an Input(...), Output(...), InPlace(...) or Scalar(...)")
         self.family = self.family or self.name
         names = [*self.axes, *self.options, *self.arguments]
         for name in names:
@@ -147,7 +163,8 @@ class Problem:
         with blaming_user_code(f"folding the shape of {self.name}"):
             folded = self.fold(sizes) if self.fold else sizes
         if len(folded) != len(self.axes):
-            raise InputError(f"the shape of {self.name} is {','.join(self.axes)}, which {shape_text(sizes)} is not")
+            wanted = f"{len(self.axes)} size{'s' * (len(self.axes) != 1)} ({','.join(self.axes)})"
+            raise InputError(f"{self.name} takes {wanted}, and the shape {shape_text(sizes)} has {len(sizes)}")
         name = self.dtypes[0] if dtype is None else dtype_name(dtype)
         if name not in self.dtypes:
             raise InputError(f"{self.name} takes {', '.join(self.dtypes)}, not {name}")

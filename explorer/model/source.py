@@ -1,13 +1,14 @@
 """A CUDA source with its own headers folded in: one text that a cache key covers and that travels whole."""
 
 import hashlib
+import io
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from explorer.errors import InputError
-from explorer.paths import VARIANTS
+from explorer.paths import VARIANTS, read_file
 
 MAX_SOURCE_BYTES = 16 << 20
 _INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
@@ -44,6 +45,14 @@ class Source:
     @cached_property
     def defines_scalar_t(self) -> bool:
         return bool(re.search(r"\busing\s+scalar_t\s*=|\btypedef[^;]*\bscalar_t\s*;", self._code))
+
+    def line_that_fixes(self, name: str) -> str | None:
+        """A macro or a constant that would hide a parameter of this name. A default under `#ifndef` does not."""
+        if re.search(rf"(?:#\s*ifn?def\s|\bdefined\b)[\s(]*{name}\b", self._code):
+            return None
+        constant = rf"\bconst(?:expr)?\s[\w \t]*?\b{name}\s*=\s*(?:-?[\d.]\w*|true|false)\s*;"
+        found = re.search(rf"#[ \t]*define[ \t]+{name}\b.*|{constant}", self._code)
+        return found[0].strip() if found else None
 
     @cached_property
     def preprocessor_names(self) -> frozenset[str]:
@@ -108,13 +117,11 @@ class _Folder:
             self.lines.append("#endif")
 
     def _read(self, path: Path) -> str:
-        try:
-            self.size += path.stat().st_size
-            if self.size > MAX_SOURCE_BYTES:
-                raise InputError(f"{path}: the source and its headers pass the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-            return path.read_text(encoding="utf-8-sig", errors="replace")
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        content = read_file(path, MAX_SOURCE_BYTES)
+        self.size += len(content)
+        if self.size > MAX_SOURCE_BYTES:
+            raise InputError(f"{path}: the source and its headers pass the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig", errors="replace").read()
 
     def _own_header(self, line: str, including: Path) -> Path | None:
         found = _INCLUDE.match(line)

@@ -46,7 +46,11 @@ class Variant:
     @cached_property
     def source(self) -> Source:
         """Read once, so that an edit during a sweep cannot mix two versions."""
-        return Source.read(self.path)
+        source = Source.read(self.path)
+        for name in source.names.intersection(self.params):
+            if line := source.line_that_fixes(name):
+                raise InputError(f"{self.path}: `{line}` hides the parameter {name} from every config: remove it")
+        return source
 
     @property
     def min_arch(self) -> int:

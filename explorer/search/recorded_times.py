@@ -38,6 +38,7 @@ def _starts_with(path: Path, magic: bytes) -> bool:
 
 
 def _from_parquet(path: Path, case: int | None) -> Times:
+    from explorer.results.history import History
     from explorer.results.schema import Row
     from explorer.results.store import read_rows
 
@@ -54,9 +55,8 @@ def _from_parquet(path: Path, case: int | None) -> Times:
             for number, (first, *_) in enumerate(cases, 1)
         )
         raise InputError(f"choose one of the cases in {path}:{''.join(listing)}")
-    rows = cases[(case or 1) - 1]
-    latest = {row.variant: row.version for row in rows}
-    current = (row for row in rows if row.version == latest[row.variant])
+    history = History(cases[(case or 1) - 1])
+    current = filter(history.is_current, history.rows)
     return {row.config: _time(row.time_us) if Status(row.status).is_right else None for row in current}
 
 
@@ -102,12 +102,7 @@ def _cache_entries(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], A
 
 def _t4_entries(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Any]]:
     for result in document["results"]:
-        verdict = result["invalidity"]
-        # Our own exports mark with null the parameters that a variant lacks.
-        has_variants = "variant" in result["configuration"]
-        params = {
-            name: value for name, value in result["configuration"].items() if value is not None or not has_variants
-        }
+        params, verdict = result["configuration"], result["invalidity"]
         measured = [each["value"] for each in result.get("measurements", []) if each["name"] == "time"]
         if verdict == "correct":
             samples = measured or result["times"]["runtimes"]

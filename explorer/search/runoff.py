@@ -33,8 +33,8 @@ def run_off(device: Device, times_us: Mapping[Config, float], default: Config | 
     result = RunOff()
     waiting = dict(sorted(times_us.items(), key=lambda item: item[1]))
     while waiting and not result.finalists:
-        ranked = _heats(device, _contenders(waiting), result)
-        ranked += [config for config in waiting if config not in ranked and config not in result.failed]
+        survivors = _heats(device, _contenders(waiting), result)
+        ranked = [config for config in dict.fromkeys([*survivors, *waiting]) if config not in result.failed]
         leaders: list[Config] = []
         while ranked and not leaders:
             leaders = _verified(device, ranked[:FINALISTS], default if default in waiting else None, result)

@@ -1,22 +1,26 @@
 """`explorer check`: are the variants right? A few configs of each run on small, awkward shapes. Nothing is timed."""
 
 import random
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from rich.console import Console
+from rich.progress import track
+
 from explorer.catalog import ProblemLike, find_problem
 from explorer.devices.device import Device, open_device, resolve_device, sanitizers
 from explorer.errors import InputError
-from explorer.model.case import Case, Shape
+from explorer.model.case import Case, Shape, as_list
 from explorer.model.config import Config
 from explorer.model.plan import Illegal, ignoring_preferences
 from explorer.model.problem import Problem
 from explorer.model.space import Space
 from explorer.model.trial import Outcome
 from explorer.sweeps.proposals import nothing_legal
-from explorer.sweeps.request import Narrowing, as_list, as_shapes, cases_of, parse_seconds
+from explorer.sweeps.request import Narrowing, as_shapes, cases_of, parse_seconds
 
 _DRAWS = 300
 # The last axis is the longest. One shape divides by nothing, and one by every usual tile.
@@ -47,15 +51,15 @@ def check(
     """Checks up to `configs` configs of each variant on each case: its default, and others drawn at random."""
     if configs < 1:
         raise InputError(f"configs must be at least 1, not {configs}")
-    found = find_problem(problem)
-    name = resolve_device(device, without_gpu="cpu")
+    name, timeout_s = resolve_device(device, without_gpu="cpu"), parse_seconds("timeout", timeout)
     tools = sanitizers(name)
-    given = as_shapes(shapes)
-    cases = cases_of(found, given, dtypes, options) if given else _small_cases(found, dtypes, options)
-    narrowing = Narrowing(as_list(variants), params or {})
+    given, narrowing = as_shapes(shapes), Narrowing(as_list(variants), params or {})
+    found = None
     results: dict[tuple[int, Config], Checked] = {}
     for tool in tools if sanitize else [None]:
-        with closing(open_device(name, timeout_s=parse_seconds("timeout", timeout), sanitizer=tool)) as opened:
+        with closing(open_device(name, timeout_s=timeout_s, sanitizer=tool)) as opened:
+            found = found or find_problem(problem)  # only now, so that the worker imports torch while the file does
+            cases = cases_of(found, given, dtypes, options) if given else _small_cases(found, dtypes, options)
             for index, config, outcome in _check_on(opened, found, cases, narrowing, configs, seed, bool(given)):
                 if (index, config) not in results or not outcome.status.is_right:
                     results[index, config] = Checked(cases[index], config, outcome)
@@ -86,7 +90,8 @@ def _verify(
     device: Device, problem: Problem, cases: list[Case], chosen: list[list[Config]], seed: int
 ) -> list[tuple[int, Config, Outcome]]:
     results = []
-    for index, configs in enumerate(chosen):
+    bar: dict[str, Any] = {"console": Console(stderr=True), "transient": True, "disable": not sys.stderr.isatty()}
+    for index, configs in track(list(enumerate(chosen)), f"checking {problem.name}", **bar):
         if configs:
             device.open(problem, cases[index], seed)
             results += [(index, config, outcome) for config, outcome in device.verify(configs).items()]

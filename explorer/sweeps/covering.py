@@ -9,7 +9,7 @@ from explorer.errors import ExplorerError
 from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Status
-from explorer.paths import write_atomically
+from explorer.paths import write_file
 from explorer.results.index import Best, configs_json
 from explorer.results.summary import CaseResult
 from explorer.results.wording import duration
@@ -69,10 +69,7 @@ def cover_summary(served: Sequence[Served], percent: float) -> str:
 
 def write_cover(served: Sequence[Served], path: Path) -> Path:
     """As a file of best configs, which `explorer.use` takes."""
-    try:
-        write_atomically(path, configs_json(each.best for each in served).encode())
-    except OSError as error:
-        raise ExplorerError(f"cannot write {path}: {error.strerror}") from None
+    write_file(path, configs_json(each.best for each in served).encode())
     return path
 
 

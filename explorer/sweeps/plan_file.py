@@ -10,8 +10,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 
 from explorer.catalog import built_in, definition_path, find_problem
 from explorer.errors import InputError, match_name
+from explorer.model.case import as_list
 from explorer.paths import SHIPPED, read_file
-from explorer.sweeps.request import Budget, Job, Narrowing, as_list, cases_of
+from explorer.sweeps.request import Budget, Job, Narrowing, cases_of
 
 MAX_PLAN_BYTES = 1 << 20
 MAX_CASES = 100_000

@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
 from explorer.errors import InputError, match_name
-from explorer.model.case import Case
+from explorer.model.case import Case, as_list
 from explorer.model.config import Config, Value
 from explorer.model.problem import Problem
 from explorer.model.space import Space
@@ -82,13 +82,7 @@ def cases_of(problem: Problem, shapes: Any, dtypes: Any, options: Mapping[str, A
         raise InputError(f"no value is given for {empty[0]}")
     settings = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
     cases = (problem.case(*each) for each in product(listed, as_list(dtypes) or [None], settings))
-    return list({case.key: case for case in cases}.values())
-
-
-def as_list(given: Any) -> list[Any]:
-    if given is None:
-        return []
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return list({case.identity: case for case in cases}.values())
 
 
 def as_shapes(given: Any) -> list[Any]:

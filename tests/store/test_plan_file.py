@@ -71,7 +71,7 @@ def test_a_plan_as_people_save_it_gives_the_same_sweep(old, new):
         (CLEAN.replace("= 20", "= 2.5"), "trials"),
         (CLEAN.replace("= 20", "= 20\nTrials = 3"), "given twice"),
         (CLEAN.replace("fps", "fsp"), "unknown problem 'fsp'"),
-        (CLEAN.replace("1024, 128", "1024"), "the shape of fps is"),
+        (CLEAN.replace("1024, 128", "1024"), "fps takes 3 sizes"),
         (CLEAN.replace("33]", "33"), "line"),
         (CLEAN.replace("fps", "__import__('os').mkdir('ran')"), "unknown problem"),
         (CLEAN + "#" * plan_file.MAX_PLAN_BYTES, "over the limit of 1 MiB"),

@@ -32,7 +32,7 @@ def test_shapes_and_dtypes_as_people_write_them(shape, dtype):
         ("sweep nowhere/mine.py", "no problem file at nowhere/mine.py"),
         ("sweep twice --shape 12,a", "'12,a' is not a shape"),
         ("sweep twice --shape=-4", "at least 0"),
-        ("sweep twice --shape 4,4", "the shape of twice is length"),
+        ("sweep twice --shape 4,4", "twice takes 1 size (length)"),
         ("sweep twice --shape 1000000000000", "needs 12,000.0 GB, and cpu has"),
         ("sweep twice --dtype flaot32", "did you mean 'float32'"),
         ("sweep twice --dtype int8", "twice takes float32, not int8"),

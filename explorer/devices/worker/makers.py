@@ -85,7 +85,8 @@ def recipes(problem: Problem, case: Case) -> dict[str, Recipe]:
 def with_arguments(
     function: Callable[..., Any], operands: Mapping[str, Any], others: Mapping[str, Any]
 ) -> Callable[[], Any]:
-    """A reference or a rival takes what it names. One with other names, like `torch.matmul`, gets the operands."""
+    """A reference or a rival takes what it names. One with other names, like `torch.matmul`, gets the operands
+    in order, and by name whatever it lists after them."""
     available = {**operands, **others}
     try:
         parameters: Sequence[inspect.Parameter] = list(inspect.signature(function).parameters.values())
@@ -95,7 +96,8 @@ def with_arguments(
     if needed and all(each.name in available and each.kind != each.POSITIONAL_ONLY for each in needed):
         named = {each.name: available[each.name] for each in parameters if each.name in available}
         return lambda: function(**named)
-    return lambda: function(*operands.values())
+    after = {each.name: others[each.name] for each in parameters[len(operands) :] if each.name in others}
+    return lambda: function(*operands.values(), **after)
 
 
 def _random(argument: Tensor, case: Case, device: str) -> torch.Tensor:

@@ -100,11 +100,13 @@ class Cluster:
         self, jobs: Sequence[Job], results: Sequence[CaseResult], observer: Observer, percent: float, seed: int
     ) -> list[Served]:
         """One GPU of each model times that model's whole set."""
-        served, by_case = [], {job.case.key: job for job in jobs}
+        served, by_case = [], {job.case.identity: job for job in jobs}
         with self._dispatcher(observer) as dispatcher:
             for device, model in self._models.items():
                 own = [result for result in results if result.trials[0].device == device]
-                served += dispatcher.call(model, cover_cases, [by_case[r.case.key] for r in own], own, percent, seed)
+                served += dispatcher.call(
+                    model, cover_cases, [by_case[r.case.identity] for r in own], own, percent, seed
+                )
         return served
 
     @contextmanager
