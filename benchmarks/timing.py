@@ -18,7 +18,7 @@ def gpu() -> Gpu:
 
 
 def plain_read(tensor: torch.Tensor) -> Callable[[], None]:
-    return gpu().plain_read(tensor.data_ptr(), tensor.nbytes)
+    return gpu().floor(tensor, None)
 
 
 def race(calls: Calls, rounds: int = 15) -> dict[str, float]:

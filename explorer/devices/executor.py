@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from explorer.compiler.toolchain import Binary
 from explorer.model.plan import Plan
 from explorer.model.trial import Outcome
+
+if TYPE_CHECKING:
+    import torch
 
 Values = Mapping[str, int | float]  # each tensor's and workspace's address, and each scalar, by name
 
@@ -37,8 +40,8 @@ class Executor(Protocol):
     def synchronize(self) -> None:
         """Wait for everything that was enqueued."""
 
-    def plain_read(self, address: int, nbytes: int) -> Callable[[], None] | None:
-        """The fastest way found to read that memory and do nothing with it."""
+    def floor(self, source: "torch.Tensor", target: "torch.Tensor | None") -> Callable[[], None]:
+        """The fastest way found to read one tensor, fill the other, and do nothing else."""
 
     def note_conditions(self, outcome: Outcome) -> None:
         """Add the clocks, and a warning for whatever may have disturbed the timing."""

@@ -5,7 +5,7 @@ import statistics
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-PLAIN_READ = "plain read"  # the rival that only reads the largest input: a memory-bound problem's floor
+PLAIN_READ, PLAIN_COPY = FLOORS = ("plain read", "plain copy")  # timed with the rivals; see floor.py
 
 
 class Status(StrEnum):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from explorer.model.trial import PLAIN_READ, Phase, Status
+from explorer.model.trial import FLOORS, Phase, Status
 from explorer.results.schema import Row
 from explorer.results.store import read_rows
 from explorer.results.wording import duration
@@ -16,7 +16,7 @@ from explorer.results.wording import duration
 @dataclass(frozen=True, repr=False)
 class Standing:
     finalists: list[Row]  # the winner first
-    rivals: list[Row]  # without the plain read; one that is `wrong` may still have a time
+    rivals: list[Row]  # without the plain read or copy; one that is `wrong` may still have a time
     read: Row | None
 
     def __repr__(self) -> str:
@@ -57,7 +57,7 @@ class Standing:
 
     @property
     def floor_us(self) -> float | None:
-        """The plain read's time, scaled to all the bytes that a call moves. A compute-bound problem has none."""
+        """The plain read's or copy's time, scaled to all the bytes of a call. A compute-bound problem has none."""
         if self.winner.flops or not (self.read and self.read.time_us and self.read.bytes_moved):
             return None
         return self.read.time_us * (self.winner.bytes_moved or 0) / self.read.bytes_moved
@@ -92,6 +92,6 @@ def _standing(run: list[Row]) -> Standing | None:
         return None
     return Standing(
         finalists=sorted(finalists, key=lambda row: row.extras["rank"]),
-        rivals=[row for row in others if row.variant != PLAIN_READ],
-        read=next((row for row in others if row.variant == PLAIN_READ), None),
+        rivals=[row for row in others if row.variant not in FLOORS],
+        read=next((row for row in others if row.variant in FLOORS), None),
     )

@@ -53,7 +53,9 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
         share, read = standing.share_of_read_speed, standing.read
         speed = f"{rate(standing.gigabytes_per_s)} GB/s"
         if share and read:
-            speed += f", {share:.1%} of a plain read's ({size(read.bytes_moved or 0)} in {duration(read.time_us or 0)})"
+            speed += (
+                f", {share:.1%} of a {read.variant}'s ({size(read.bytes_moved or 0)} in {duration(read.time_us or 0)})"
+            )
         yield "speed", speed
     others = [(rival.variant, rival) for rival in standing.rivals]
     others += [("the default config", standing.default)] if standing.default and standing.default is not winner else []

@@ -15,7 +15,8 @@ from explorer.catalog import locator
 from explorer.devices.device import Stage
 from explorer.model.case import shape_text
 from explorer.model.config import Config
-from explorer.model.trial import PLAIN_READ, Outcome, Phase, Status
+from explorer.model.floor import floor_of
+from explorer.model.trial import FLOORS, Outcome, Phase, Status
 from explorer.model.user_code import blaming_user_code
 from explorer.results.schema import CASE_COLUMNS, Row, case_columns, to_rows, where_equal
 from explorer.search.runoff import RunOff, is_tie, median_interval
@@ -81,7 +82,8 @@ class CaseRows:
             }
             rows.append(self.trial(config, outcome, Phase.RUNOFF, **extra))
         for name, outcome in result.rivals.items():
-            rows.append(self._row(Phase.RIVAL, name, outcome, **(self._read_columns() if name == PLAIN_READ else {})))
+            floor = floor_of(self._job.problem, self._job.case) if name in FLOORS else None
+            rows.append(self._row(Phase.RIVAL, name, outcome, **({"bytes_moved": floor.nbytes} if floor else {})))
         return rows
 
     def _row(self, phase: Phase, variant: str, outcome: Outcome, **own: Any) -> Row:
@@ -97,10 +99,6 @@ class CaseRows:
             variant=variant,
             time_us=outcome.time_us,
         )
-
-    def _read_columns(self) -> dict[str, int]:
-        tensors = self._job.problem.tensors.values()
-        return {"bytes_moved": max(each.nbytes(self._job.case) for each in tensors if each.reads and not each.optional)}
 
     def _command(self, config: Config) -> str:
         case = self._job.case

@@ -18,6 +18,7 @@ from explorer.devices.cpu.elf import read_symbols
 from explorer.devices.cpu.toolchain import MAX_FRAME_BYTES
 from explorer.devices.executor import Values
 from explorer.devices.packing import PackedArguments
+from explorer.errors import Unavailable
 from explorer.model.plan import MAX_CLUSTER, MAX_THREADS, Launch, Plan, Zero, ceil_div
 from explorer.model.trial import Outcome, Status, TrialFailure
 
@@ -76,8 +77,8 @@ class Emulator:
             times.append((time.perf_counter() - started) * 1e6)
         return times
 
-    def plain_read(self, address: int, nbytes: int) -> None:
-        return None
+    def floor(self, source: object, target: object) -> Callable[[], None]:
+        raise Unavailable("the emulator's times have no floor")
 
     def note_conditions(self, outcome: Outcome) -> None:
         """Nothing to note: these times never count as a GPU's."""

@@ -18,7 +18,7 @@ from explorer.devices.cuda import driver
 from explorer.devices.cuda.driver import checked
 from explorer.devices.cuda.monitor import Monitor
 from explorer.devices.cuda.program import CudaProgram, Module
-from explorer.devices.cuda.timing_kernels import READ_KERNELS, timing_unit
+from explorer.devices.cuda.timing_kernels import FLOOR_SHAPES, FloorShape, timing_unit
 from explorer.errors import Unavailable
 from explorer.locks import Turns
 from explorer.model.plan import Launch, Number, Plan, Pointer, ceil_div
@@ -26,7 +26,7 @@ from explorer.model.trial import Outcome
 
 GATE_PATIENCE_NS = 10_000_000
 L2_EVICTION_FACTOR = 4
-_DATA = Pointer("data", 0, 16)
+_DATA, _OUT = Pointer("data", 0, 16), Pointer("out", 0, 16)
 
 
 class Gpu:
@@ -49,7 +49,7 @@ class Gpu:
         self._queued.value = 0
         self._gate = self._program(Launch("gate", grid=1, block=1, args=[_DATA, Number("ticket"), GATE_PATIENCE_NS]))
         self._evictor = torch.ones(self.hardware.l2_bytes * L2_EVICTION_FACTOR * cold, dtype=torch.uint8, device=index)
-        self._evict = self._read(self._evictor.data_ptr(), self._evictor.nbytes, (4, False), 512, 4)
+        self._evict = self._move(self._evictor, None, FloorShape(4, False), 512, 4)
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -90,10 +90,11 @@ class Gpu:
     def synchronize(self) -> None:
         checked(self._cu.cuCtxSynchronize())
 
-    def plain_read(self, address: int, nbytes: int) -> Callable[[], None]:
-        shapes = itertools.product(READ_KERNELS, (256, 1024), (self.hardware.threads_per_sm // 1024, None))
+    def floor(self, source: torch.Tensor, target: torch.Tensor | None) -> Callable[[], None]:
+        nbytes = source.nbytes + (0 if target is None else target.nbytes)
+        shapes = itertools.product(FLOOR_SHAPES, (256, 1024), (self.hardware.threads_per_sm // 1024, None))
         reads = [
-            self._read(address, nbytes, kernel, block, fill and fill * 1024 // block) for kernel, block, fill in shapes
+            self._move(source, target, shape, block, fill and fill * 1024 // block) for shape, block, fill in shapes
         ]
         for rounds, kept in ((1 if nbytes > 1 << 30 else 5, 4), (3 if nbytes > 1 << 30 else 15, 1)):
             samples = self.time([(_nothing, read) for read in reads] * rounds)
@@ -107,19 +108,24 @@ class Gpu:
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
-    def _read(
-        self, address: int, nbytes: int, kernel: tuple[int, bool], block: int, blocks_per_sm: int | None
+    def _move(
+        self, source: torch.Tensor, target: torch.Tensor | None, shape: FloorShape, block: int, per_sm: int | None
     ) -> Callable[[], None]:
-        """With no `blocks_per_sm`, a block for each tile."""
-        skipped = -address % 16
-        vectors = max(nbytes - skipped, 0) // 16
-        tiles = ceil_div(vectors, block * kernel[0])
-        grid = min(tiles, self.hardware.sm_count * blocks_per_sm) if blocks_per_sm else tiles
-        launch = Launch(READ_KERNELS[kernel], grid=max(grid, nbytes > 0), block=block, args=[_DATA, vectors, None])
-        return partial(self._program(launch).run, {"data": address + skipped})
+        """With no blocks `per_sm`, a block for each tile."""
+        (data, read), (out, written) = _whole_vectors(source), (0, 0) if target is None else _whole_vectors(target)
+        tiles = ceil_div(max(read, written), block * shape.unroll)
+        grid = max(min(tiles, self.hardware.sm_count * per_sm) if per_sm else tiles, source.nbytes > 0)
+        launch = Launch(shape.kernel(target is not None), grid=grid, block=block, args=[_DATA, read, _OUT, written])
+        return partial(self._program(launch).run, {"data": data, "out": out})
 
     def _program(self, launch: Launch) -> CudaProgram:
         return CudaProgram(self._kernels, Plan([launch]), self.hardware)
+
+
+def _whole_vectors(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address and the count of the aligned 16-byte vectors inside it."""
+    skipped = -tensor.data_ptr() % 16
+    return tensor.data_ptr() + skipped, max(tensor.nbytes - skipped, 0) // 16
 
 
 def _nothing() -> None:

@@ -9,13 +9,16 @@ __global__ void gate(const volatile long long* queued, long long ticket, long lo
   while (*queued < ticket && now - start < patience_ns);
 }
 
-// Reads memory and does nothing with it: this evicts L2, and is the floor for a memory-bound kernel.
-// A block reads a contiguous tile, then moves on by the width of the grid.
-template <int unroll, bool streaming>
-__global__ void plain_read(const uint4* data, long long vectors, unsigned* never_written) {
+// Moves memory and computes nothing: this evicts L2, and is the floor for a memory-bound kernel.
+// A block takes a contiguous tile, then moves on by the width of the grid. The last tiles do the writing, since a kernel
+// may end with as much of its output in L2 as fits.
+template <int unroll, bool streaming, bool writes>
+__global__ void plain_move(const uint4* data, long long vectors, uint4* out, long long out_vectors) {
   const long long tile = blockDim.x * unroll;
+  const long long end = writes ? max(vectors, out_vectors) : vectors;
+  const long long first_writer = (end - out_vectors) / warpSize * warpSize;
   unsigned mixed = 0;
-  for (long long first = blockIdx.x * tile + threadIdx.x; first < vectors; first += gridDim.x * tile) {
+  for (long long first = blockIdx.x * tile + threadIdx.x; first < end; first += gridDim.x * tile) {
     uint4 loaded[unroll];
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
@@ -23,7 +26,11 @@ __global__ void plain_read(const uint4* data, long long vectors, unsigned* never
       loaded[u] = i >= vectors ? uint4{} : streaming ? __ldcs(data + i) : __ldg(data + i);
     }
 #pragma unroll
-    for (int u = 0; u < unroll; ++u) mixed += loaded[u].x ^ loaded[u].y ^ loaded[u].z ^ loaded[u].w;
+    for (int u = 0; u < unroll; ++u) {
+      const long long i = first + u * blockDim.x - first_writer;
+      if (writes && 0 <= i && i < out_vectors) out[i] = loaded[u];
+      mixed += loaded[u].x ^ loaded[u].y ^ loaded[u].z ^ loaded[u].w;
+    }
   }
-  if (mixed == 0x9e3779b9 && never_written) *never_written = mixed;
+  if (mixed == 0x9e3779b9 && out_vectors < 0) out->x = mixed;  // never, but the compiler must keep the loads
 }

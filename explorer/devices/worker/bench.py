@@ -22,8 +22,9 @@ from explorer.devices.worker.makers import PLANTED, TIMED, recipes
 from explorer.devices.worker.workspaces import Workspaces
 from explorer.errors import ExplorerError, Unavailable
 from explorer.model.case import Case
+from explorer.model.floor import floor_of
 from explorer.model.plan import Plan
-from explorer.model.trial import PLAIN_READ, Outcome, Status, TrialFailure
+from explorer.model.trial import FLOORS, Outcome, Status, TrialFailure
 from explorer.model.user_code import blaming_user_code
 from explorer.processes import deadline
 
@@ -58,6 +59,7 @@ class Bench:
         self.problem, self.case, self.seed, self.timeout_s = bundle.open(), case, seed, timeout_s
         self.recipes = recipes(self.problem, case)
         self._slowest_s = 0.0
+        self._floor = None if self.executor.torch_device == "cpu" else floor_of(self.problem, case)
         footprint = sum(tensor.nbytes(case) * (1 + tensor.writes) for tensor in self.problem.tensors.values())
         self.roomy = footprint * 5 < self.executor.free_bytes()
         self._every_trial = list(self.recipes)[: 2 if self.roomy and footprint <= RESIDENT_BYTES else 1]
@@ -98,12 +100,11 @@ class Bench:
                 self.executor.synchronize()
 
     def rival_names(self) -> list[str]:
-        has_floor = self.problem.flops is None and self.executor.torch_device != "cpu" and self._largest_input()[1] > 0
-        return [*self._rivals(), *[PLAIN_READ] * has_floor]
+        return [*self._rivals(), *([self._floor.name] if self._floor else [])]
 
     def check_rival(self, rival: str | OutsideRival) -> Outcome | str | Deferred:
         """Its outcome, or the reason why it is left out. It takes no turn: a build would hold up other sweeps."""
-        if rival == PLAIN_READ:
+        if rival in FLOORS:
             return Outcome(Status.OK)
         fixture = self._fixture(TIMED)
         try:
@@ -144,10 +145,9 @@ class Bench:
         return outcomes
 
     def _call(self, entrant: Entrant, fixture: Fixture, shared: Workspaces, stack: ExitStack) -> Callable[[], object]:
-        if entrant == PLAIN_READ:
-            read = self.executor.plain_read(*self._largest_input())
-            assert read
-            return read
+        if self._floor and entrant in FLOORS:
+            target = fixture.written[self._floor.target].tensor if self._floor.target else None
+            return self.executor.floor(fixture.operands[self._floor.source], target)
         if not isinstance(entrant, tuple):
             with self._bound_rival(entrant, fixture) as (_, call):
                 call()
@@ -233,10 +233,6 @@ class Bench:
 
     def _rivals(self) -> dict[str, Callable[..., Any]]:
         return dict(self.problem.rivals) or {"reference": self.problem.reference}
-
-    def _largest_input(self) -> tuple[int, int]:
-        tensors = [each for each in self._fixture(TIMED).operands.values() if isinstance(each, torch.Tensor)]
-        return max(((each.data_ptr(), each.nbytes) for each in tensors), key=lambda each: each[1], default=(0, 0))
 
 
 @contextmanager
