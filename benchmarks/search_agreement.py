@@ -1,6 +1,6 @@
 """Do sweeps with different seeds agree? Each starts cold, with no budget. Their winners are then timed afresh, in turn.
 
-python benchmarks/search_agreement.py [--problem min_dim1 --shape 16,256,512]
+python -m benchmarks.search_agreement [--problem min_dim1 --shape 16,256,512]
 """
 
 import argparse

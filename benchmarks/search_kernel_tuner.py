@@ -1,7 +1,7 @@
 """An exhaustive sweep of one kernel on a 256 MiB input, in explorer and in Kernel Tuner: whole process against whole
 process, with empty caches and checking on. Kernel Tuner takes minutes; `--param` makes the space smaller for both.
 
-python benchmarks/search_kernel_tuner.py [--param unroll_rows=4,8]
+python -m benchmarks.search_kernel_tuner [--param unroll_rows=4,8]
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How near the optimum each sampler gets on exhaustively measured spaces, and what a proposal costs.
 
-python benchmarks/search_replay.py SPACE... [--samplers default random] [--pending 1 16]
+python -m benchmarks.search_replay SPACE... [--samplers default random] [--pending 1 16]
 """
 
 import argparse

@@ -2,7 +2,7 @@
 It needs no GPU: it replays a results folder of exhaustive sweeps of neighbouring shapes, leaving out each in turn.
 A neighbour lends only what a cold search of 100 configs would have stored.
 
-python benchmarks/search_warm_start.py RESULTS
+python -m benchmarks.search_warm_start PROBLEM RESULTS
 """
 
 import argparse
@@ -16,6 +16,7 @@ from pathlib import Path
 from explorer.catalog import find_problem
 from explorer.cli.tables import print_table
 from explorer.model.hardware import H100
+from explorer.model.problem import Problem
 from explorer.model.space import Space
 from explorer.model.trial import Phase, Status
 from explorer.results.nearness import distance
@@ -32,11 +33,11 @@ TARGET = 1 / 3
 
 
 class Recorded:
-    def __init__(self, standing: Standing, rows: list[Row]) -> None:
+    def __init__(self, problem: Problem, standing: Standing, rows: list[Row]) -> None:
         self.winner = winner = standing.winner
         self.rows = {row.config: row for row in rows if row.phase == Phase.SEARCH and row.case_key == winner.case_key}
         self.times = {config: row.time_us if Status(row.status).is_right else None for config, row in self.rows.items()}
-        self.problem = find_problem(winner.extras["definition"])
+        self.problem = problem
         declared = self.problem.space(self.problem.bind(winner.case, H100))
         self.space = replace(declared, why_illegal=Space.of(self.times).why_illegal, recorded=self.times)
 
@@ -54,12 +55,15 @@ class Recorded:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("problem", type=find_problem)
     parser.add_argument("results", type=Path)
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--pending", type=int, default=20, help="as in a sweep on 16 cores")
     given = parser.parse_args()
     rows = read_rows(given.results)
-    cases = [Recorded(standing, rows) for standing in standings(rows)]
+    cases = [
+        Recorded(given.problem, each, rows) for each in standings(rows) if each.winner.problem == given.problem.name
+    ]
     cold, warm = ([[] for _ in cases] for _ in range(2))
     for seed in range(given.seeds):
         stored = [case.stored(given.seeds + seed, given.pending) for case in cases]

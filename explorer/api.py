@@ -18,6 +18,7 @@ from explorer.model.case import as_list
 from explorer.model.fingerprint import variant_digests
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
+from explorer.sweeps.proposals import give_head_start
 from explorer.sweeps.request import (
     Budget,
     Job,
@@ -74,6 +75,8 @@ def sweep(
             opened = open_device(device_name, cache=cache, timeout_s=timeout_s, against=rivals)
             stack.callback(opened.close)
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
+        if opened:
+            give_head_start(jobs[0], opened)
 
         from explorer.results.summary import summary
         from explorer.runtime.choice import known_configs

@@ -2,6 +2,7 @@
 
 `multiprocessing` starts every child by importing the main module, which runs an unguarded script again."""
 
+import gc
 import os
 import pkgutil
 import select
@@ -181,8 +182,11 @@ def _start(
 
 
 def _serve_forks(descriptor: int, *preload: str) -> NoReturn:
+    gc.disable()  # what is imported stays, and a child that searched it for cycles would copy every page
     for module in preload:
         import_module(module)
+    gc.freeze()
+    gc.enable()
     channel = socket.socket(fileno=descriptor)
     connection = Connection(os.dup(descriptor))
     with suppress(EOFError, OSError):

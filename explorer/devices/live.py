@@ -2,10 +2,11 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
+from itertools import islice
 from typing import Any
 
 from explorer.catalog import Bundle
@@ -26,6 +27,7 @@ from explorer.model.problem import Problem
 from explorer.model.trial import PLAIN_READ, Outcome, Status, TrialFailure
 
 Compiling = tuple[Future[Binary], Plan]
+_AHEAD_FOR_EACH_COMPILER = 16  # about a second's work
 
 
 class LiveDevice:
@@ -52,6 +54,12 @@ class LiveDevice:
             raise InputError(f"{case} needs {sizes}")
         return Stage(self._setting, problem.space(bound), self._digests(problem), self.hardware)
 
+    def compile_ahead(self, problem: Problem, case: Case, configs: Iterable[Config]) -> None:
+        """Starts on the first few of these, which will be submitted later."""
+        bound = problem.bind(case, self.hardware)
+        for config in islice(configs, _AHEAD_FOR_EACH_COMPILER * self._pool.size):
+            self._compile(problem, bound, config)
+
     def open(self, problem: Problem, case: Case, seed: int) -> None:
         self._problem, self._case, self.best_us = problem, case, None
         self._bound = problem.bind(case, self.hardware)
@@ -59,7 +67,7 @@ class LiveDevice:
 
     def submit(self, config: Config) -> Future[Outcome]:
         outcome: Future[Outcome] = Future()
-        compiling = self._compile(config, self._bound)
+        compiling = self._compile(self._problem, self._bound, config)
 
         def enqueue(_: object) -> None:
             with suppress(RuntimeError):  # closed meanwhile
@@ -69,11 +77,11 @@ class LiveDevice:
         return outcome
 
     def verify(self, configs: Sequence[Config]) -> dict[Config, Outcome]:
-        aligned = {config: self._compile(config, self._bound) for config in configs}
+        aligned = {config: self._compile(self._problem, self._bound, config) for config in configs}
         itemsizes = {name: DTYPES[tensor.dtype(self._case)].size for name, tensor in self._problem.tensors.items()}
         off_alignment = self._problem.bind(self._case, self.hardware, itemsizes)
         shifted = {
-            config: self._compile(config, off_alignment)
+            config: self._compile(self._problem, off_alignment, config)
             for config in configs
             if self._problem.variants[config.variant].alignment < MAX_ALIGNMENT
             and self._problem.why_illegal(off_alignment, config) is None
@@ -128,7 +136,9 @@ class LiveDevice:
         self._worker.close(orderly=sys.exception() is None)
 
     def _for_worker(self, entrants: Sequence[Config | str]) -> list[Any]:
-        compiling = {each: self._compile(each, self._bound) for each in entrants if isinstance(each, Config)}
+        compiling = {
+            each: self._compile(self._problem, self._bound, each) for each in entrants if isinstance(each, Config)
+        }
         return [
             self._against.get(each, each)
             if isinstance(each, str)
@@ -136,9 +146,9 @@ class LiveDevice:
             for each in entrants
         ]
 
-    def _compile(self, config: Config, bound: Case) -> Compiling:
-        plan = self._problem.plan(bound, config)
-        return self._pool.submit(make_unit(self._problem.variants[config.variant], bound, config, plan)), plan
+    def _compile(self, problem: Problem, bound: Case, config: Config) -> Compiling:
+        plan = problem.plan(bound, config)
+        return self._pool.submit(make_unit(problem.variants[config.variant], bound, config, plan)), plan
 
     def _call(self, method: str, *args: Any) -> Any:
         self._opened.result()

@@ -158,6 +158,14 @@ def where_equal(columns: Iterable[str], values: Mapping[str, Any]) -> pc.Express
     return reduce(operator.and_, (pc.field(column) == values[column] for column in columns))
 
 
+def places_by_case(table: pa.Table) -> list[list[int]]:
+    """The numbers of each case's rows, in the table's order."""
+    numbered = table.select(CASE_COLUMNS).append_column("row", pa.array(range(len(table)), pa.int64()))
+    return sorted(
+        numbered.group_by(CASE_COLUMNS, use_threads=False).aggregate([("row", "list")])["row_list"].to_pylist()
+    )
+
+
 def to_table(rows: list[Row]) -> pa.Table:
     return pa.table({name: [getattr(row, name) for row in rows] for name in SCHEMA.names}, schema=SCHEMA)
 

@@ -38,24 +38,25 @@ def _starts_with(path: Path, magic: bytes) -> bool:
 
 
 def _from_parquet(path: Path, case: int | None) -> Times:
-    from explorer.results.history import History
-    from explorer.results.schema import Row
-    from explorer.results.store import read_rows
+    import pyarrow.compute as pc
 
-    by_case: dict[tuple[str, ...], list[Row]] = {}
-    for row in read_rows(path):
-        if row.phase == Phase.SEARCH or (row.phase == Phase.RUNOFF and not Status(row.status).is_right):
-            by_case.setdefault(row.case_key, []).append(row)
-    cases = list(by_case.values())
+    from explorer.results.history import History
+    from explorer.results.schema import places_by_case, to_rows
+    from explorer.results.store import read_table
+
+    has_failed = ~pc.field("status").isin([status.value for status in Status if status.is_right])
+    phase = pc.field("phase")
+    table = read_table(path, (phase == Phase.SEARCH.value) | ((phase == Phase.RUNOFF.value) & has_failed))
+    cases = places_by_case(table)
     if not cases:
         return {}
     if (case is None and len(cases) > 1) or (case or 1) > len(cases):
         listing = (
             f"\n  --case {number}  {first.case} on {first.device}, {first.cache_mode} cache"
-            for number, (first, *_) in enumerate(cases, 1)
+            for number, first in enumerate(to_rows(table.take([places[0] for places in cases])), 1)
         )
         raise InputError(f"choose one of the cases in {path}:{''.join(listing)}")
-    history = History(cases[(case or 1) - 1])
+    history = History(to_rows(table.take(cases[(case or 1) - 1])))
     current = filter(history.is_current, history.rows)
     return {row.config: _time(row.time_us) if Status(row.status).is_right else None for row in current}
 

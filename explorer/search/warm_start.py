@@ -3,8 +3,9 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +14,7 @@ from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Phase, Status
 from explorer.results.index import Best
-from explorer.results.schema import CASE_COLUMNS, to_rows
+from explorer.results.schema import places_by_case, to_rows
 
 NEAREST_CASES = 6
 MOST_PRECEDENTS = 8 * NEAREST_CASES  # looked at, to find that many with a legal config
@@ -26,11 +27,18 @@ HALVING_LOSS = 0.02  # a config this much slower than its case's best has half t
 @dataclass(frozen=True)
 class Precedent:
     best: Best  # says which case it was
-    times_us: Mapping[Config, float]  # of its leaders, fastest first
+    leaders: Sequence[tuple[str, str, float]]  # variant, parameters and time, fastest first; few are ever parsed
 
     @classmethod
     def of(cls, best: Best) -> "Precedent":
-        return cls(best, {best.config: 1.0})
+        return cls(best, [(best.variant, best.config.params_json, 1.0)])
+
+    @property
+    def times_us(self) -> dict[Config, float]:
+        times_us: dict[Config, float] = {}
+        for variant, params, time_us in self.leaders:
+            times_us.setdefault(Config(variant, json.loads(params)), time_us)
+        return times_us
 
 
 def precedents_in(trials: pa.Table) -> list[Precedent]:
@@ -38,15 +46,13 @@ def precedents_in(trials: pa.Table) -> list[Precedent]:
     is_right = pc.field("status").isin([status.value for status in Status if status.is_right])
     is_config = pc.field("phase").isin([Phase.SEARCH.value, Phase.RUNOFF.value])
     ranked = trials.filter(is_right & is_config & (pc.field("time_us") > 0)).sort_by("time_us")
-    numbered = ranked.select(CASE_COLUMNS).append_column("row", pa.array(range(len(ranked)), pa.int64()))
-    found = []
-    for numbers in numbered.group_by(CASE_COLUMNS, use_threads=False).aggregate([("row", "list")])["row_list"]:
-        leaders = ranked.take(numbers.values[:LEADERS_PER_CASE])
-        times_us: dict[Config, float] = {}
-        for row in leaders.select(["variant", "params", "time_us"]).to_pylist():
-            times_us.setdefault(Config(row["variant"], json.loads(row["params"])), row["time_us"])
-        found.append(Precedent(Best.of_row(to_rows(leaders[:1])[0]), times_us))
-    return found
+    places = [each[:LEADERS_PER_CASE] for each in places_by_case(ranked)]
+    taken = ranked.select(["variant", "params", "time_us"]).take(pa.array(chain(*places), pa.int64()))
+    leaders = zip(*taken.to_pydict().values(), strict=True)
+    firsts = to_rows(ranked.take(pa.array((each[0] for each in places), pa.int64())))
+    return [
+        Precedent(Best.of_row(row), [*islice(leaders, len(each))]) for row, each in zip(firsts, places, strict=True)
+    ]
 
 
 def hints(space: Space, precedents: Iterable[Precedent], distance: Callable[[Best], float]) -> list[Config]:

@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Protocol
 
+from explorer.devices.device import Device
+from explorer.devices.live import LiveDevice
 from explorer.errors import InputError
 from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.space import Space
+from explorer.sweeps.request import Job
 
 MOST_TO_LIST = 10_000_000
 
@@ -45,6 +48,14 @@ class EveryConfig:
 
     def tell(self, config: Config, time_us: float | None) -> None:
         pass
+
+
+def give_head_start(job: Job, device: Device) -> None:
+    """Compiling sets the pace of an exhaustive sweep, so it need not wait for the stored trials to be read."""
+    if job.budget.exhaustive and isinstance(device, LiveDevice):
+        space = job.narrowing.apply(device.stage(job.problem, job.case).space)
+        if space.size <= MOST_TO_LIST:
+            device.compile_ahead(job.problem, job.case, space.legal_configs())
 
 
 def ruled_out(space: Space, looked_at: int = 2_000) -> Counter[str]:
