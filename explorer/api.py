@@ -155,10 +155,9 @@ def _jobs(
 
     if shapes or dtypes or options:
         raise InputError("a plan lists its own shapes, dtypes and options")
-    jobs = {job.case.identity: job for job in read_plan(Path(str(wanted)))}
     return [
         replace(job, budget=budget if budget.is_given else job.budget, narrowing=narrowing or job.narrowing)
-        for job in jobs.values()
+        for job in read_plan(Path(str(wanted)))
     ]
 
 

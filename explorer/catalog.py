@@ -112,6 +112,10 @@ def _not_found(text: str) -> InputError:
     path = Path(_split(text)[0]).expanduser()
     if path.suffix == ".cu" and path.exists():
         return InputError(f"{text} needs a problem file beside it, {path.stem}.py: `explorer new NAME` writes one")
+    if path.is_file() or path.suffix == ".toml":
+        return InputError(
+            f"{text} is no problem: give a built-in name, or a Python file that defines an explorer.Problem"
+        )
     beside = [each.stem for each in path.parent.glob("*.py")]
     if path.suffix in (".py", ".cu") or os.sep in text or path.is_dir():
         hint = did_you_mean(path.stem, beside)
@@ -187,7 +191,10 @@ def _pick(loaded: tuple[list[Problem | Family], Origin], path: Path, name: str |
     definitions, origin = loaded
     names = [each for definition in definitions for each in _names(definition)]
     if not names:
-        raise InputError(f"{path} defines no explorer.Problem")
+        raise InputError(
+            f"{path} defines no explorer.Problem. "
+            "For a KernelBench or GPU MODE file, see `explorer tune-file` and `explorer new --from`"
+        )
     if name is None and len(names) > 1:
         raise InputError(f"{path} defines {', '.join(names)}: name one, as in {path.name}:{names[0]}")
     problem = next(filter(None, (_named(definition, name or names[0]) for definition in definitions)), None)

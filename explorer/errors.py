@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class ExplorerError(Exception):
@@ -22,6 +23,11 @@ class NoSuchFile(InputError):
 
 class Unavailable(InputError):
     """This machine lacks what was asked for. A rival raises it to be left out, with the reason shown."""
+
+
+def refuse_newer(path: Path, found: int, known: int) -> None:
+    if found > known:
+        raise InputError(f"{path} has format {found}, and this explorer reads up to {known}: upgrade it")
 
 
 def match_name(kind: str, name: str, known: Iterable[str], where: str = "") -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from explorer.cli import options as shared
-from explorer.cli.tables import print_table
+from explorer.cli.tables import case_record, config_record, print_table
 
 if TYPE_CHECKING:
     from explorer.sweeps.checking import Checked
@@ -57,11 +57,8 @@ def check(
 
 
 def _as_json(checked: "Checked") -> dict[str, object]:
-    case, config, outcome = checked.case, checked.config, checked.outcome
-    return {
-        **{"problem": case.problem, "shape": case.shape, "dtype": case.dtype, "options": case.options},
-        **{"variant": config.variant, "params": config.params, "status": outcome.status, "message": outcome.message},
-    }
+    outcome = {"status": checked.outcome.status, "message": checked.outcome.message}
+    return case_record(checked.case) | config_record(checked.config) | outcome
 
 
 def _print(results: list["Checked"]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from explorer.cli import options as shared
-from explorer.cli.tables import print_table
+from explorer.cli.tables import case_record, config_record, print_table
 
 if TYPE_CHECKING:
     from explorer.results.compare import Change, Entry
@@ -56,9 +56,8 @@ def _print_changes(changes: list["Change"]) -> None:
 
 
 def _as_record(change: "Change") -> dict[str, Any]:
-    case = change.subject.case
     return {
-        **{name: getattr(case, name) for name in ("problem", "shape", "dtype", "options")},
+        **case_record(change.subject.case),
         "cache_mode": change.subject.cache_mode,
         "old": _side(change.old),
         "new": _side(change.new),
@@ -71,6 +70,6 @@ def _as_record(change: "Change") -> dict[str, Any]:
 def _side(entry: "Entry | None") -> dict[str, Any] | None:
     if not (entry and entry.config and entry.timing):
         return None
-    config, timing = entry.config, entry.timing
+    timing = entry.timing
     figures = {"time_us": timing.time_us, "interval_us": [timing.low_us, timing.high_us]}
-    return {"device": entry.device, "variant": config.variant, "params": config.params, **figures}
+    return {"device": entry.device, **config_record(entry.config), **figures}

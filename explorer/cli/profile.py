@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from explorer.cli import options as shared
-from explorer.cli.tables import print_table
+from explorer.cli.tables import case_record, config_record, print_table
 from explorer.errors import InputError, match_name
 from explorer.paths import existing_results
 
@@ -65,6 +65,9 @@ def _print_profile(row: "Row") -> None:
 
 
 def _as_record(row: "Row") -> dict[str, object]:
-    case = {name: getattr(row.case, name) for name in ("problem", "shape", "dtype", "options")}
-    config = {"variant": row.variant, "params": row.config.params}
-    return case | {"device": row.device} | config | {"kernels": row.extras["profile"]}
+    return {
+        **case_record(row.case),
+        "device": row.device,
+        **config_record(row.config),
+        "kernels": row.extras["profile"],
+    }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
-from explorer.errors import ExplorerError, InputError
+from explorer.errors import ExplorerError, InputError, refuse_newer
 from explorer.model.config import Config, Value
 from explorer.model.dtypes import dtype_name
 from explorer.paths import data_folder, read_file, write_atomically
@@ -99,8 +99,8 @@ def read_index(path: Path) -> Index:
         document = json.loads(read_file(path, MAX_BYTES))
     except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}") from None
-    if isinstance(document, dict) and isinstance(document.get("format"), int) and document["format"] > FORMAT:
-        raise InputError(f"{path} has format {document['format']}, and this explorer reads up to {FORMAT}: upgrade it")
+    if isinstance(document, dict) and isinstance(document.get("format"), int):
+        refuse_newer(path, document["format"], FORMAT)
     try:
         return Index.model_validate(document)
     except ValidationError as invalid:

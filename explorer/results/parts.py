@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
-from explorer.errors import InputError
+from explorer.errors import InputError, refuse_newer
 from explorer.model.trial import Phase
 from explorer.paths import read_file, write_atomically
 from explorer.results.schema import FORMAT, SCHEMA
@@ -45,7 +45,7 @@ def require_known_format(folder: Path) -> None:
         found = int((folder / MARKER).read_bytes())
     except (OSError, ValueError):  # each part says its format as well
         return
-    _refuse_newer(folder, found)
+    refuse_newer(folder, found, FORMAT)
 
 
 def read_part(path: Path, where: pc.Expression | None = None, columns: list[str] | None = None) -> pa.Table:
@@ -58,7 +58,7 @@ def read_part(path: Path, where: pc.Expression | None = None, columns: list[str]
             raise InputError(f"{path} is over the limit of {MAX_ROWS:,} trials for one file")
         if "format" in names and _may_be_newer(part.metadata):
             newer = part.to_table(schema=SCHEMA, columns=["format"], filter=pc.field("format") > FORMAT)
-            _refuse_newer(path, pc.max(newer["format"]).as_py() or FORMAT)
+            refuse_newer(path, pc.max(newer["format"]).as_py() or FORMAT, FORMAT)
         if missing := [name for name in SCHEMA.names if name not in names]:
             kind = DamagedPart if OWN_NAME.fullmatch(path.name) else InputError
             raise kind(f"{path} is not a file of trials: it has no column {missing[0]}")
@@ -115,11 +115,6 @@ def _may_be_newer(metadata: pq.FileMetaData) -> bool:
     return not all(
         first.path_in_schema == "format" and first.is_stats_set and first.statistics.max == FORMAT for first in firsts
     )
-
-
-def _refuse_newer(path: Path, found: int) -> None:
-    if found > FORMAT:
-        raise InputError(f"{path} has format {found}, and this explorer reads up to {FORMAT}: upgrade it")
 
 
 @cache

@@ -2,13 +2,13 @@
 
 import math
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 
-from explorer.catalog import built_in, definition_path, find_problem
+from explorer.catalog import built_in, definition_path, find_problem, locator
 from explorer.errors import InputError, match_name
 from explorer.model.case import as_list
 from explorer.paths import SHIPPED, read_file
@@ -80,7 +80,7 @@ def read_plan(path: Path) -> list[Job]:
         count = sum(_case_count(sweep) for sweep in plan.sweep)
         if not 0 < count <= MAX_CASES:
             raise InputError(f"it has {count:,} cases, and a plan can have 1 to {MAX_CASES:,}")
-        return [job for sweep in plan.sweep for job in _jobs(sweep, plan.budget, path.parent)]
+        return _each_case_once(job for sweep in plan.sweep for job in _jobs(sweep, plan.budget, path.parent))
     except ValidationError as invalid:
         first = invalid.errors()[0]
         place = " ".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"][:3])
@@ -89,6 +89,17 @@ def read_plan(path: Path) -> list[Job]:
         raise InputError(f"{path}: its lists are nested too deeply") from None
     except (InputError, tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _each_case_once(jobs: Iterable[Job]) -> list[Job]:
+    """A later table may give a case another budget. Any other difference would drop a sweep that was asked for."""
+    by_case: dict[object, Job] = {}
+    for job in jobs:
+        earlier = by_case.get(job.case.identity, job)
+        if (locator(earlier.problem), earlier.narrowing) != (locator(job.problem), job.narrowing):
+            raise InputError(f"{job.case} is listed twice, with other variants, params or another problem file")
+        by_case[job.case.identity] = job
+    return list(by_case.values())
 
 
 def _case_count(sweep: _Sweep) -> int:

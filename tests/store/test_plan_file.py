@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from user_files import doubling, run
 
-from explorer import paths
+from explorer import InputError, paths
 from explorer.sweeps import plan_file
 from explorer.sweeps.plan_file import read_plan
 
@@ -97,3 +97,10 @@ def test_a_problem_file_is_found_beside_the_plan(monkeypatch, tmp_path):
 @pytest.mark.parametrize("plan", sorted((paths.SHIPPED / "sweeps").glob("*.toml")), ids=lambda path: path.name)
 def test_each_shipped_plan_is_found_from_any_folder(plan):
     assert read_plan(Path("sweeps", plan.name))
+
+
+def test_a_case_listed_twice_takes_the_later_budget_and_loses_no_variant():
+    again = '[[sweep]]\nproblems = "fps"\nshapes = "4,1024,128"\ntrials = 5\n'
+    assert [budget.trials for _, budget in jobs(CLEAN + again)] == [20] * 8 + [5]
+    with pytest.raises(InputError, match=r"fps batch=4 .* is listed twice"):
+        jobs(CLEAN + again + 'variants = "memory"')

@@ -25,6 +25,7 @@ HEADLINE = ["sweep", "min_dim1", "--shape", "128,4096,4095", "--device", "replay
         ("twcie", "did you mean 'twice'?"),
         ("./twcie.py", "did you mean 'twice'?"),
         ("elsewhere", "has no elsewhere.py"),
+        ("plan.toml", "plan.toml is no problem"),
         ("alone.cu", "needs a problem file beside it, alone.py"),
     ],
 )
