@@ -9,7 +9,7 @@ from pathlib import Path
 from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Phase
-from explorer.paths import write_atomically
+from explorer.paths import write_file
 from explorer.results.parts import parquet_bytes
 from explorer.results.schema import Row, to_table
 from explorer.results.store import read_rows
@@ -42,4 +42,4 @@ class Recording:
 
 def write_recording(path: Path, rows: list[Row], sources: Mapping[str, str]) -> None:
     table = to_table(rows).replace_schema_metadata({"sources": json.dumps(dict(sources))})
-    write_atomically(path, parquet_bytes(table))
+    write_file(path, parquet_bytes(table))
