@@ -68,6 +68,16 @@ def test_variants_on_a_gpu(config, shape, dtype, dims):
     assert_right_on_every_input_set(config, shape, dtype, dims, "cuda")
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("scale", "shift"), [(0.1, 0), (1e-23, 0), (3e18, 0), (0.07, -1e6)])
+def test_streamed_skips_no_pick_that_rounding_lets_in(device, scale, shift):
+    """Lattices put picks exactly on the edge of a tile's reach. Their distances underflow, overflow or lose bits."""
+    points = (torch.randint(-9, 10, (1, 3000, 3), generator=torch.manual_seed(0)) * scale + shift).to(device)
+    with emulate():
+        got = explorer.kernel(FPS).using(CASES[5][0])(points, None, None, samples=200)
+    assert torch.equal(got, FPS.reference(points, None, None, FPS.case((1, 3000, 200))))
+
+
 def test_every_variant_is_among_the_cases():
     assert {config.variant for config, *_ in CASES} == set(FPS.variants)
 

@@ -104,7 +104,7 @@ def grid_plan(kernel: str, case: Case, params: Params, constants: dict[str, int]
         block=params.block_size,
         args=[batch_of(case), pick_logs(case, params), Struct("Pi", mailboxes, channel_packets), *more_args],
         shared=constants["shared_bytes"],
-        cooperative=True,
+        cooperative=params.blocks_per_cloud > 1,
     )
     return Plan([Zero(mailboxes), launch], constants)
 
