@@ -48,11 +48,11 @@ def fps(
         raise InputError(f"cannot take {num_samples} samples from {points.shape[1]} points")
     batch = points.shape[0]
     lengths = None if lengths is None else _per_cloud("lengths", lengths, batch)
-    starts = (
-        None if isinstance(start_index, int) and start_index == 0 else _per_cloud("start_index", start_index, batch)
-    )
+    # One number stays one, because torch.compile would build a CPU kernel to fill a tensor with it.
+    is_number = isinstance(start_index, int | torch.SymInt) and not isinstance(start_index, bool)
+    starts, start = (None, start_index) if is_number else (_per_cloud("start_index", start_index, batch), 0)
     plain = is_plain(points) and (lengths is None or is_plain(lengths)) and (starts is None or is_plain(starts))
-    return (_run if plain else _registered)(points, num_samples, lengths, starts)
+    return (_run if plain else _registered)(points, num_samples, start, lengths, starts)
 
 
 def _per_cloud(name: str, given: Any, batch: int) -> Tensor:
@@ -68,13 +68,15 @@ def _per_cloud(name: str, given: Any, batch: int) -> Tensor:
     return values.long()
 
 
-def _run(points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tensor | None) -> Tensor:
+def _run(points: Tensor, num_samples: int, start: Any, lengths: Tensor | None, starts: Tensor | None) -> Tensor:
     batch, size, dims = points.shape
     if not (points.is_cuda or is_emulating()):
         raise InputError(f"fps takes CUDA tensors, and the points are on {points.device}")
     indices = points.new_empty((batch, num_samples), dtype=torch.int64)
     if not (batch and num_samples):
         return indices
+    if start:
+        starts = _per_cloud("start_index", start, batch)
     if lengths is not None or starts is not None:
         _check_ranges(size, lengths, starts)
         lengths, starts = _beside(points, lengths), _beside(points, starts)
@@ -119,12 +121,12 @@ def _check_ranges(size: int, lengths: Tensor | None, starts: Tensor | None) -> N
             raise InputError(f"start_index is {firsts[cloud]}, and cloud {cloud} has {ends[cloud]} points")
 
 
-def _fake(points: Tensor, num_samples: int, lengths: Tensor | None, starts: Tensor | None) -> Tensor:
+def _fake(points: Tensor, num_samples: int, start: Any, lengths: Tensor | None, starts: Tensor | None) -> Tensor:
     return points.new_empty((points.shape[0], num_samples), dtype=torch.int64)
 
 
 def _vmap(
-    info: Any, in_dims: tuple[int | None, ...], points: Tensor, num_samples: int, *per_cloud: Tensor | None
+    info: Any, in_dims: tuple[int | None, ...], points: Tensor, num_samples: int, start: int, *per_cloud: Tensor | None
 ) -> tuple[Tensor, int]:
     """The mapped axis joins the batch."""
 
@@ -138,10 +140,13 @@ def _vmap(
         return (values if values.dim() == 2 else values[:, None]).expand(points.shape[:2]).flatten()
 
     points = mapped_first(points, in_dims[0])
-    indices = _registered(points.flatten(0, 1), num_samples, *map(for_every_cloud, per_cloud, in_dims[2:]))
+    indices = _registered(points.flatten(0, 1), num_samples, start, *map(for_every_cloud, per_cloud, in_dims[3:]))
     return indices.unflatten(0, points.shape[:2]), 0
 
 
 _registered = register(
-    "fps(Tensor points, SymInt num_samples, Tensor? lengths, Tensor? starts) -> Tensor", _run, _fake, vmap=_vmap
+    "fps(Tensor points, SymInt num_samples, SymInt start, Tensor? lengths, Tensor? starts) -> Tensor",
+    _run,
+    _fake,
+    vmap=_vmap,
 )

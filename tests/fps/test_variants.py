@@ -32,6 +32,9 @@ CASES = [
     (in_rounds("grid", 4, 64, 4, 4), (1, 600, 150), "bfloat16", 5),
     (in_rounds("streamed", 2, 64, 4, 8, points_per_thread=2), (2, 900, 120), "float32", 3),
     (in_rounds("streamed", 1, 64, 8, 16, points_per_thread=1), (5, 70, 70), "float64", 3),
+    (in_rounds("wide", 2, 64, 4, 8, points_per_thread=2, picks_at_once=8), (3, 600, 60), "float32", 21),
+    (in_rounds("wide", 1, 64, 8, 16, points_per_thread=1, picks_at_once=16), (1, 70, 70), "float64", 40),
+    (in_rounds("wide", 4, 64, 3, 4, points_per_thread=4, picks_at_once=8), (1, 300, 40), "bfloat16", 9),
     (Config("registers", {"block_size": 64}), (3, 150, 150), "float32", 3),
     (Config("registers", {"block_size": 32}), (3, 90, 40), "float16", 1),
     (Config("packed", {"block_size": 64, "lanes_per_cloud": 4}), (21, 30, 30), "float32", 3),
@@ -94,19 +97,21 @@ def test_lengths_and_starts_out_of_range_are_clamped():
 
 @pytest.mark.parametrize("variant", FPS.variants)
 def test_every_variant_compiles_for_sm_75_without_spills(variant):
-    case = FPS.bind(FPS.case((2, 200 if variant == "packed" else 2048, 64)), T4)
+    case = FPS.bind(
+        FPS.case((2, 200 if variant == "packed" else 2048, 64), options={"dims": 99 if variant == "wide" else 3}), T4
+    )
     config = FPS.variants[variant].default_config(case)
     assert Nvrtc().build(make_unit(FPS.variants[variant], case, config, FPS.plan(case, config))).spill_bytes == 0
 
 
 @pytest.mark.parametrize("device", [H100, T4], ids=["H100", "T4"])
-def test_every_case_has_a_config_and_few_dimensions_never_get_the_slow_one(device):
+def test_every_case_has_a_config_and_none_gets_the_slow_one(device):
     rng = random.Random(0)
     for _ in range(150):
         points = int(2 ** rng.uniform(0, 24))
         shape = (int(2 ** rng.uniform(0, 13)), points, rng.randint(1, points))
-        case = FPS.bind(FPS.case(shape, rng.choice(FPS.dtypes), {"dims": int(2 ** rng.uniform(0, 6))}), device)
-        assert next(choices(FPS, case)).config.variant != "memory" or case.dims > 4, case
+        case = FPS.bind(FPS.case(shape, rng.choice(FPS.dtypes), {"dims": int(2 ** rng.uniform(0, 12))}), device)
+        assert next(choices(FPS, case)).config.variant != "memory", case
 
 
 def test_shipped_configs_are_legal():

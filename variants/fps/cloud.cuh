@@ -8,14 +8,14 @@ __device__ inline double squared(double value) { return __dmul_rn(value, value);
 __device__ inline float nearer(float a, float b) { return fminf(a, b); }  // a NaN loses
 __device__ inline double nearer(double a, double b) { return fmin(a, b); }
 
+// The order in which the axes' squares are summed: x, z, y in 3-D.
+__device__ constexpr int axis_at(int step) { return dims == 3 && step > 0 ? 3 - step : step; }
+
 template <class A, class B>
 __device__ Real squared_distance(const A& a, const B& b) {
   Real sum = squared(a[0] - b[0]);
 #pragma unroll 16
-  for (int step = 1; step < dims; ++step) {
-    const int axis = dims == 3 ? 3 - step : step;  // x, z, y
-    sum += squared(a[axis] - b[axis]);
-  }
+  for (int step = 1; step < dims; ++step) sum += squared(a[axis_at(step)] - b[axis_at(step)]);
   return sum;
 }
 
@@ -23,6 +23,7 @@ struct StoredPoint {
   const scalar_t* coordinates;
 
   __device__ Real operator[](int axis) const { return widen(coordinates[axis]); }
+  __device__ static StoredPoint from(StoredPoint stored) { return stored; }
 };
 
 struct Point {

@@ -1,6 +1,7 @@
 // A thread-block cluster per cloud, or a single block on any GPU. One pick at a time would wait on a barrier for
 // longer than it computes, so the picks come in rounds (rounds.cuh). Points stay in registers, and blocks write to
 // each other's shared memory.
+#include "register_holder.cuh"
 #include "rounds.cuh"
 #include "teams.cuh"
 

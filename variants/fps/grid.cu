@@ -1,5 +1,6 @@
 // Many blocks per cloud, for clouds whose arithmetic is too much for a cluster. Blocks talk through L2, which takes
 // about a microsecond, so each round makes many picks (rounds.cuh). Points stay in registers.
+#include "register_holder.cuh"
 #include "rounds.cuh"
 #include "teams.cuh"
 

@@ -12,10 +12,15 @@ __device__ inline Real warp_largest(Real value) {
 struct Box {
   Real low[axes], high[axes];
 
-  __device__ Box() {
+  __device__ static Box cube(Real low, Real high) {
+    Box box;
 #pragma unroll
-    for (int axis = 0; axis < axes; ++axis) low[axis] = INFINITY, high[axis] = -INFINITY;
+    for (int axis = 0; axis < axes; ++axis) box.low[axis] = low, box.high[axis] = high;
+    return box;
   }
+
+  __device__ static Box empty() { return cube(INFINITY, -INFINITY); }
+  __device__ static Box everywhere() { return cube(-INFINITY, INFINITY); }
 
   template <class AnyPoint>
   __device__ void include(const AnyPoint& point) {
@@ -43,7 +48,7 @@ struct Box {
 // and rounding is monotonic, so that axis's square alone is at least the point's distance.
 template <int size>
 __device__ Box reach_of(const Tile<size>& tile) {
-  Box box;
+  Box box = Box::empty();
   Real farthest = 0;
 #pragma unroll
   for (int slot = 0; slot < size; ++slot) {

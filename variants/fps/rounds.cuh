@@ -14,10 +14,12 @@ constexpr int team_offers = blocks_per_cloud * offers_per_block;
 
 struct Candidate {
   Key key;
-  Point point;
+  ListedPoint point;
   int is_last;  // of its warp's or block's list: unlisted points may lie anywhere below it, so nothing lower is safe
 
   __device__ bool holds_back(const Candidate& other) const {
+    if constexpr (lists_addresses)  // a distance then costs far more than a branch
+      if (!(key > other.key)) return false;
     return (key > other.key) & ((is_last != 0) | (squared_distance(point, other.point) < real_of(key.distance)));
   }
 };
@@ -74,7 +76,7 @@ struct Rounds {
     constexpr int lanes = offers_per_warp <= 2 ? 16 : offers_per_warp <= 4 ? 8 : 4, offers = warps * offers_per_warp;
     const int offer = lane_id() / lanes, part = lane_id() % lanes;
     const Key key = shared.offers[warp_id() * offers_per_warp + min(offer, offers_per_warp - 1)];
-    const Point point = holder.point(key.index());
+    const ListedPoint point = holder.point(key.index());
     int place = 0;
 #pragma unroll
     for (int first = 0; first < offers; first += lanes)
@@ -82,6 +84,17 @@ struct Rounds {
     place = sum_over_lanes<lanes>(place);
     if (part == 0 && offer < offers_per_warp && place < offers_per_block)
       list.candidates[place] = {key, point, offer == offers_per_warp - 1 || place == offers_per_block - 1};
+  }
+
+  // A bit for each of `own` that is held back whatever its distances are.
+  template <int count>
+  __device__ static unsigned below_a_last(const Candidate* candidates, const Candidate* own) {
+    unsigned held_back = 0;
+    for (int other = lane_id(); other < team_offers; other += warp_lanes) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) held_back |= (candidates[other].is_last && candidates[other].key > own[i].key) << i;
+    }
+    return warp_or(held_back);
   }
 
   // Each warp tests a few of the block's candidates against all of the team's.
@@ -93,13 +106,13 @@ struct Rounds {
     const Candidate* own = candidates + team.rank * offers_per_block + first;
     const Candidate mine = own[lane_id() % per_warp];
 
-    unsigned held_back = 0;
-#pragma unroll(per_warp <= 2 ? 4 : 2)
+    unsigned held_back = lists_addresses ? below_a_last<per_warp>(candidates, own) : 0;
+#pragma unroll(lists_addresses ? 1 : per_warp <= 2 ? 4 : 2)
     for (int turn = 0; turn < (team_offers + 31) / 32; ++turn) {
       const Candidate other = candidates[min(turn * 32 + lane_id(), team_offers - 1)];
 #pragma unroll
       for (int i = 0; i < per_warp; ++i)
-        if (other.holds_back(own[i])) held_back |= 1u << i;
+        if (!(lists_addresses && held_back >> i & 1) && other.holds_back(own[i])) held_back |= 1u << i;
     }
     held_back = warp_or(held_back);
 
@@ -162,7 +175,7 @@ struct Rounds {
   __device__ void sample(const Cloud& cloud) {
     if (team.rank == 0) cloud.write_ends();
     if (cloud.wanted() <= 1) return;
-    const Point start = Point::from(cloud[cloud.start]);
+    const ListedPoint start = ListedPoint::from(cloud[cloud.start]);
     holder.load(cloud);
     for (int i = threadIdx.x; i < team_offers; i += block_size) shared.picks[i].point = start;
     __syncthreads();
