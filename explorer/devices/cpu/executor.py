@@ -161,13 +161,17 @@ class EmulatedProgram:
 
 def _open(image: bytes, resources: ExitStack) -> ctypes.CDLL:
     with ExitStack() as loading:
-        # AddressSanitizer reads line numbers from the file when it reports.
-        owner = resources if hasattr(_PROCESS, "__asan_init") else loading
-        file = owner.enter_context(tempfile.NamedTemporaryFile(prefix="explorer-", suffix=".so"))
+        if hasattr(_PROCESS, "__asan_init"):
+            # AddressSanitizer reads line numbers from it and then ends the process, so a name would be left behind.
+            file = resources.enter_context(tempfile.TemporaryFile())
+            path = f"/proc/self/fd/{file.fileno()}"
+        else:
+            file = loading.enter_context(tempfile.NamedTemporaryFile(prefix="explorer-", suffix=".so"))
+            path = file.name
         file.write(image)
         file.flush()
         try:
-            library = ctypes.CDLL(file.name)
+            library = ctypes.CDLL(path)
         except OSError as error:
             raise TrialFailure(Status.NOT_EMULATED, f"the emulator cannot load this code: {error}") from None
     resources.callback(_PROCESS.dlclose, ctypes.c_void_p(library._handle))
