@@ -91,13 +91,13 @@ def _section(canvas: Canvas, number: int, history: History, variants: set[str]) 
 
 
 def _read(results: Path, problem: str | None, cases: Collection[tuple[str, ...]] | None) -> list[Row]:
-    table = read_table(results, pc.field("problem") == problem if problem else None)
+    where = pc.field("problem") == problem if problem else pc.scalar(True)
     if cases is None:
-        return to_rows(table)
+        return to_rows(read_table(results, where))
     wanted = set(cases)
-    keys = zip(*(table[column].to_pylist() for column in CASE_COLUMNS), strict=True)
-    indices = [index for index, key in enumerate(keys) if key in wanted]
-    return to_rows(table.take(indices)) if indices else []
+    for column, values in zip(CASE_COLUMNS, zip(*wanted, strict=True), strict=False):
+        where &= pc.field(column).isin(set(values))
+    return [row for row in to_rows(read_table(results, where)) if row.case_key in wanted]
 
 
 @cache
