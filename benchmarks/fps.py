@@ -11,6 +11,7 @@ import argparse
 import runpy
 import statistics
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,7 @@ EXTREMES: list[tuple[Shape, str, str, int]] = [
     ((1, 20_000_000, 2000), "surface", "float32", 3),
     *(((12, 9000, 700), "normal", dtype, 3) for dtype in ("float16", "bfloat16", "float64")),
     *(((12, 9000, 700), "normal", "float32", dims) for dims in (2, 6, 32, 256)),
+    ((1, 50_000, 500), "normal", "float16", 1024),
 ]
 ORIGINAL_MOST_PAIRS = 2e8  # in a cloud; it measures about 700 million a second
 LANES_PER_SM = 128
@@ -111,7 +113,7 @@ def untuned_shapes(original: dict[str, Any]) -> bool:
 
 
 def extremes(original: dict[str, Any] | None) -> None:
-    """ "All pairs" is what the GPU would need only to issue 3 float32 operations an axis for each point and sample."""
+    """The column "all pairs" is what the GPU would need just to issue 3 float32 operations for each axis, point and sample."""
     properties = torch.cuda.get_device_properties(0)
     operations_per_us = properties.multi_processor_count * LANES_PER_SM * properties.clock_rate / 1e3
     print(f"\n{'µs':48}{'ours':>10}{'original':>11}{'all pairs':>11}  config")
@@ -155,7 +157,9 @@ def main() -> None:
     print(torch.cuda.get_device_name())
     points = torch.randn(1, 5040, 3, device="cuda")
     print_first_calls(lambda size: ops.fps(points[:, :size], 500), range(5000, 5040))
-    compile_kernels()
+    with ThreadPoolExecutor() as pool:  # NVRTC builds the kernels while torch.compile starts
+        pool.submit(compile_kernels)
+        torch.compile(ops.fps, fullgraph=True)(points, 500)
     if original:
         original["ModelNew"](1)(cloud((1, 1, 1)))  # loads its kernel
     passed = tuned_shapes(original)

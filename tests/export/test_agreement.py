@@ -154,9 +154,16 @@ def test_every_variant(name, dtype):
             origins |= islice(
                 ((config, each) for config, each in pairs if not problem.why_illegal(each.bound, config)), 1
             )
-    assert {config.variant for config in origins} == set(problem.variants)
+    assert {config.variant for config in origins} == set(problem.variants) - {"wide"}  # not for 3-D points
     served = assert_agreement(form, origins, others)
     assert sum(served) > 20 * len(origins)
+
+
+def test_fps_in_many_dimensions():
+    problem = find_problem("fps")
+    form = Form(problem, problem.case(problem.shapes[0], options={"dims": 100}), H100)
+    origins = {problem.variants["wide"].default_config(form.example.bound): form.example}
+    assert sum(assert_agreement(form, origins, list(other_examples(form.example, seed=7, count=300)))) > 20
 
 
 def test_python_arithmetic_of_every_kind():

@@ -67,7 +67,7 @@ def streamed(case: Case, params: Params) -> Plan:
     share = round_up(ceil_div(case.points, params.blocks_per_cloud), params.block_size * params.points_per_thread)
     held = rounds.team_count() * params.blocks_per_cloud * share
     entries = Workspace("entries", held * round_up(point_bytes(case) + real_bytes(case), 16))
-    patches = Workspace("patches", held // (WARP * params.points_per_thread) * 16 * real_bytes(case))
+    patches = Workspace("patches", held // (WARP * params.points_per_thread) * 10 * real_bytes(case))
     copy = Struct("PPPPi", entries, Workspace("origins", held * 4), Workspace("places", held * 4), patches, share)
     return rounds.grid_plan("sample_streamed", copy)
 

@@ -10,12 +10,12 @@ struct alignas(16) Entry {
 };
 
 // What is known of a warp's tile without loading it.
-struct alignas(16 * sizeof(Real)) Patch {
+struct Patch {
   Key highest;
   Box reach;
   bool is_stale;
 };
-static_assert(sizeof(Patch) == 16 * sizeof(Real));
+static_assert(sizeof(Patch) <= 10 * sizeof(Real), "what the plan allots");
 
 struct SortedCopy {
   static constexpr int patch_points = warp_lanes * points_per_thread;

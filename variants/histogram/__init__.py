@@ -99,7 +99,7 @@ def tiling(case: Case, params: Params, rows: int) -> tuple[int, int]:
 def count_bytes(case: Case, params: Params, layout: str) -> Plan:
     require(params.block_size >= BINS and params.block_size % WARP == 0, "a block is 8 or more whole warps")
     require(params.zeroing in SHARED_PARAMS["zeroing"], "zeroing is tickets or memset")
-    rows, period, run = (case.options.get(name, 1) for name in histogram_rows.options)
+    rows, period, run = (int(case.options.get(name, 1)) for name in ("rows", "period", "run"))
     blocks, tile_bytes = tiling(case, params, rows)
     is_short = case.length < SHORT_LENGTH
 
