@@ -69,15 +69,15 @@ class Device(Protocol):
     def close(self) -> None: ...
 
 
-def resolve_device(name: str | None, without_gpu: str) -> str:
+def resolve_device(name: object, without_gpu: str) -> str:
     """`cuda:N`, `cpu` or `replay`. With no name, `without_gpu` is taken only where there is no NVIDIA GPU at all."""
     from explorer.devices.cuda.driver import gpu_is_present
 
     if name is None:
         return "cuda:0" if gpu_is_present() else without_gpu
-    if found := re.fullmatch(r"(?:cuda|gpu)(?::(\d+))?|(\d+)", name.strip().lower()):
+    if found := re.fullmatch(r"(?:cuda|gpu)(?::(\d+))?|(\d+)", str(name).strip().lower()):
         return f"cuda:{int(found[1] or found[2] or 0)}"
-    return match_name("device", name, ["cuda:0", "cpu", "replay", "replay:paced"])
+    return match_name("device", str(name), ["cuda:0", "cpu", "replay", "replay:paced"])
 
 
 def open_device(

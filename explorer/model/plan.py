@@ -92,6 +92,10 @@ class Zero:
 
     target: Pointer | Workspace
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.target, Pointer | Workspace):
+            raise TypeError(f"Zero takes a tensor of the case, as in Zero(case.y), or a Workspace, not {self.target!r}")
+
 
 def _three(sizes: int | Sequence[int]) -> tuple[int, ...]:
     return (*sizes, 1, 1)[:3] if isinstance(sizes, Sequence) else (sizes, 1, 1)

@@ -3,10 +3,12 @@
 import inspect
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 from explorer.errors import InputError, match_name
@@ -66,6 +68,19 @@ class Option:
 
 Maker = Inputs | Callable[[Case], Any]
 
+# Most fields are first used in the worker, where a slip would be hard to trace.
+_KINDS: dict[str, tuple[Any, str]] = {
+    "arguments": (Mapping, "a dict by name"),
+    "options": (Mapping, "a dict by name"),
+    "rivals": (Mapping, "a dict of functions by name"),
+    "reference": (Callable, "a function"),
+    "inputs": ((Inputs, Callable, NoneType), "a function of the case"),
+    "awkward": ((Mapping, Callable, NoneType), "a dict of input makers by name"),
+    "tolerance": ((int, float, Tolerance, Callable, NoneType), "a number or a Tolerance(relative, absolute)"),
+    "fold": ((Callable, NoneType), "a function of the shape"),
+    **dict.fromkeys(["bytes_moved", "flops", "requires"], ((Callable, NoneType), "a function of the case")),
+}
+
 
 @dataclass(eq=False)
 class Problem:
@@ -96,6 +111,9 @@ class Problem:
     def __post_init__(self) -> None:
         if not NAME.fullmatch(self.name):
             raise InputError(f"{self.name!r} cannot name a problem: use letters, digits, _ and -")
+        for name, (kinds, wanted) in _KINDS.items():
+            if not isinstance(getattr(self, name), kinds):
+                raise InputError(f"{self.name}: `{name}` must be {wanted}, not {getattr(self, name)!r}")
         self.axes = as_list(self.axes)
         self.dtypes = [dtype_name(dtype) for dtype in as_list(self.dtypes)]
         self.options = {name: Option.of(name, given) for name, given in self.options.items()}
@@ -123,7 +141,7 @@ class Problem:
         params: Mapping[str, Iterable[Value] | Value] | None = None,
         *,
         default: Default | None = None,
-        arch: str = "sm_75",
+        arch: str | int = "sm_75",
         alignment: int = MAX_ALIGNMENT,
         flags: Sequence[str] = (),
         include_dirs: Sequence[str | Path] = (),
@@ -134,10 +152,11 @@ class Problem:
             home = Path(inspect.getfile(plan))
             folder = home.resolve().parent if home.is_file() else Path.cwd()  # a notebook's cell is no file
             values = {name: distinct_values(each) for name, each in (params or {}).items()}
-            includes = [folder / each for each in include_dirs]
-            name = plan.__name__
+            includes = [folder / each for each in as_list(include_dirs)]
+            words = shlex.split(flags) if isinstance(flags, str) else flags
+            name, target = plan.__name__, f"sm_{str(arch).removeprefix('sm_')}"
             self.variants[name] = Variant(
-                name, folder / source, values, plan, default or {}, arch, alignment, flags, includes
+                name, folder / source, values, plan, default or {}, target, alignment, words, includes
             )
             return plan
 

@@ -29,6 +29,6 @@ class blaming_user_code:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if not isinstance(error, Exception) or isinstance(error, ExplorerError):
             return
-        frames = [frame for frame in traceback.extract_tb(trace) if is_user_file(frame.filename)]
+        frames = [frame for frame in traceback.extract_tb(trace) if is_user_file(frame.filename) and frame.line]
         place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
         raise InputError(f"{self.what} failed{place}: {type(error).__name__}: {error}") from error

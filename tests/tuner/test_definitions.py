@@ -12,7 +12,7 @@ from explorer import Input, Launch, Output, Problem
 problem = Problem("scale", axes=["rows", "n"], shapes=(2, 16), dtypes="float32", options={"by": [3, 5]},
     arguments={"key": Input(("rows", "n")), "y": Output("rows", "n")}, reference=lambda image, case: image * case.by)
 
-@problem.variant("scale.cu", {"unroll": [1, 2]})
+@problem.variant("scale.cu", {"unroll": [1, 2]}, arch=80, flags="-DA=1 -DB=2")
 def simple(case, params):
     return Launch("scale", grid=1, block=case.rows * case.n, args=[case.key, case.y, case.by])
 """
@@ -50,6 +50,11 @@ def test_a_misspelt_kernel_gets_the_nearest_name():
     assert code == 1 and "no such kernel; did you mean 'scale'?" in printed
 
 
+def test_zero_of_a_name_points_at_its_line():
+    code, printed = check(PYTHON.replace("return L", 'Zero("y"); return L').replace("Problem\n", "Problem, Zero\n"))
+    assert code == 2 and "scale.py:8" in printed and "Zero(case.y)" in printed
+
+
 def test_host_code_points_to_tune_file():
     code, printed = check(cuda="#include <torch/extension.h>\n" + CUDA)
     assert code == 1 and "scale.cu(1)" in printed and "tune-file" in printed
@@ -60,6 +65,9 @@ def test_host_code_points_to_tune_file():
     [
         ({"arguments": {"x": Input, "y": Output("n")}}, "x must be an Input"),
         ({"arguments": {"identity": Output("n")}}, "'identity' is taken"),
+        ({"rivals": [print]}, "`rivals` must be a dict"),
+        ({"tolerance": (1e-3, 1e-3)}, "`tolerance` must be a number or a Tolerance"),
+        ({"flops": 100}, "`flops` must be a function"),
         ({"options": {"by": []}}, "by needs at least one value"),
     ],
 )
