@@ -73,7 +73,6 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "arguments": (Mapping, "a dict by name"),
     "options": (Mapping, "a dict by name"),
     "rivals": (Mapping, "a dict of functions by name"),
-    "reference": (Callable, "a function"),
     "inputs": ((Inputs, Callable, NoneType), "a function of the case"),
     "awkward": ((Mapping, Callable, NoneType), "a dict of input makers by name"),
     "tolerance": ((int, float, Tolerance, Callable, NoneType), "a number or a Tolerance(relative, absolute)"),
