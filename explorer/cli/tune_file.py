@@ -1,14 +1,11 @@
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 from explorer.cli import options as shared
 from explorer.errors import InputError
-
-_INTERRUPTED = 130
 
 
 def tune_file(
@@ -33,7 +30,7 @@ def tune_file(
     from explorer.devices.device import resolve_device
     from explorer.intake import tuning
     from explorer.intake.submission import Submission
-    from explorer.paths import results_folder, write_atomically
+    from explorer.paths import results_folder, write_file
     from explorer.sweeps.request import Budget, parse_seconds
 
     submission = Submission.read(file)
@@ -42,7 +39,7 @@ def tune_file(
         raise InputError(f"{output} is {'a folder' if output.is_dir() else 'the file itself'}: name the copy with -o")
     flags = {"--problem": [problem] if problem else [], "--shape": shape, "--dtype": dtype, "--option": option}
     words = [word for flag, values in flags.items() for value in values or [] for word in (flag, value)]
-    try:
+    with shared.resumable():
         best, content = tuning.tune(
             submission,
             tuning.Cases(problem, shape, shared.split_commas(dtype), shared.assignments("--option", option)),
@@ -53,12 +50,7 @@ def tune_file(
             fresh,
             shlex.join(["explorer", "tune-file", str(file), *words]),
         )
-    except KeyboardInterrupt:
-        print("Interrupted. Finished trials are stored, and the same command goes on from here.", file=sys.stderr)
-        raise Exit(_INTERRUPTED) from None
     values = ", ".join(f"{name}={value}" for name, value in best.params.items())
-    try:
-        write_atomically(output, content)
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}; the best values are {values}") from None
-    print(f"wrote {output} with {values}" + (", as the file had them" if content == submission.content else ""))
+    print(f"the best values are {values}" + (", as the file had them" if content == submission.content else ""))
+    write_file(output, content)
+    print(f"wrote {output}")

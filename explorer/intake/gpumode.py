@@ -11,9 +11,10 @@ import yaml
 
 from explorer.errors import InputError
 from explorer.intake.probing import Argument, Fit, Sizes, Task, as_results, dimensions_of, new_name, operand
-from explorer.intake.python_files import read_bytes
+from explorer.intake.python_files import MAX_BYTES
 from explorer.intake.slicing import slice_file
 from explorer.model.user_code import blaming_user_code
+from explorer.paths import read_file
 
 Specification = dict[str, Any]
 
@@ -70,7 +71,7 @@ def _read_task(folder: Path) -> tuple[list[Specification], list[Specification], 
     """Its tests, its benchmarks, and its Python files by the names that they are imported under."""
     path = folder / "task.yml"
     try:
-        task = yaml.safe_load(read_bytes(path))
+        task = yaml.safe_load(read_file(path, MAX_BYTES))
         tests, benchmarks = list(task.get("tests") or task["benchmarks"]), list(task.get("benchmarks") or [])
         files = {Path(each["name"]).stem: folder / each["source"] for each in task.get("files") or []}
         is_even = all(each.keys() == tests[0].keys() for each in tests + benchmarks)
@@ -95,13 +96,9 @@ def _listed(data: Any) -> list[Any]:
 
 
 def _copied(data: Any) -> Any:
-    return (
-        data.clone()
-        if isinstance(data, torch.Tensor)
-        else tuple(map(_copied, data))
-        if isinstance(data, tuple | list)
-        else data
-    )
+    if isinstance(data, tuple | list):
+        return tuple(map(_copied, data))
+    return data.clone() if isinstance(data, torch.Tensor) else data
 
 
 def _arguments(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from explorer.intake.probing import Argument, Fit, Sizes, Task, as_results, dimensions_of, new_name, operand
-from explorer.intake.python_files import beside, bound_names, parse, read_bytes
+from explorer.intake.python_files import beside, bound_names, parse_file
 from explorer.intake.slicing import slice_file
 from explorer.model.user_code import blaming_user_code
 
@@ -52,9 +52,10 @@ def kernelbench_task(path: Path) -> Task:
         shifted = {axis: reference.arguments({**reference.sizes, axis: 2 * reference.sizes[axis]}) for axis in axes}
     arguments = _arguments(base, axes)
     fit.describe(arguments)
+    text = reference.task_text(axes)
     return Task(
         [*reference.imports, "import functools", "import types"],
-        reference.task_text(axes) + _functions(base, arguments, "conv" in reference.task_text(axes).lower()),
+        text + _functions(base, arguments, "conv" in text.lower()),
         arguments,
         axes,
         [tuple(reference.sizes[axis] for axis in axes)],
@@ -65,11 +66,12 @@ def kernelbench_task(path: Path) -> Task:
 
 class _Reference:
     def __init__(self, path: Path) -> None:
-        has_arguments = "get_init_inputs" in bound_names(parse(path, read_bytes(path)))
+        has_arguments = "get_init_inputs" in bound_names(parse_file(path))
         found = slice_file(path, ["Model", "get_inputs", *["get_init_inputs"] * has_arguments], {})
         self.imports = list(map(ast.unparse, found.imports))
         self._statements = found.statements + ([] if has_arguments else ast.parse("get_init_inputs = list").body)
-        self.sizes = {name: value for name, value, _, _ in _sizes(self._statements)}
+        with blaming_user_code(f"working out the sizes of {path}"):
+            self.sizes = {name: value for name, value, _, _ in _sizes(self._statements)}
         self._task: Any = None
 
     def task_text(self, axes: Collection[str]) -> str:

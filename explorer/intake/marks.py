@@ -9,7 +9,8 @@ from pathlib import Path
 from explorer.errors import InputError
 from explorer.model.config import Value
 
-_MARK = re.compile(r"(?://|#|/\*)[ \t]*tune(?:[ \t]+(?P<name>\w+))?[ \t]*:(?P<values>.*?)(?=\*/|//|#|[\"'\\]|$)")
+_WORD = r"(?:tune|(?i:tune)(?=[ \t\w]*:[ \t\[({]*\d))"  # "Tune this: ..." is prose
+_MARK = re.compile(rf"(?://|#|/\*)[ \t]*{_WORD}(?:[ \t]+(?P<name>\w+))?[ \t]*:(?P<values>.*?)(?=\*/|//|#|[\"'\\]|$)")
 _NUMBER = r"(?:0[xX][0-9a-fA-F]+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
 _LITERAL = re.compile(rf"(?<![\w.])(?:(?P<number>{_NUMBER})(?P<suffix>[uUlLfF]*)|[tT]rue|[fF]alse)(?![\w.])")
 _NAME = re.compile(r"#\s*(?:define|pragma)\s+([A-Za-z_]\w*)|([A-Za-z_]\w*)\s*(?::\s*\w+\s*)?=(?!=)")
@@ -37,7 +38,7 @@ class MarkedFile:
             if not mark or re.match(r"\s*(//|#(?!\s*(define|pragma)\b))", code):
                 continue
             place = f"{path}:{number}"
-            listed = [_parse(text, place) for text in mark["values"].replace(",", " ").split()]
+            listed = [_parse(text, place) for text in re.findall(r"[^\s,;|()[\]{}]+", mark["values"])]
             literal = _pick(code, listed, place)
             values = _alike([_parse(literal[0], place), *listed], place)
             name = mark["name"] or _name(code[: literal.start()], number)

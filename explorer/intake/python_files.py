@@ -8,21 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import decode_source
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from explorer.errors import InputError
+from explorer.paths import read_file
 
 MAX_BYTES = 16 << 20
-
-
-def read_bytes(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+# KernelBench's harness varies the sizes through this. A sweep settles them itself.
+HARNESS = "popcorn_pri"
+HARNESS_STAND_IN = f"import types\n{HARNESS} = types.SimpleNamespace(jitter_int=lambda size, *_, **__: size)"
 
 
 def parse(path: Path, content: bytes) -> ast.Module:
@@ -30,6 +25,10 @@ def parse(path: Path, content: bytes) -> ast.Module:
         return ast.parse(content, str(path))
     except (SyntaxError, ValueError) as error:
         raise InputError(f"{path} is not Python: {error}") from None
+
+
+def parse_file(path: Path) -> ast.Module:
+    return parse(path, read_file(path, MAX_BYTES))
 
 
 def bound_names(statement: ast.AST) -> Iterator[str]:
@@ -47,8 +46,8 @@ def bound_names(statement: ast.AST) -> Iterator[str]:
 
 def execute(path: Path, content: bytes) -> ModuleType:
     module = ModuleType(f"explorer_submission_{hashlib.sha256(content).hexdigest()[:12]}")
-    # KernelBench's harness varies the sizes through this. A sweep settles them itself.
-    vars(module).update(__file__=str(path), popcorn_pri=SimpleNamespace(jitter_int=lambda size, *_, **__: size))
+    module.__file__ = str(path)
+    exec(HARNESS_STAND_IN, vars(module))
     sys.modules[module.__name__] = module
     # Triton reads a kernel's text back, and must get this version's.
     linecache.cache[str(path)] = (len(content), None, decode_source(content).splitlines(keepends=True), str(path))

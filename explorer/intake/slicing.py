@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from explorer.errors import InputError
-from explorer.intake.python_files import bound_names, parse, read_bytes
+from explorer.intake.python_files import HARNESS, HARNESS_STAND_IN, bound_names, parse_file
 
 _DEVICE = "torch.get_default_device()"
-_HARNESS = "popcorn_pri"
-_HARNESS_STAND_IN = f"import types\n{_HARNESS} = types.SimpleNamespace(jitter_int=lambda size, *_, **__: size)"
 
 
 @dataclass
@@ -21,7 +19,7 @@ class Slice:
 
 def slice_file(path: Path, wanted: Iterable[str], neighbours: Mapping[str, Path]) -> Slice:
     """What it imports from `neighbours`, by module name, is taken in too."""
-    body = [_Portable().visit(each) for each in parse(path, read_bytes(path)).body if not _is_main_block(each)]
+    body = [_Portable().visit(each) for each in parse_file(path).body if not _is_main_block(each)]
     defined = {name for statement in body for name in bound_names(statement)}
     needed = set(wanted)
     if missing := needed - defined:
@@ -31,8 +29,8 @@ def slice_file(path: Path, wanted: Iterable[str], neighbours: Mapping[str, Path]
         kept += more
         needed |= {name for statement in more for name in _used_names(statement)}
     found = Slice()
-    if _HARNESS in needed - defined:
-        kept += (stand_in := ast.parse(_HARNESS_STAND_IN).body)
+    if HARNESS in needed - defined:
+        kept += (stand_in := ast.parse(HARNESS_STAND_IN).body)
         body, needed = stand_in + body, needed | {"types"}
     for statement in (each for each in body if each in kept):
         if isinstance(statement, ast.Import | ast.ImportFrom):

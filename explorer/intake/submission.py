@@ -4,7 +4,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -12,9 +12,10 @@ from typing import Any
 
 from explorer.devices.outside import Deferred
 from explorer.errors import InputError
-from explorer.intake.python_files import beside, bound_names, execute, parse, read_bytes
+from explorer.intake.python_files import MAX_BYTES, beside, bound_names, execute, parse
 from explorer.model.case import Case
 from explorer.model.problem import Problem
+from explorer.paths import read_file
 
 _BUILD_SECONDS = 900
 _WANTS_FEWER = re.compile(r"too many values to unpack|\btuple\b|Invoked with: \(")
@@ -32,7 +33,7 @@ class Submission:
     @classmethod
     def read(cls, given: str | os.PathLike[str]) -> "Submission":
         path = Path(given).expanduser()
-        content = read_bytes(path)
+        content = read_file(path, MAX_BYTES)
         if {"ModelNew", "custom_kernel"}.isdisjoint(bound_names(parse(path, content))):
             raise InputError(f"{path} defines neither ModelNew (KernelBench) nor custom_kernel (GPU MODE)")
         return cls(path.name, path.resolve(), content)
@@ -55,12 +56,10 @@ class Submission:
         except SystemExit as leaving:
             raise InputError(f"{self.name} exits with {leaving.code}") from None
         shape = written[0].shape
-        kept_axis = len(written) == 1 and hasattr(first, "squeeze") and first.shape != shape
-        return (
-            (lambda: call().reshape(shape))
-            if kept_axis and first.squeeze().shape == written[0].squeeze().shape
-            else call
-        )
+        keeps_an_axis = len(written) == 1 and hasattr(first, "squeeze") and first.shape != shape
+        if keeps_an_axis and first.squeeze().shape == written[0].squeeze().shape:
+            return lambda: call().reshape(shape)
+        return call
 
 
 def read_submissions(paths: Iterable[str | os.PathLike[str]]) -> list[Submission]:
@@ -69,7 +68,7 @@ def read_submissions(paths: Iterable[str | os.PathLike[str]]) -> list[Submission
     found = {os.fspath(path): Submission.read(path) for path in given.values()}
     names = [each.name for each in found.values()]
     return [
-        Submission(path if names.count(each.name) > 1 or "." not in each.name else each.name, each.path, each.content)
+        replace(each, name=path) if names.count(each.name) > 1 or "." not in each.name else each
         for path, each in found.items()
     ]
 
@@ -104,9 +103,8 @@ def _model_call(
     # A problem made from a model lists the weights after the inputs.
     weights = [each for each in model.state_dict().values() if each.is_floating_point()]
     last = operands[len(operands) - len(weights) :]
-    if 0 < len(weights) < len(operands) and [each.shape for each in weights] == [
-        getattr(each, "shape", None) for each in last
-    ]:
+    shapes_agree = [each.shape for each in weights] == [getattr(each, "shape", None) for each in last]
+    if 0 < len(weights) < len(operands) and shapes_agree:
         for weight, given in zip(weights, last, strict=True):
             weight.copy_(given)
         operands = operands[: -len(weights)]
@@ -127,9 +125,9 @@ def _constructor_arguments(module: ModuleType, problem: Problem, case: Case) -> 
     for index, parameter in enumerate(named):
         spellings = [name for name in (parameter.name, re.sub("^(num|n)_", "", parameter.name)) if name in known]
         needed = parameter.default is parameter.empty
-        offers = [known[name] for name in spellings] + in_order[index : index + 1] * (
-            needed or len(named) == len(in_order)
-        )
+        offers = [known[name] for name in spellings]
+        if needed or len(named) == len(in_order):
+            offers += in_order[index : index + 1]
         offers += own[index : index + 1] + [parameter.default] * (not needed)
         if not offers:
             raise InputError(f"ModelNew needs {parameter.name}, which neither {problem.name} nor get_init_inputs gives")

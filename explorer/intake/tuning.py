@@ -52,7 +52,7 @@ def tune(
 ) -> tuple[Config, bytes]:
     """The best values, and the file with them."""
     marked = MarkedFile(file.path, file.content)
-    if device == "replay":
+    if device.startswith("replay"):
         raise InputError(f"{file.name} is in no recording: use --device cuda or --device cpu")
     # First, so that the worker imports torch while the reference is read.
     backend = emulator_backend(False) if device == "cpu" else cuda_backend(int(device.partition(":")[2]), "cold", None)

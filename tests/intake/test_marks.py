@@ -17,6 +17,7 @@ def marked(text):
         ("int block_size = 512;  // tune: 128, 512, 1024", {"block_size": [512, 128, 1024]}, "block_size = 1024;"),
         ("int blocks = sm_90 * 2; //tune: 1 4", {"blocks": [2, 1, 4]}, "sm_90 * 4;"),
         ("#define TILE 0x10u /* tune: 8, 32 */", {"TILE": [16, 8, 32]}, "TILE 32u /*"),
+        ("# Tune these: all\nint a = 1; // TUNE: [2, 4]", {"a": [1, 2, 4]}, "a = 4;"),
         ("#pragma unroll 4 // tune: 1, 2", {"unroll": [4, 1, 2]}, "unroll 2 //"),
         ("constexpr bool wide = true; // tune: true, false", {"wide": [True, False]}, "wide = false;"),
         ("const float4 keep = 0.5f; // tune: 0.25, 1", {"keep": [0.5, 0.25, 1.0]}, "keep = 1.0f;"),
