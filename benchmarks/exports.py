@@ -1,22 +1,25 @@
-"""Exports min_dim1, fps and histogram in each form that runs, checks every file in a process that cannot import
-explorer, and times it against the sweep's figure for its config.
+"""Exports min_dim1, fps and histogram in each form that runs, and checks every file in a process that cannot import
+explorer. Then times it on the tuned shapes, and on shapes far from them beside `ops` and the fastest peer.
 
-Target: right on tuned and nearby shapes, and within 5% (or 0.5 µs) of that figure.
+Target: right on every shape, and on a tuned one within 5% (or 0.5 µs) of the sweep's figure. Exits 1 on a miss.
 
-    python benchmarks/exports.py
+    python -m benchmarks.exports
 """
 
 import importlib.util
 import os
 import random
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,29 +28,58 @@ sys.path.insert(0, str(ROOT / "tests" / "export"))
 
 from loading import load_header, load_python  # noqa: E402
 
-SHAPES = {
-    "min_dim1": [(128, 4096, 4095)],
-    "fps": [(4, 1024, 128), (4, 16384, 1024)],
-    "histogram": [(2_621_440,), (1 << 26,)],
+Shape = tuple[int, ...]
+Call = Callable[[], Any]
+
+# (problem, dtype) -> the shapes that are swept, and the configs tried on each
+TUNED = {
+    ("min_dim1", "float32"): ([(128, 4096, 4095)], 32),
+    ("min_dim1", "bfloat16"): ([(16, 256, 256)], 16),
+    ("fps", "float32"): ([(4, 1024, 128), (4, 16384, 1024)], 32),
+    ("fps", "float16"): ([(16, 4096, 256)], 16),
+    ("histogram", "uint8"): ([(2_621_440,), (1 << 26,)], 32),
+}
+# The first of each is tiny, and shows the host's time.
+FAR = {
+    "min_dim1": [
+        *[(2, 5, 7), (7, 300, 500), (9, 150_001, 1), (5000, 30_000, 1), (3_000_000, 24, 1), (9_000_001, 3, 1)],
+        *[(1, 200_000_003, 1), (50, 500_000, 6), (200_000, 40, 11), (3, 5, 9_000_000), (1, 90_000, 1000)],
+        *[(700, 600, 96), (40, 7000, 8200)],
+    ],
+    "fps": [(1, 37, 8), (2, 500, 64), (3000, 200, 32), (300, 1500, 200), (20, 30_000, 300), (1, 400_000, 100)],
+    "histogram": [(17,), (100_003,), (20_000_000,), (3_000_000_001,)],
 }
 FORMATS = {"header": "cuh", "kernelbench": "py", "gpumode": "py"}
-TRIALS = 48
 NEARBY_SHAPES = 8
 
 
-def tensors(problem: str, shape: tuple[int, ...]) -> tuple[torch.Tensor, torch.Tensor]:
+class Export(NamedTuple):
+    problem: str
+    dtype: str
+    format_name: str
+    folder: str
+
+    @property
+    def path(self) -> Path:
+        return Path(self.folder, f"{self.problem}_{self.dtype}_{self.format_name}.{FORMATS[self.format_name]}")
+
+
+def tensors(problem: str, dtype: str, shape: Shape) -> tuple[torch.Tensor, torch.Tensor]:
     """The input, and room for the output."""
+    torch.manual_seed(0)
+    kind = getattr(torch, dtype)
     with torch.device("cuda"):
         if problem == "min_dim1":
-            return torch.randn(shape), torch.empty(shape[0], shape[2])
+            return torch.randn(shape, dtype=kind), torch.empty(shape[0], shape[2], dtype=kind)
         if problem == "fps":
-            return torch.randn(*shape[:2], 3), torch.empty(shape[0], shape[2], dtype=torch.int64)
-        return torch.randint(256, shape, dtype=torch.uint8), torch.empty(256, dtype=torch.int64)
+            return torch.randn(*shape[:2], 3, dtype=kind), torch.empty(shape[0], shape[2], dtype=torch.int64)
+        return torch.randint(256, shape, dtype=kind), torch.empty(256, dtype=torch.int64)
 
 
 def reference(problem: str, x: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
     if problem != "fps":
         return x.amin(1) if problem == "min_dim1" else x.bincount(minlength=256)
+    x = x.float()
     nearest, picks = torch.full_like(x[..., 0], torch.inf), [torch.zeros_like(out[:, :1])]
     while len(picks) < out.shape[1]:
         distances = (x - x.take_along_dim(picks[-1][..., None], 1)).square().sum(-1)
@@ -56,96 +88,143 @@ def reference(problem: str, x: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
     return torch.cat(picks, 1)
 
 
-def load(problem: str, format_name: str, path: Path):
-    """A function of a shape and its tensors, which gives a call that returns the result."""
-    if format_name == "gpumode":
-        kernel = load_python(path)["custom_kernel"]
+@cache
+def load(export: Export) -> Callable[[Shape, torch.Tensor, torch.Tensor], Call]:
+    """A function of a shape and its tensors, which gives a call."""
+    is_fps = export.problem == "fps"
+    if export.format_name == "gpumode":
+        kernel = load_python(export.path)["custom_kernel"]
         return lambda shape, x, out: partial(kernel, (x, out))
-    if format_name == "kernelbench":
-        model = load_python(path)["ModelNew"]
-        return lambda shape, x, out: partial(model(*shape[2:]) if problem == "fps" else model(), x)
-    run = load_header(path, "-arch=native")
-
-    def call(shape, x, out):
-        status = run(x, None, None, out, *shape, 3) if problem == "fps" else run(x, out, *shape)
-        assert status == 0, f"{path.name} returns {status} for {shape}"
-        return out
-
-    return lambda *arguments: partial(call, *arguments)
+    if export.format_name == "kernelbench":
+        model = load_python(export.path)["ModelNew"]
+        return lambda shape, x, out: partial(model(*shape[2:]) if is_fps else model(), x)
+    bind = load_header(export.path, "-arch=native")
+    return lambda shape, x, out: bind(x, None, None, out, *shape, 3) if is_fps else bind(x, out, *shape)
 
 
-def check_alone(problem: str, format_name: str, path: str) -> None:
+def is_right(call: Call, out: torch.Tensor, expected: torch.Tensor) -> bool:
+    out.fill_(-1)
+    returned = call()  # a header's status, or the result
+    return torch.equal(returned, expected) if torch.is_tensor(returned) else not returned and torch.equal(out, expected)
+
+
+def check_alone(export: Export) -> None:
     assert importlib.util.find_spec("explorer") is None, "explorer is installed here"
-    began, rng = time.perf_counter(), random.Random(format_name)
-    prepare = load(problem, format_name, Path(path))
-    built_s = time.perf_counter() - began
-    around = SHAPES[problem] * (NEARBY_SHAPES // len(SHAPES[problem]))
-    shapes = SHAPES[problem] + [tuple(round(size * rng.uniform(0.8, 1.2)) for size in shape) for shape in around]
-    for shape in shapes:
-        x, out = tensors(problem, shape)
-        assert torch.equal(prepare(shape, x, out)(), reference(problem, x, out)), f"{path} is wrong at {shape}"
+    began, rng, tuned = time.perf_counter(), random.Random(export.format_name), TUNED[export[:2]][0]
+    prepare = load(export)
+    print(f"built in {time.perf_counter() - began:.1f} s", end="")
+    around = tuned * (NEARBY_SHAPES // len(tuned))
+    for shape in tuned + [tuple(round(size * rng.uniform(0.8, 1.2)) for size in shape) for shape in around]:
+        x, out = tensors(*export[:2], shape)
+        assert is_right(prepare(shape, x, out), out, reference(export.problem, x, out)), f"{export} fails at {shape}"
         del x
         torch.cuda.empty_cache()
-    print(f"{problem} {format_name}: built in {built_s:.1f} s, right on {len(shapes)} shapes", flush=True)
 
 
-def export_and_check(problem: str, format_name: str, path: Path) -> None:
-    export = [sys.executable, "-m", "explorer", "export", problem, "--format", format_name, "-o", path]
-    subprocess.run(export, check=True, cwd=ROOT)
+def export_and_check(export: Export) -> None:
+    began = time.perf_counter()
+    words = [export.problem, "--dtype", export.dtype, "--format", export.format_name, "-o", str(export.path)]
+    subprocess.run([sys.executable, "-m", "explorer", "export", *words], check=True, cwd=ROOT)
+    written = f"written in {time.perf_counter() - began:.1f} s, {export.path.stat().st_size // 1000} kB"
     folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     without = os.pathsep.join(each for each in folders if each and not Path(each, "explorer").exists())
-    command = [sys.executable, __file__, problem, format_name, path]
-    subprocess.run(command, check=True, cwd=path.parent, env=os.environ | {"PYTHONPATH": without})
+    command, environment = [sys.executable, __file__, *export], os.environ | {"PYTHONPATH": without}
+    built = subprocess.check_output(command, cwd=export.folder, env=environment, text=True)
+    print(f"{' '.join(export[:3])}: {written}, {built}, right on tuned and nearby shapes", flush=True)
 
 
-def compare_times(name: str, files: dict[str, Path], results: Path) -> None:
+def through_ops(problem: str, shape: Shape, x: torch.Tensor) -> Call:
+    from explorer import ops
+
+    if problem == "min_dim1":
+        return partial(ops.amin, x, 1)
+    return partial(ops.fps, x, shape[2]) if problem == "fps" else partial(ops.histogram, x)
+
+
+def time_tuned(name: str, dtype: str, folder: str) -> bool:
     """On the sweep's inputs. Explorer's own launch of each config is in the race too, and shows the timer's spread."""
-    from timing import race
-
     import explorer
+    from benchmarks.timing import race
     from explorer.catalog import find_problem
     from explorer.devices.worker.makers import TIMED, recipes
     from explorer.results.store import read_rows
 
-    problem, configs = find_problem(name), {str(row.config): row.config for row in read_rows(results)}
-    loaded = {format_name: load(name, format_name, path) for format_name, path in files.items()}
-    figures = {key: re.findall(r": ([\d.]+) us with (.*)", path.read_text()) for key, path in files.items()}
-    for index, shape in enumerate(SHAPES[name]):
-        case, out = problem.case(shape), tensors(name, shape)[1]
+    problem, configs = find_problem(name), {str(row.config): row.config for row in read_rows(Path(folder, "results"))}
+    exports = {each: Export(name, dtype, each, folder) for each in FORMATS}
+    figures = {key: re.findall(r": ([\d.]+) us with (.*)", each.path.read_text()) for key, each in exports.items()}
+    on_target = True
+    for index, shape in enumerate(TUNED[name, dtype][0]):
+        out = tensors(name, dtype, shape)[1]
+        case = problem.case(shape, dtype)
         x = next(iter(recipes(problem, case)[TIMED].make(problem, case, "cuda", 0).values()))
-        calls = {format_name: prepare(shape, x, out) for format_name, prepare in loaded.items()}
+        calls = {key: load(each)(shape, x, out) for key, each in exports.items()}
         for config in {each[index][1] for each in figures.values()}:
             calls[config] = partial(explorer.kernel(name).using(configs[config]), x, **{problem.results[0]: out})
         expected = reference(name, x, out)
-        for key, call in calls.items():
-            out.zero_()
-            assert torch.equal(call(), expected), f"{key} is wrong at {shape}"
+        assert all(is_right(call, out, expected) for call in calls.values()), f"{name} is wrong at {shape}"
         times = race(calls, rounds=31)
-        for format_name in files:
-            swept, config = float(figures[format_name][index][0]), figures[format_name][index][1]
-            verdict = "ok" if abs(times[format_name] - swept) <= max(0.05 * swept, 0.5) else "OFF"
-            others = f"swept {swept:.2f} ({verdict}), explorer now {times[config]:.2f}"
-            print(f"{name} {shape} {format_name}: {times[format_name]:.2f} µs, {others}, {config}", flush=True)
+        for key in exports:
+            swept, config = float(figures[key][index][0]), figures[key][index][1]
+            is_near = abs(times[key] - swept) <= max(0.05 * swept, 0.5)
+            on_target &= is_near
+            others = f"swept {swept:.2f} ({'ok' if is_near else 'OFF'}), explorer now {times[config]:.2f}"
+            print(f"{name} {dtype} {shape} {key}: {times[key]:.2f} µs, {others}, {config}", flush=True)
+    return on_target
 
 
-def main(folder: Path) -> None:
-    sys.path.insert(0, str(ROOT))
+def time_far(name: str, dtype: str, folder: str) -> bool:
+    from benchmarks.timing import host_times, race
+    from explorer.catalog import find_problem
+
+    def listed(times: dict[str, float]) -> str:
+        return ", ".join(f"{key} {value:.1f}" for key, value in times.items())
+
+    ratios: dict[str, list[float]] = {key: [] for key in FORMATS}
+    for shape in FAR[name]:
+        x, out = tensors(name, dtype, shape)
+        calls = {"ops": through_ops(name, shape, x)}
+        if name == "min_dim1":  # the peers of FPS are not installed: see benchmarks/fps.py
+            calls["torch"] = partial(torch.amin, x, 1)
+        elif name == "histogram" and len(x) < 1 << 31:  # CUB counts in 32 bits
+            calls["CUB"] = partial(find_problem(name).rivals["CUB"], x)
+        expected = calls["ops"]()
+        exported = {key: load(Export(name, dtype, key, folder))(shape, x, out) for key in FORMATS}
+        calls |= {key: call for key, call in exported.items() if is_right(call, out, expected)}
+        times = race(calls, rounds=7)
+        for key in FORMATS.keys() & calls:
+            ratios[key].append(times[key] / times["ops"])
+        failed = "".join(f", {key} FAILS" for key in FORMATS if key not in calls)
+        print(f"{name} {dtype} {shape} µs: {listed(times)}{failed}", flush=True)
+        if shape == FAR[name][0]:
+            print(f"{name} {dtype} {shape} host µs: {listed(host_times(calls, rounds=7))}")
+    for key, each in ratios.items():
+        mean = statistics.geometric_mean(each)
+        print(f"{name} {dtype} {key}: {mean:.2f}x the time of ops in geometric mean, {max(each):.2f}x at worst")
+    return all(len(each) == len(FAR[name]) for each in ratios.values())
+
+
+def main(folder: str) -> bool:
     import explorer
 
-    os.environ.update(EXPLORER_RESULTS=str(folder / "results"), EXPLORER_DATA=str(folder / "data"))
-    os.environ.update(TORCH_EXTENSIONS_DIR=str(folder / "builds"))
-    for problem, shapes in SHAPES.items():
-        explorer.sweep(problem, shapes, trials=TRIALS, report=False, quiet=True)
-    files = {(p, name): folder / f"{p}_{name}.{suffix}" for p in SHAPES for name, suffix in FORMATS.items()}
-    with ThreadPoolExecutor(len(files)) as threads:
-        list(threads.map(export_and_check, *zip(*files, strict=True), files.values()))
-    for problem in SHAPES:
-        compare_times(problem, {name: files[problem, name] for name in FORMATS}, folder / "results")
+    os.environ.update(EXPLORER_RESULTS=f"{folder}/results", EXPLORER_DATA=f"{folder}/data")
+    os.environ.update(TORCH_EXTENSIONS_DIR=f"{folder}/builds")
+    for (problem, dtype), (shapes, trials) in TUNED.items():
+        explorer.sweep(problem, shapes, dtypes=dtype, trials=trials, report=False, quiet=True)
+    exports = [Export(*key, format_name, folder) for key in TUNED for format_name in FORMATS]
+    with ThreadPoolExecutor(len(exports)) as threads:
+        checks = threads.map(export_and_check, exports)
+        for problem, dtype in TUNED:  # `ops` compiles its kernels meanwhile
+            for shape in FAR[problem]:
+                through_ops(problem, shape, tensors(problem, dtype, shape)[0])()
+                torch.cuda.empty_cache()
+        list(checks)
+    verdicts = [step(*key, folder) for step in (time_tuned, time_far) for key in TUNED]
+    return all(verdicts)
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        check_alone(*sys.argv[1:])
+        check_alone(Export(*sys.argv[1:]))
     else:
         with tempfile.TemporaryDirectory() as temporary:
-            main(Path(temporary))
+            sys.exit(not main(temporary))

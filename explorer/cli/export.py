@@ -31,7 +31,7 @@ def export(
     from explorer.export.stored import ExportWarning
     from explorer.model.case import parse_shape
     from explorer.model.dtypes import dtype_name
-    from explorer.paths import results_folder, write_atomically
+    from explorer.paths import results_folder, write_file
 
     format_name = match_name("format", format_name, FORMATS)
     shapes, dtypes = list(map(parse_shape, shape or [])), list(map(dtype_name, shared.split_commas(dtype)))
@@ -51,13 +51,12 @@ def export(
     if not standings:
         cases = "".join(f"\n  {each.winner.case} on {each.winner.device}" for each in stored[:20])
         raise InputError(f"no swept case is like that. The results have:{cases}")
-    try:
-        with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
-            text = FORMATS[format_name](Request(format_name, standings, results_folder(results), problem, output))
-        if text is not None and output:
-            write_atomically(output, text.encode())
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}") from None
+    request = Request(format_name, standings, results_folder(results), problem, output)
+    request.spare_sources()
+    with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
+        text = FORMATS[format_name](request)
+    if text is not None and output:
+        write_file(output, text.encode())
     for warning in caught or []:
         print(f"warning: {warning.message}", file=sys.stderr)
     if output:

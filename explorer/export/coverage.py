@@ -2,27 +2,26 @@
 depend on a size, so what is missing is found by trying seeded shapes."""
 
 import math
-import random
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import wait
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from explorer.compiler.unit import Unit, make_unit
+from explorer.compiler.nvrtc import Nvrtc
+from explorer.compiler.pool import CompilePool
+from explorer.compiler.unit import Unit
 from explorer.errors import InputError
+from explorer.export.examples import nearby_examples
 from explorer.export.forms import Example
-from explorer.export.routes import Route, is_plain, specialisation, trace_route
-from explorer.model.case import Shape
+from explorer.export.routes import Route, is_plain, specialisation, trace_route, unit_of
 from explorer.model.config import Config
-from explorer.model.hardware import T4
 from explorer.model.plan import IGNORING_PREFERENCES, ignoring_preferences
 from explorer.model.trial import TrialFailure
 
-NEARBY = 1.3  # each size within this factor of the tuned one
-_NEARBY_SHAPES = 200
 _MOST_NEARBY_ROUTES = 8
-_OTHER_SHAPES = 3000
-_MOST_SUITED_FALLBACKS = 6
+_MOST_SUITED_FALLBACKS = 3
 _MOST_LAST_RESORTS = 24
 _SAMPLE = 40  # of the unserved shapes, for judging how many a config would serve
 _MOST_LOOKED_AT = 200_000
@@ -48,6 +47,13 @@ class Router:
             self._made[key] = self._trace(example, config)
         return self._made[key]
 
+    def routes(self, wanted: Sequence[tuple[Example, Config]]) -> list[Route]:
+        """Their compiles come first, on every core, and leave the binaries in the cache."""
+        if wanted:
+            with closing(CompilePool(Nvrtc())) as pool:
+                wait([pool.submit(unit_of(*each)) for each in wanted])
+        return list(filter(None, (self.route(*each) for each in wanted)))
+
     def needs(self, example: Example, config: Config) -> Any:
         """What the config must be compiled for to serve the example, or None if it cannot."""
         problem = example.form.problem
@@ -58,8 +64,7 @@ class Router:
         return None if self.plain_only and not is_plain(plan) else specialisation(problem, config, plan)
 
     def _trace(self, example: Example, config: Config) -> Route | None:
-        problem = example.form.problem
-        unit = make_unit(problem.variants[config.variant], example.bound, config, problem.plan(example.bound, config))
+        unit = unit_of(example, config)
         if self.like and build_flags(unit) != build_flags(self.like):
             return None
         try:
@@ -74,19 +79,21 @@ class Router:
         routes = [first]
         self._winners.append(first.config)
         others = [config for config in measured if config not in self.failed]
+        nearby = nearby_examples(tuned)
         for configs in ([first.config], others):
-            for example in nearby_examples(tuned):
+            for example in nearby:
                 if len(routes) <= _MOST_NEARBY_ROUTES and not any(route.serves(example) for route in routes):
                     routes += islice(filter(None, (self.route(example, config) for config in configs)), 1)
         return sorted(routes, key=lambda route: measured.index(route.config))
 
-    def fallbacks(self, examples: Iterable[Example], routes: Sequence[Route]) -> tuple[list[Route], list[Example]]:
+    def fallbacks(self, examples: Sequence[Example], routes: Sequence[Route]) -> tuple[list[Route], list[Example]]:
         """Few routes that serve the examples that these do not, and the examples left that some config is legal for.
         The first ones suit their shapes, and the last resorts are only right there."""
-        unserved = [example for example in examples if not any(route.serves(example) for route in routes)]
-        suited, unserved = self._cover(unserved, _MOST_SUITED_FALLBACKS)
+        suited, unserved = self._cover(_unserved(examples, routes), _MOST_SUITED_FALLBACKS)
         with ignoring_preferences():
-            last_resorts, unserved = self._cover(unserved, _MOST_LAST_RESORTS)
+            # Also for served examples, since the other routes leave gaps that no example fell into.
+            last_resorts, _ = self._cover([*unserved, *examples[::5]], _MOST_LAST_RESORTS)
+        unserved = _unserved(unserved, last_resorts)
         # A sweep too would refuse a size that a kernel's `int` cannot hold.
         ordinary = [example for example in unserved if max(example.case.shape, default=0) < 1 << 31]
         return suited + last_resorts, [example for example in ordinary[:_SAMPLE] if self._starts(example)]
@@ -99,7 +106,7 @@ class Router:
             configs = self._by_reach(self._starts(example), sample)
             if route := next(filter(None, (self.route(example, config) for config in configs)), None):
                 added.append(route)
-                unserved = [each for each in unserved if not route.serves(each)]
+                unserved = _unserved(unserved, [route])
             else:
                 skipped.append(example)
                 unserved = unserved[1:]
@@ -110,15 +117,15 @@ class Router:
 
         def why_not(config: Config) -> str | None:
             self._looked_at += 1
-            return None if self._may_use(example, config) else "it cannot be used"
+            return None if self.may_use(example, config) else "it cannot be used"
 
         space = example.form.problem.space(example.bound)
-        defaults = [config for config in (*self._winners, *space.defaults) if self._may_use(example, config)]
+        defaults = [config for config in (*self._winners, *space.defaults) if self.may_use(example, config)]
         if defaults or self._looked_at > _MOST_LOOKED_AT:
             return defaults
         return list(islice(replace(space, why_illegal=why_not).untuned(), 1))
 
-    def _may_use(self, example: Example, config: Config) -> bool:
+    def may_use(self, example: Example, config: Config) -> bool:
         return config not in self.failed and self.needs(example, config) is not None
 
     def _by_reach(self, starts: list[Config], sample: list[Example]) -> list[Config]:
@@ -143,39 +150,10 @@ class Router:
         return configs
 
 
+def _unserved(examples: Iterable[Example], routes: Sequence[Route]) -> list[Example]:
+    return [example for example in examples if not any(route.serves(example) for route in routes)]
+
+
 def build_flags(unit: Unit) -> list[str]:
     """Without the macros, which an export defines around each kernel."""
     return [flag for flag in unit.flags if not flag.startswith("-D")]
-
-
-def nearby_examples(tuned: Example) -> list[Example]:
-    """The nearest first."""
-    rng = random.Random(0)
-    shapes = {
-        tuple(
-            _rounded(size * NEARBY ** rng.uniform(-1, 1), rng) if rng.random() < 0.8 else size
-            for size in tuned.case.shape
-        )
-        for _ in range(_NEARBY_SHAPES)
-    }
-    ordered = sorted(shapes, key=lambda shape: (_distance(shape, tuned.case.shape), shape))
-    return list(filter(None, (tuned.form.at(shape, tuned) for shape in ordered)))
-
-
-def other_examples(like: Example, seed: int = 0, count: int = _OTHER_SHAPES) -> Iterator[Example]:
-    """Shapes of every proportion, small ones more often, on the tuned GPU and on the oldest one that is supported."""
-    rng, form = random.Random(seed), like.form
-    shapes: list[Shape] = [tuple(shape) for shape in form.problem.check_shapes if len(shape) == form.rank]
-    for _ in range(count):
-        most_bits = [rng.choice([2, 6, 10, 13, 16, 24, 34]) for _ in range(form.rank)]
-        shapes.append(tuple(_rounded(2 ** rng.uniform(0, bits), rng) * (rng.random() > 0.01) for bits in most_bits))
-    return filter(None, (form.at(shape, like, T4 if rng.random() < 0.2 else None) for shape in dict.fromkeys(shapes)))
-
-
-def _rounded(size: float, rng: random.Random) -> int:
-    multiple = rng.choice([each for each in (1, 1, 1, 2, 4, 16, 128) if each == 1 or 4 * each <= size])
-    return round(size / multiple) * multiple
-
-
-def _distance(one: Shape, other: Shape) -> float:
-    return sum(abs(math.log(max(a, 1) / max(b, 1))) for a, b in zip(one, other, strict=True))

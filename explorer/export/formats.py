@@ -16,6 +16,9 @@ from explorer.results.standing import Standing
 if TYPE_CHECKING:
     from explorer.export.package import Package
 
+_CODE_FORMATS = ("kernelbench", "gpumode", "header")
+_SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -41,9 +44,14 @@ class Request:
             raise InputError(f"the results say that {definition} defines {names[0]}: to run that file, give its path")
         return find_problem(definition)
 
-    def spare_the_definition(self) -> None:
+    def spare_sources(self) -> None:
         """`-o softmax.py` is an easy slip, and would replace the problem itself."""
-        if self.output and self.output.exists():
+        if self.output and self.format_name not in _CODE_FORMATS and self.output.suffix.lower() in _SOURCE_SUFFIXES:
+            formats = ", ".join(_CODE_FORMATS)
+            raise InputError(
+                f"{self.output} is named like source code, and {self.format_name} is data: give --format ({formats})"
+            )
+        if self.output and self.format_name in _CODE_FORMATS and self.output.exists():
             sources = (file for variant in self.problem.variants.values() for file in variant.source.files)
             own = [*sources, definition_path(locator(self.problem))]
             if any(file and self.output.samefile(file) for file in own):
@@ -82,19 +90,19 @@ def _recording(request: Request) -> None:
 def _t4(request: Request) -> str:
     from explorer.export.t4 import write_t4
 
-    return write_t4(stored.judged(request.folder, request.standing))
+    return write_t4(stored.judged(stored.history(request.folder, request.standing)))
 
 
 def _optuna(request: Request) -> None:
     from explorer.export.studies import write_studies
 
-    write_studies(request.path, [stored.judged(request.folder, each) for each in request.standings])
+    write_studies(request.path, [stored.judged(stored.history(request.folder, each)) for each in request.standings])
 
 
 def _header(request: Request) -> str:
     from explorer.export.header import write_header
 
-    return write_header(_package(request, every_shape=False))
+    return write_header(_package(request))
 
 
 def _kernelbench(request: Request) -> str:
@@ -109,10 +117,9 @@ def _gpumode(request: Request) -> str:
     return write_gpumode(_package(request, plain_only=True))
 
 
-def _package(request: Request, **settings: bool) -> "Package":
+def _package(request: Request, plain_only: bool = False) -> "Package":
     from explorer.export.package import Tuned, make_package
 
-    request.spare_the_definition()
     problem, standings, folder = request.problem, request.from_gpus, request.folder
     standings = [each for each in standings if each.winner.is_measured] or standings
     if len(devices := dict.fromkeys(each.winner.device for each in standings)) > 1:
@@ -126,7 +133,7 @@ def _package(request: Request, **settings: bool) -> "Package":
     changed = stored.changed_variants(problem, (row for each in standings for row in each.finalists))
     notes = [stored.change_note(changed)] if changed else []
     notes += [] if standings[0].winner.is_measured else ["its times were replayed from a recording, not measured"]
-    return make_package(problem, tuned, stored.failed_configs(folder, problem), notes=notes, **settings)
+    return make_package(problem, tuned, stored.failed_configs(folder, problem), notes=notes, plain_only=plain_only)
 
 
 # A writer returns the file's text, or writes to `request.path` itself.

@@ -41,6 +41,10 @@ class Example:
         return dict(zip(self.form.sizes, [*self.case.shape, *shown], strict=True))  # type: ignore[list-item]
 
     @cached_property
+    def place(self) -> list[int]:
+        return [self.values(term) for term in self.form.place]
+
+    @cached_property
     def values(self) -> Values:
         names, problem = self.form.arguments, self.form.problem
         return Values(
@@ -66,6 +70,7 @@ class Form:
         self.example = Example(self, case, hardware)
         shapes, _ = follow_example(self._shapes, self.example.values)
         self.shapes = dict(zip(problem.tensors, shapes, strict=True))
+        self.place, _ = follow_example(self._place, self.example.values)
         self.is_valid = explore(self._shapes, self.example.values, f"the shapes of {problem.name}")[shapes]
 
     def at(self, shape: Shape, like: Example, hardware: Hardware | None = None) -> Example | None:
@@ -99,6 +104,11 @@ class Form:
         with blaming_user_code(f"folding the shape of {self.problem.name}"):
             axes = self.problem.fold(shape) if self.problem.fold else shape
         return Case(self.problem.name, shape, self.dtype, dict(zip(self.problem.axes, axes, strict=True)), options)
+
+    def _place(self, path: Path) -> tuple[Term, ...]:
+        """What tells how near two calls are: the axes, and the options that they show."""
+        axes = self._open_case(path, self.example.case.options).axes.values()
+        return *map(term_of, axes), *map(self.variable, self.sizes[self.rank :])
 
     def _shapes(self, path: Path) -> Shapes:
         shown = zip(self.shown_options, self.sizes[self.rank :], strict=True)

@@ -7,7 +7,9 @@ from itertools import accumulate
 
 from explorer.compiler.unit import Unit
 from explorer.errors import ExplorerError, InputError
-from explorer.export.coverage import Router, build_flags, nearby_examples, other_examples
+from explorer.export.coverage import Router, build_flags
+from explorer.export.examples import nearby_examples, other_examples
+from explorer.export.far_shapes import far_routes
 from explorer.export.forms import Example, Form, shown_options
 from explorer.export.routes import Route
 from explorer.export.stored import ExportWarning
@@ -44,11 +46,13 @@ class Group:
 class Service:
     form: Form
     groups: list[Group] = field(default_factory=list)
+    far: dict[Example, Route] = field(default_factory=dict)
     fallbacks: list[Route] = field(default_factory=list)
 
     @property
     def routes(self) -> list[Route]:
-        return list(dict.fromkeys([*(route for group in self.groups for route in group.routes), *self.fallbacks]))
+        tuned = (route for group in self.groups for route in group.routes)
+        return list(dict.fromkeys([*tuned, *self.far.values(), *self.fallbacks]))
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,6 @@ def make_package(
     failed: Collection[Config] = (),
     *,
     plain_only: bool = False,
-    every_shape: bool = True,
     notes: Sequence[str] = (),
 ) -> Package:
     router = Router(plain_only, failed)
@@ -114,30 +117,28 @@ def make_package(
             Group(example, router.nearby_routes(example, first, measured), each.times_us.get(first.config))
         )
     for service in services.values():
-        service.fallbacks, missed = router.fallbacks(_examples(service, every_shape), service.routes)
+        centres = [group.example for group in service.groups]
+        by_options = {tuple(each.case.options.items()): each for each in centres}
+        others = [other for each in by_options.values() for other in other_examples(each)]
+        service.far = far_routes(router, others, centres, service.routes)
+        service.fallbacks, missed = router.fallbacks([*_around(centres), *others], service.routes)
         if missed:
             notes.append(f"some shapes that have a legal config are refused, such as {missed[0].case}")
     package = Package(problem, list(services.values()), notes)
     if folders := [flag[2:] for flag in package.flags if flag.startswith("-I")]:
         notes.append(f"building it needs the headers in {', '.join(folders)}")
-    if not every_shape and (flags := build_flags(package.units[0])):
-        notes.append(f"it was measured with {' '.join(flags)}, so build it with the same")
     for note in notes:
         warnings.warn(note, ExportWarning, stacklevel=2)
     return package
 
 
-def _examples(service: Service, every_shape: bool) -> Iterable[Example]:
-    tuned = [group.example for group in service.groups]
+def _around(tuned: Iterable[Example]) -> Iterable[Example]:
     for example in tuned:
         nearby = nearby_examples(example)
         yield from nearby
         # nvcc builds for an old architecture unless it is told otherwise.
         oldest = replace(example.hardware, arch=_OLDEST_ARCH)
         yield from (replace(each, hardware=oldest) for each in (example, *nearby[::4]))
-    if every_shape:
-        for example in {tuple(each.case.options.items()): each for each in tuned}.values():
-            yield from other_examples(example)
 
 
 def _without_overlap(example: Example, times_us: dict[Config, float]) -> list[Config]:

@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from explorer import __version__
 from explorer.export.expressions import negation, parts
-from explorer.export.forms import GPU_PROPERTIES, Form
+from explorer.export.forms import GPU_PROPERTIES, Example, Form
 from explorer.export.kernel_code import KernelCode
 from explorer.export.names import identifier, one_line
 from explorer.export.package import Package, Service
@@ -93,12 +93,14 @@ def _form(service: Service, kernels: KernelCode) -> dict[str, Any]:
     storable = [form.sizes[index : index + 1] for index in range(len(form.sizes))]
     storable = [sizes for sizes in storable if not any(form.variable(sizes[0]) in each for each in shapes.values())]
     storable += [list(map(cpp, shape)) for shape in shapes.values() if shape]
-    compared = form.sizes or ["0"]
+    far: dict[str, list[str]] = {}
+    for example, route in sorted(service.far.items(), key=lambda each: each[0].place):
+        far.setdefault(names[route], []).append(_row(example, names[route]))
     return {
         "name": form.name,
         "members": listed,
         "sizes": form.sizes,
-        "compared": compared,
+        "compared": list(map(cpp, form.place)) or ["0"],
         "names": ", ".join(each.name for each in listed),
         "parameters": ", ".join(f"{each.declared_type} {each.name}" for each in listed),
         "raw_parameters": ", ".join(
@@ -123,16 +125,19 @@ def _form(service: Service, kernels: KernelCode) -> dict[str, Any]:
             for route, name in names.items()
         ],
         "table": [
-            (
-                ", ".join(map(str, group.example.sizes.values())),
-                names[route],
-                "" if index else group.figure,
-            )
-            for group in service.groups
-            for index, route in enumerate(group.routes)
+            *(
+                _row(group.example, names[route]) + f"  // {group.figure}" * (route is group.routes[0])
+                for group in service.groups
+                for route in group.routes
+            ),
+            *(" ".join(rows[start : start + 3]) for rows in far.values() for start in range(0, len(rows), 3)),
         ],
         "fallbacks": [names[route] for route in service.fallbacks],
     }
+
+
+def _row(example: Example, route: str) -> str:
+    return "{{" + ", ".join(map(str, example.place)) + "}, " + route + "},"
 
 
 @cache

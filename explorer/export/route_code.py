@@ -125,9 +125,9 @@ class _Body:
                 yield from (head + "," * bool(args), f"           {', '.join(args)});")
 
     def _layout(self, run: Run) -> str:
-        settings = [self._three(run.grid), self._three(run.block), self.text(run.shared)]
-        more = [self._three(run.cluster), cpp(run.cooperative), cpp(run.overlap)]
-        return "{" + ", ".join(settings + more * (more != ["{1}", "false", "false"])) + "}"
+        settings = [self._three(run.grid), self._three(run.block), self.text(run.shared), self._three(run.cluster)]
+        settings += [cpp(run.cooperative), cpp(run.overlap)] * (run.cooperative or run.overlap)
+        return "{" + ", ".join(settings).removesuffix(", {1}") + "}"
 
     def _three(self, sizes: tuple[Term, ...]) -> str:
         return "{" + ", ".join(map(self.text, sizes)).removesuffix(", 1").removesuffix(", 1") + "}"

@@ -80,14 +80,17 @@ def specialisation(problem: Problem, config: Config, plan: Plan) -> tuple[Any, .
 
 def is_plain(plan: Plan) -> bool:
     """A launch that may overlap the one before it is also right when it does not."""
-    return not any(each.cooperative or each.cluster_size > 1 for each in plan.launches)
+    return not any(each.cooperative for each in plan.launches)
+
+
+def unit_of(example: Example, config: Config) -> Unit:
+    problem = example.form.problem
+    return make_unit(problem.variants[config.variant], example.bound, config, problem.plan(example.bound, config))
 
 
 def trace_route(example: Example, config: Config, plain_only: bool = False) -> Route:
     """Raises Illegal if the config cannot serve the example, and TrialFailure if it does not compile."""
-    problem = example.form.problem
-    plan = problem.plan(example.bound, config)
-    unit = make_unit(problem.variants[config.variant], example.bound, config, plan)
+    plan, unit = example.form.problem.plan(example.bound, config), unit_of(example, config)
     binary = build_here(Nvrtc(), unit)
     for launch in plan.launches:
         PackedArguments(launch, binary.kernels[launch.kernel])

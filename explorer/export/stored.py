@@ -11,7 +11,8 @@ from explorer.model.config import Config
 from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import H100, Hardware
 from explorer.model.problem import Problem
-from explorer.model.trial import Phase, Status
+from explorer.model.trial import Status
+from explorer.results.history import History
 from explorer.results.schema import CASE_COLUMNS, Row, where_equal
 from explorer.results.standing import Standing
 from explorer.results.store import read_rows
@@ -33,18 +34,19 @@ def only_case(standings: Sequence[Standing], format_name: str) -> Standing:
     return standings[0]
 
 
-def searched(folder: Path, standing: Standing) -> list[Row]:
-    """The latest search trial of each config, oldest first, on the source that its variant was last tried with."""
-    rows = _rows_of_case(folder, standing, pc.field("phase") == Phase.SEARCH.value)
-    newest = {row.variant: row.version for row in [*rows, *standing.finalists]}
-    latest = {row.config: row for row in rows if row.version == newest[row.variant]}
-    return sorted(latest.values(), key=lambda row: row.timestamp)
+def history(folder: Path, standing: Standing) -> History:
+    return History(read_rows(folder, where_equal(CASE_COLUMNS, asdict(standing.winner))))
 
 
-def last_run_off(folder: Path, standing: Standing) -> list[Row]:
-    """With the rivals, and the configs that failed it."""
-    in_run_off = pc.field("phase").isin([Phase.RUNOFF.value, Phase.RIVAL.value])
-    return _rows_of_case(folder, standing, in_run_off & (pc.field("run_id") == standing.winner.run_id))
+def searched(case: History) -> list[Row]:
+    """The latest current trial of each config, oldest first."""
+    return sorted({row.config: row for row in case.trials}.values(), key=lambda row: row.timestamp)
+
+
+def judged(case: History) -> list[Row]:
+    """The same, with the run-off's verdict on those that failed there."""
+    rejected = {row.config: row for row in case.rejected_finalists}
+    return [rejected.get(row.config, row) for row in searched(case)]
 
 
 def changed_variants(problem: Problem, rows: Iterable[Row]) -> list[str]:
@@ -53,19 +55,13 @@ def changed_variants(problem: Problem, rows: Iterable[Row]) -> list[str]:
     return sorted({row.variant for row in rows if row.source_digest != digests.get(row.variant)})
 
 
-def judged(folder: Path, standing: Standing) -> list[Row]:
-    """The search trials, with the run-off's verdict on those that failed there."""
-    failed = {row.config: row for row in last_run_off(folder, standing) if not Status(row.status).is_right}
-    return [failed.get(row.config, row) for row in searched(folder, standing)]
-
-
 def change_note(variants: Sequence[str]) -> str:
     return f"the source of {', '.join(variants)} has changed since it was checked and timed: sweep again"
 
 
 def right_times(folder: Path, standing: Standing) -> dict[Config, float]:
     """The finalists in their order, then the other configs that were right, fastest first."""
-    others = [row for row in judged(folder, standing) if Status(row.status).is_right]
+    others = [row for row in judged(history(folder, standing)) if Status(row.status).is_right]
     times_us: dict[Config, float] = {}
     for row in [*standing.finalists, *sorted(others, key=lambda row: row.time_us or 0)]:
         if row.time_us:
@@ -85,7 +81,3 @@ def hardware_of(row: Row) -> Hardware:
     """A replay stores none. Plans are exported for any GPU, and this only settles which constants get compiled."""
     stored = row.extras.get("hardware")
     return Hardware(**stored) if stored else replace(H100, name=row.device.removeprefix("replay:"))
-
-
-def _rows_of_case(folder: Path, standing: Standing, where: pc.Expression) -> list[Row]:
-    return read_rows(folder, where & where_equal(CASE_COLUMNS, asdict(standing.winner)))

@@ -12,7 +12,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from explorer.model.space import Space
 from explorer.model.trial import Status
-from explorer.paths import write_atomically
+from explorer.paths import write_file
 from explorer.results.schema import Row
 from explorer.search.distributions import distributions, to_params
 
@@ -26,7 +26,7 @@ def write_studies(path: Path, cases: Sequence[Sequence[Row]]) -> None:
         for rows in filter(None, cases):
             _add_study(storage, rows)
         with closing(storage.engine.raw_connection()) as connection:
-            write_atomically(path, connection.driver_connection.serialize())  # type: ignore[union-attr]
+            write_file(path, connection.driver_connection.serialize())  # type: ignore[union-attr]
     finally:
         storage.engine.dispose()
         optuna.logging.set_verbosity(verbosity)

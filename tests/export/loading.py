@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sysconfig
+from functools import partial
 from pathlib import Path
 
 
@@ -35,7 +36,7 @@ def caller_source(header):
 
 
 def load_header(header, *flags):
-    """A function of every tensor and then every size, which returns the CUDA status."""
+    """A function of every tensor and then every size. It gives a call on the current stream, which returns a status."""
     import torch
 
     library = Path(header).resolve().with_suffix(f".{len(flags)}.so")
@@ -44,11 +45,11 @@ def load_header(header, *flags):
         nvcc(*flags, "-shared", "-Xcompiler", "-fPIC", library.with_suffix(".cu"), "-o", library)
     function = ctypes.CDLL(str(library)).call
 
-    def call(*arguments):
+    def bind(*arguments):
         words = [each.data_ptr() if isinstance(each, torch.Tensor) else each or 0 for each in arguments]
-        return function(*map(ctypes.c_int64, [*words, torch.cuda.current_stream().cuda_stream]))
+        return partial(function, *map(ctypes.c_int64, [*words, torch.cuda.current_stream().cuda_stream]))
 
-    return call
+    return bind
 
 
 def load_python(path):

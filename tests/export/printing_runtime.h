@@ -1,5 +1,6 @@
 // Stands in for the CUDA runtime, and prints what it is asked to do.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -7,6 +8,7 @@
 #include <iostream>
 #include <map>
 #include <set>
+#include <vector>
 
 #define __CUDA_ARCH_LIST__ 750, 900
 

@@ -16,7 +16,7 @@ from explorer.compiler.nvrtc import Nvrtc
 from explorer.compiler.toolchain import Kind
 from explorer.devices.packing import PackedArguments
 from explorer.errors import InputError
-from explorer.export.coverage import nearby_examples, other_examples
+from explorer.export.examples import nearby_examples, other_examples
 from explorer.export.forms import Form
 from explorer.export.package import Group, Package, Service
 from explorer.export.rendering import members, render

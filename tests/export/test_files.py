@@ -3,6 +3,7 @@
 import ast
 import re
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,15 @@ from user_files import doubling, run, write_problem
 
 from explorer import Config
 from explorer.catalog import find_problem
-from explorer.export.coverage import nearby_examples, other_examples
+from explorer.export.examples import distance, nearby_examples, other_examples
+from explorer.export.formats import FORMATS
 from explorer.export.package import Tuned, make_package
 from explorer.model.hardware import H100
+from explorer.runtime.choice import choices
 
 needs_nvcc = pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
 CLUSTER = Config("cluster", {"blocks_per_cloud": 4, "block_size": 256, "offers_per_warp": 6, "offers_per_block": 32})
+GRID = Config("grid", CLUSTER.params | {"offers_per_block": 16})
 REGISTERS = Config("registers", {"block_size": 512})
 
 AWKWARD_CUDA = r'''
@@ -47,6 +51,13 @@ def tiles(case, params):
 """
 
 
+@pytest.fixture
+def few_builds(monkeypatch):
+    """Each takes nvcc a third of a second."""
+    monkeypatch.setattr("explorer.export.far_shapes._MOST_ROUTES", 2)
+    monkeypatch.setattr("explorer.export.far_shapes._SAMPLE", 50)
+
+
 def swept_awkward_problem():
     write_problem("add", AWKWARD_PYTHON, AWKWARD_CUDA)
     swept("add.py", 1000, Config("tiles", {"WIDTH": 256}), dtype="float16")
@@ -65,7 +76,7 @@ def cuda_unit(text):
 
 
 @needs_nvcc
-def test_plain_nvcc_builds_the_headers_into_one_program():
+def test_plain_nvcc_builds_the_headers_into_one_program(few_builds):
     swept("min_dim1", (128, 4096, 4095))
     swept("fps", (4, 4096, 128), CLUSTER, REGISTERS)
     swept("histogram", 1 << 20)
@@ -93,7 +104,7 @@ def test_plain_nvcc_builds_the_headers_into_one_program():
     ("format_name", "refused", "needed"),
     [("kernelbench", r"\b(try|except|pass)\b|threading", "class ModelNew"), ("gpumode", "(?i)stream", "custom_kernel")],
 )
-def test_python_files_obey_their_harness_and_build(format_name, refused, needed):
+def test_python_files_obey_their_harness_and_build(format_name, refused, needed, few_builds):
     swept_awkward_problem()
     swept("fps", (4, 4096, 128), CLUSTER, REGISTERS)
     for name in ("my-add", "fps"):
@@ -112,20 +123,21 @@ def test_python_files_obey_their_harness_and_build(format_name, refused, needed)
         )
 
 
-def test_gpumode_takes_the_best_config_with_plain_launches_and_says_so():
-    swept("fps", (4, 4096, 128), CLUSTER, REGISTERS)
+def test_gpumode_takes_the_best_config_with_plain_launches_and_says_so(few_builds):
+    swept("fps", (4, 4096, 128), GRID, CLUSTER, REGISTERS)
     text, err = export("--format", "gpumode")
-    assert f"11.00 us with {REGISTERS}" in text
-    assert "cluster(" not in text and "cudaLaunchKernelEx" not in text
+    assert "11.00 us with cluster(" in text
+    assert "grid(" not in text and "cudaLaunch" not in text
     assert "plain launches" in err
-    swept("fps", (4, 2048, 128), CLUSTER)
+    swept("fps", (4, 2048, 128), GRID)
     assert "not timed with" in export("--format", "gpumode", "--shape", "4,2048,128")[0]
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"), [("min_dim1", (128, 4096, 4095)), ("fps", (4, 4096, 128)), ("histogram", (1 << 20,))]
+    ("name", "shape", "share"),  # most of the FPS variants need a build for each size of cloud
+    [("min_dim1", (128, 4096, 4095), 0.7), ("fps", (4, 4096, 128), 0.2), ("histogram", (1 << 20,), 0.7)],
 )
-def test_shapes_that_the_export_never_tried_are_served(name, shape):
+def test_shapes_that_the_export_never_tried_are_served(name, shape, share):
     problem = find_problem(name)
     case = problem.case(shape)
     default = next(problem.space(problem.bind(case, H100)).untuned())
@@ -134,9 +146,19 @@ def test_shapes_that_the_export_never_tried_are_served(name, shape):
     unseen = [each for each in other_examples(tuned, seed=99, count=2000) if max(each.case.shape) < 2**31]
     refused = [each.case.shape for each in unseen if not any(route.serves(each) for route in service.routes)]
     assert refused == []
-    assert len(service.routes) <= 24
+    assert len(service.routes) <= 48
     assert service.groups[0].routes[0].serves(tuned)
     assert len(nearby_examples(tuned)) > 50
+
+    # That share of the far shapes gets the variant that `explorer.kernel` would run there.
+    large = [each for each in unseen if each.hardware == H100 and problem.traffic(each.case) > 1 << 23][:100]
+    agreeing = 0
+    for example in large:
+        nearest_first = sorted(service.far, key=partial(distance, example))
+        routes = [*map(service.far.get, nearest_first), *service.routes]
+        given = next(route for route in routes if route.serves(example))
+        agreeing += given.config.variant == next(choices(problem, example.bound)).config.variant
+    assert agreeing >= share * len(large) > 0
 
 
 def test_a_changed_source_is_said_in_the_file_and_aloud():
@@ -165,7 +187,7 @@ def test_a_config_that_was_wrong_is_no_fallback():
     assert "block=512" in text and "block=1024" not in text
 
 
-def test_an_option_that_changes_the_kernel_must_be_picked_and_one_that_does_not_need_not():
+def test_an_option_that_changes_the_kernel_must_be_picked_and_one_that_does_not_need_not(few_builds):
     for contention in (0, 90):
         swept("histogram", 1000 + contention, options={"contention": contention})
     assert "length=1090" in export("histogram", "--format", "header")[0]
@@ -178,11 +200,12 @@ def test_an_option_that_changes_the_kernel_must_be_picked_and_one_that_does_not_
 
 
 @pytest.mark.parametrize("output", ["twice.py", "twice.cu"])
-def test_an_export_never_replaces_the_problems_own_files(output):
+@pytest.mark.parametrize("format_name", FORMATS)
+def test_an_export_never_replaces_the_problems_own_files(output, format_name):
     swept(doubling(), 1000)
     before = Path(output).read_text()
-    code, _, err = run("export", "--format", "kernelbench", "-o", output)
-    assert code == 2 and "is a source of twice" in err
+    code, _, err = run("export", "--format", format_name, "-o", output)
+    assert code == 2 and re.search("is a source of twice|is named like source code", err)
     assert Path(output).read_text() == before
 
 

@@ -68,25 +68,33 @@ def test_two_exports_of_a_problem_in_one_process():
         assert torch.equal(kernel((x, torch.full((256,), -1, device="cuda"))), x.bincount(minlength=256))
 
 
+def test_gpumode_launches_clusters():
+    swept("fps", (4, 4096, 128), CLUSTER)
+    kernel = exported("fps", "gpumode")["custom_kernel"]
+    for size in (4096, 500, 4096, 20_000):
+        points, indices = torch.randn(4, size, 3, device="cuda"), torch.empty(4, 128, dtype=torch.int64, device="cuda")
+        assert torch.equal(kernel((points, indices)), ops.fps(points, 128))
+
+
 def test_a_header_built_for_the_default_architecture_runs_and_refuses():
     swept("fps", (4, 4096, 128), CLUSTER, REGISTERS)
     export("--format", "header", "-o", "fps.cuh")
-    call = load_header("fps.cuh")
+    bind = load_header("fps.cuh")
     points, indices = torch.randn(4, 4096, 3, device="cuda"), torch.empty(4, 128, dtype=torch.int64, device="cuda")
-    assert call(points, None, None, indices, 4, 4096, 128, 3) == 0
+    assert bind(points, None, None, indices, 4, 4096, 128, 3)() == 0
     assert torch.equal(indices, ops.fps(points, 128))
-    assert call(points, None, None, indices, 4, 100, 128, 3) == 1  # cudaErrorInvalidValue
-    assert call(points, None, None, indices, 4, 4096, 128, 2) == 801  # cudaErrorNotSupported
+    assert bind(points, None, None, indices, 4, 100, 128, 3)() == 1  # cudaErrorInvalidValue
+    assert bind(points, None, None, indices, 4, 4096, 128, 2)() == 801  # cudaErrorNotSupported
 
 
 def test_a_header_with_a_zeroed_workspace_in_a_graph():
     swept("sum_all", 1 << 22)
     export("--format", "header", "-o", "sum.cuh")
-    call = load_header("sum.cuh", "-arch=native")
+    bind = load_header("sum.cuh", "-arch=native")
     x, total = torch.ones(1 << 22, device="cuda"), torch.empty((), device="cuda")
-    assert call(x, total, len(x)) == 0 and total == len(x)
+    assert bind(x, total, len(x))() == 0 and total == len(x)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        assert call(x, total, len(x)) == 0
+        assert bind(x, total, len(x))() == 0
     for value in (2, 3, 4):
         x.fill_(value)
         graph.replay()

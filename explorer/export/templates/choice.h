@@ -20,22 +20,32 @@ static inline bool begin(Job& job) {
   return true;
 }
 
-template <class Call, int Rank> struct Tuned {
-  Size sizes[Rank];
+template <class Call, std::size_t Rank> struct Tuned {
+  using Sizes = std::array<Size, Rank>;
+  Sizes sizes;
   bool (*route)(const Call&, Job&);
 };
 
-// Offers the call to each route in turn, the one tuned for the nearest sizes first.
-template <class Call, int Rank, int Count>
-bool offer(const Call& call, Job& job, const Size (&sizes)[Rank], const Tuned<Call, Rank> (&tuned)[Count]) {
-  std::pair<double, int> order[Count];
-  for (int index = 0; index < Count; ++index) {
-    order[index] = {1.0, index};
-    for (int axis = 0; axis < Rank; ++axis) {
-      const Size ours = sizes[axis] + 1, theirs = tuned[index].sizes[axis] + 1;
-      order[index].first *= double(larger(ours, theirs)) / double(smaller(ours, theirs));
+// Offers the call to each route in turn, the one listed for the nearest sizes first.
+template <class Call, class Row, int Count>
+bool offer(const Call& call, Job& job, const typename Row::Sizes& sizes, const Row (&tuned)[Count]) {
+  static thread_local std::map<typename Row::Sizes, std::vector<decltype(Row::route)>> orders;
+  if (orders.size() > 4096) orders.clear();
+  auto& routes = orders[sizes];
+  if (routes.empty()) {
+    std::pair<double, int> order[Count];
+    for (int index = 0; index < Count; ++index) {
+      order[index] = {1.0, index};
+      for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+        const Size ours = sizes[axis] + 1, theirs = tuned[index].sizes[axis] + 1;
+        order[index].first *= double(larger(ours, theirs)) / double(smaller(ours, theirs));
+      }
+    }
+    std::sort(order, order + Count);
+    for (const auto& each : order) {
+      const auto route = tuned[each.second].route;
+      if (std::find(routes.begin(), routes.end(), route) == routes.end()) routes.push_back(route);
     }
   }
-  std::sort(order, order + Count);
-  return std::any_of(order, order + Count, [&](auto each) { return tuned[each.second].route(call, job); });
+  return std::any_of(routes.begin(), routes.end(), [&](auto route) { return route(call, job); });
 }

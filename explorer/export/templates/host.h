@@ -44,9 +44,10 @@ static inline cudaError_t serve(const Call& call, Job& job) {
   if ({{ condition }}) return cudaErrorInvalidValue;
 {% endfor %}
   if (!begin(job)) return job.error;
+  // The rows with a time were tuned. The rest stand for other shapes.
   static constexpr Tuned<Call, {{ form.compared | length }}> tuned[] = {
-{% for sizes, route, comment in form.table %}
-      {{ "{{" }}{{ sizes }}}, {{ route }}},{{ "  // " + comment if comment else "" }}
+{% for line in form.table %}
+      {{ line }}
 {% endfor %}
   };
   if (offer(call, job, {{ "{" }}{{ form.compared | join(", ") }}}, tuned)) return job.error;

@@ -1,6 +1,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -9,6 +10,7 @@
 #include <set>
 #include <type_traits>
 #include <utility>
+#include <vector>
 {% for line in kernels.hoisted %}
 {{ line }}
 {% endfor %}

@@ -18,8 +18,8 @@ struct Extent {
 struct Layout {
   Extent grid, block;
   Size shared;
-{% if not plain_only %}
   Extent cluster = {1};
+{% if not plain_only %}
   bool cooperative = false, overlap = false;
 {% endif %}
 };
@@ -78,6 +78,9 @@ struct Job {
   template <class... Parameters, class... Values>
   void launch(void (*kernel)(Parameters...), const Layout& layout, Values... values) {
     if (is_going()) lift_limits(reinterpret_cast<const void*>(kernel), layout);
+{% if plain_only %}
+    if (is_going()) require_cluster(reinterpret_cast<const void*>(kernel), layout.cluster);
+{% endif %}
     if (!is_going() || layout.grid.count() == 0) return;
 {% if plain_only %}
     kernel<<<layout.grid.dims(), layout.block.dims(), layout.shared>>>(convert<Parameters>(values)...);
@@ -98,10 +101,26 @@ struct Job {
 {% endif %}
   }
 
-  void lift_limits(const void* kernel, const Layout& layout) {
-{% if not plain_only %}
-    if (layout.cluster.count() > 8) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+{% if plain_only %}
+  // A plain launch takes the cluster's size from the kernel, where `__cluster_dims__` may have fixed it already.
+  void require_cluster(const void* kernel, const Extent& cluster) {
+    using Three = std::array<Size, 3>;
+    static std::map<std::pair<int, const void*>, Three> required;
+    const Three wanted = cluster.count() > 1 ? Three{cluster.x, cluster.y, cluster.z} : Three{};
+    Three& known = required[{device, kernel}];
+    cudaFuncAttributes found;
+    if (known == wanted || (error = cudaFuncGetAttributes(&found, kernel)) != cudaSuccess) return;
+    if (wanted != Three{found.requiredClusterWidth, found.requiredClusterHeight, found.requiredClusterDepth}) {
+      for (int axis = 0; axis < 3 && error == cudaSuccess; ++axis) {
+        error = cudaFuncSetAttribute(kernel, cudaFuncAttribute(cudaFuncAttributeRequiredClusterWidth + axis), int(wanted[axis]));
+      }
+    }
+    if (error == cudaSuccess) known = wanted;
+  }
+
 {% endif %}
+  void lift_limits(const void* kernel, const Layout& layout) {
+    if (layout.cluster.count() > 8) error = cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
     static thread_local std::set<std::pair<int, const void*>> lifted;
     if (error != cudaSuccess || layout.shared == 0 || lifted.count({device, kernel})) return;
     cudaFuncAttributes found;
