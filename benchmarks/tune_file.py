@@ -1,8 +1,9 @@
 """Runs `explorer tune-file` on the original FPS and histogram files, with only tune comments added.
 
 Targets: neither copy is slower than its original, and FPS at (4, 16384, 1024) is at least 1.5 times as fast.
+Exits 1 on a miss.
 
-    python benchmarks/tune_file.py fps_kernelbench.py histogram_gpumode.py
+    python -m benchmarks.tune_file fps_kernelbench.py histogram_gpumode.py
 """
 
 import argparse
@@ -13,25 +14,35 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from explorer.results.standing import read_standings
+
 ROOT = Path(__file__).resolve().parents[1]
 
-FPS = {"int threads = 256;": "128, 512, 1024"}, ["--shape", "4,16384,1024"]
+# The lines to mark, the command's options, and the least speed-up.
+FPS = {"int threads = 256;": "128, 512, 1024"}, ["--shape", "4,16384,1024"], 1.5
 HISTOGRAM = (
     {"int block_size = 512;": "256, 1024", "int num_blocks = num_sms * 2;": "1"},
     ["--problem", "histogram", "--shape", "10485760", "--option", "contention=10"],
+    1.0,
 )
 
 
-def tune(original: Path, marks: dict[str, str], words: list[str], folder: Path) -> str:
+def tune(original: Path, marks: dict[str, str], words: list[str], target: float) -> bool:
     text = original.read_text()
     for line, values in marks.items():
         assert text.count(line) == 1, f"{original} does not have the line {line}"
         text = text.replace(line, f"{line}  // tune: {values}")
-    (folder / original.name).write_text(text)
-    command = [sys.executable, "-m", "explorer", "tune-file", folder / original.name, "--results", folder / "results"]
-    began = time.perf_counter()
-    printed = subprocess.run([*command, *words], cwd=ROOT, stdout=subprocess.PIPE, text=True).stdout
-    return f"{printed}{original.name} took {time.perf_counter() - began:.0f} s"
+    with tempfile.TemporaryDirectory() as folder:
+        marked, results = Path(folder, original.name), Path(folder, "results")
+        marked.write_text(text)
+        began = time.perf_counter()
+        command = [sys.executable, "-m", "explorer", "tune-file", str(marked), "--results", str(results), *words]
+        printed = subprocess.check_output(command, cwd=ROOT, text=True)
+        seconds = time.perf_counter() - began
+        (standing,) = read_standings(results)
+    speedup = (standing.default and standing.speedup_over(standing.default)) or 0.0
+    print(f"{printed}{original.name}: {speedup:.2f}x (target {target}x), in {seconds:.0f} s", flush=True)
+    return speedup >= target
 
 
 if __name__ == "__main__":
@@ -39,6 +50,6 @@ if __name__ == "__main__":
     parser.add_argument("fps", type=Path)
     parser.add_argument("histogram", type=Path)
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor() as threads:
-        for each in ((given.histogram, *HISTOGRAM), (given.fps, *FPS)):
-            threads.submit(tune, *each, Path(temporary)).add_done_callback(lambda run: print(run.result(), flush=True))
+    with ThreadPoolExecutor() as threads:
+        runs = [threads.submit(tune, given.histogram, *HISTOGRAM), threads.submit(tune, given.fps, *FPS)]
+    sys.exit(not all(run.result() for run in runs))

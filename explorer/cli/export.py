@@ -27,6 +27,7 @@ def export(
     results: shared.Results = None,
 ) -> None:
     """Write the best configs, or the trials, for use elsewhere."""
+    from explorer.devices.device import CACHE_MODES
     from explorer.export.formats import FORMATS, Request
     from explorer.export.stored import ExportWarning
     from explorer.model.case import parse_shape
@@ -34,6 +35,7 @@ def export(
     from explorer.paths import results_folder, write_file
 
     format_name = match_name("format", format_name, FORMATS)
+    cache = cache and match_name("cache mode", cache, CACHE_MODES)
     shapes, dtypes = list(map(parse_shape, shape or [])), list(map(dtype_name, shared.split_commas(dtype)))
     options = shared.assignments("--option", option)
 

@@ -34,6 +34,8 @@ class Request:
         names = list(dict.fromkeys(each.winner.problem for each in self.standings))
         if len(names) > 1:
             raise InputError(f"a {self.format_name} file holds one problem: name one of {', '.join(names)}")
+        if self.standings[0].winner.compiler.startswith("load_inline"):
+            raise InputError(f"{names[0]} comes from tune-file, whose copy of the file already runs without explorer")
         if self.named and not built_in(self.named) and definition_path(self.named):
             return find_problem(self.named)
         definition = max((each.winner for each in self.standings), key=lambda row: row.timestamp).extras["definition"]
@@ -71,7 +73,7 @@ class Request:
     @property
     def path(self) -> Path:
         if self.output is None:
-            raise InputError(f"a {self.format_name} file is not text: name it with -o")
+            raise InputError(f"the {self.format_name} format is not text: name its file with -o")
         return self.output
 
 
