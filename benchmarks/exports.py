@@ -19,6 +19,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
+from subprocess import PIPE
+from threading import Event
 from typing import Any, NamedTuple
 
 import torch
@@ -31,14 +33,16 @@ from loading import load_header, load_python  # noqa: E402
 Shape = tuple[int, ...]
 Call = Callable[[], Any]
 
-# (problem, dtype) -> the shapes that are swept, and the configs tried on each
+FORMATS = {"header": "cuh", "kernelbench": "py", "gpumode": "py"}
+# (problem, dtype) -> the shapes that are swept, and the formats. Those that take longest to build come first.
 TUNED = {
-    ("min_dim1", "float32"): ([(128, 4096, 4095)], 32),
-    ("min_dim1", "bfloat16"): ([(16, 256, 256)], 16),
-    ("fps", "float32"): ([(4, 1024, 128), (4, 16384, 1024)], 32),
-    ("fps", "float16"): ([(16, 4096, 256)], 16),
-    ("histogram", "uint8"): ([(2_621_440,), (1 << 26,)], 32),
+    ("fps", "float32"): ([(4, 1024, 128), (4, 16384, 1024)], [*FORMATS]),
+    ("fps", "float16"): ([(4, 4096, 1024)], ["header"]),
+    ("min_dim1", "bfloat16"): ([(16, 256, 256)], ["kernelbench"]),
+    ("min_dim1", "float32"): ([(128, 4096, 4095)], [*FORMATS]),
+    ("histogram", "uint8"): ([(2_621_440,), (1 << 26,)], [*FORMATS]),
 }
+TRIALS = 8  # any config shows whether an export keeps its speed
 # The first of each is tiny, and shows the host's time.
 FAR = {
     "min_dim1": [
@@ -49,7 +53,6 @@ FAR = {
     "fps": [(1, 37, 8), (2, 500, 64), (3000, 200, 32), (300, 1500, 200), (20, 30_000, 300), (1, 400_000, 100)],
     "histogram": [(17,), (100_003,), (20_000_000,), (3_000_000_001,)],
 }
-FORMATS = {"header": "cuh", "kernelbench": "py", "gpumode": "py"}
 NEARBY_SHAPES = 8
 
 
@@ -109,10 +112,13 @@ def is_right(call: Call, out: torch.Tensor, expected: torch.Tensor) -> bool:
 
 
 def check_alone(export: Export) -> None:
+    """It waits for a line before it builds, and for another before it uses the GPU."""
     assert importlib.util.find_spec("explorer") is None, "explorer is installed here"
+    input()
     began, rng, tuned = time.perf_counter(), random.Random(export.format_name), TUNED[export[:2]][0]
     prepare = load(export)
     print(f"built in {time.perf_counter() - began:.1f} s", end="")
+    input()
     around = tuned * (NEARBY_SHAPES // len(tuned))
     for shape in tuned + [tuple(round(size * rng.uniform(0.8, 1.2)) for size in shape) for shape in around]:
         x, out = tensors(*export[:2], shape)
@@ -121,15 +127,21 @@ def check_alone(export: Export) -> None:
         torch.cuda.empty_cache()
 
 
-def export_and_check(export: Export) -> None:
-    began = time.perf_counter()
-    words = [export.problem, "--dtype", export.dtype, "--format", export.format_name, "-o", str(export.path)]
-    subprocess.run([sys.executable, "-m", "explorer", "export", *words], check=True, cwd=ROOT)
-    written = f"written in {time.perf_counter() - began:.1f} s, {export.path.stat().st_size // 1000} kB"
+def export_and_check(export: Export, swept: Event, gpu_is_free: Event) -> None:
     folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     without = os.pathsep.join(each for each in folders if each and not Path(each, "explorer").exists())
-    command, environment = [sys.executable, __file__, *export], os.environ | {"PYTHONPATH": without}
-    built = subprocess.check_output(command, cwd=export.folder, env=environment, text=True)
+    command, alone = ["nice", sys.executable, __file__, *export], os.environ | {"PYTHONPATH": without}
+    with subprocess.Popen(command, cwd=export.folder, env=alone, stdin=PIPE, stdout=PIPE, text=True) as checker:
+        swept.wait()
+        began = time.perf_counter()
+        words = [export.problem, "--dtype", export.dtype, "--format", export.format_name, "-o", str(export.path)]
+        sharing_cores = os.environ | {"EXPLORER_COMPILERS": "4"}
+        subprocess.run([sys.executable, "-m", "explorer", "export", *words], check=True, cwd=ROOT, env=sharing_cores)
+        written = f"written in {time.perf_counter() - began:.1f} s, {export.path.stat().st_size // 1000} kB"
+        print(file=checker.stdin, flush=True)
+        gpu_is_free.wait()
+        built = checker.communicate("\n")[0]
+    assert checker.returncode == 0, f"{export} fails its check"
     print(f"{' '.join(export[:3])}: {written}, {built}, right on tuned and nearby shapes", flush=True)
 
 
@@ -150,7 +162,7 @@ def time_tuned(name: str, dtype: str, folder: str) -> bool:
     from explorer.results.store import read_rows
 
     problem, configs = find_problem(name), {str(row.config): row.config for row in read_rows(Path(folder, "results"))}
-    exports = {each: Export(name, dtype, each, folder) for each in FORMATS}
+    exports = {each: Export(name, dtype, each, folder) for each in TUNED[name, dtype][1]}
     figures = {key: re.findall(r": ([\d.]+) us with (.*)", each.path.read_text()) for key, each in exports.items()}
     on_target = True
     for index, shape in enumerate(TUNED[name, dtype][0]):
@@ -179,7 +191,7 @@ def time_far(name: str, dtype: str, folder: str) -> bool:
     def listed(times: dict[str, float]) -> str:
         return ", ".join(f"{key} {value:.1f}" for key, value in times.items())
 
-    ratios: dict[str, list[float]] = {key: [] for key in FORMATS}
+    ratios: dict[str, list[float]] = {key: [] for key in TUNED[name, dtype][1]}
     for shape in FAR[name]:
         x, out = tensors(name, dtype, shape)
         calls = {"ops": through_ops(name, shape, x)}
@@ -188,36 +200,51 @@ def time_far(name: str, dtype: str, folder: str) -> bool:
         elif name == "histogram" and len(x) < 1 << 31:  # CUB counts in 32 bits
             calls["CUB"] = partial(find_problem(name).rivals["CUB"], x)
         expected = calls["ops"]()
-        exported = {key: load(Export(name, dtype, key, folder))(shape, x, out) for key in FORMATS}
+        exported = {key: load(Export(name, dtype, key, folder))(shape, x, out) for key in ratios}
         calls |= {key: call for key, call in exported.items() if is_right(call, out, expected)}
-        times = race(calls, rounds=7)
-        for key in FORMATS.keys() & calls:
+        times = race(calls, rounds=5)
+        for key in ratios.keys() & calls:
             ratios[key].append(times[key] / times["ops"])
-        failed = "".join(f", {key} FAILS" for key in FORMATS if key not in calls)
+        failed = "".join(f", {key} FAILS" for key in ratios if key not in calls)
         print(f"{name} {dtype} {shape} µs: {listed(times)}{failed}", flush=True)
         if shape == FAR[name][0]:
-            print(f"{name} {dtype} {shape} host µs: {listed(host_times(calls, rounds=7))}")
+            print(f"{name} {dtype} {shape} host µs: {listed(host_times(calls, rounds=5))}")
     for key, each in ratios.items():
         mean = statistics.geometric_mean(each)
         print(f"{name} {dtype} {key}: {mean:.2f}x the time of ops in geometric mean, {max(each):.2f}x at worst")
     return all(len(each) == len(FAR[name]) for each in ratios.values())
 
 
+def compile_far_calls() -> None:
+    for problem, dtype in TUNED:
+        for shape in FAR[problem]:
+            through_ops(problem, shape, tensors(problem, dtype, shape)[0])()
+            torch.cuda.empty_cache()
+
+
 def main(folder: str) -> bool:
+    """Files are written and built while the sweeps go on, and nothing else uses the GPU until those end."""
     import explorer
+    from explorer.catalog import find_problem
 
     os.environ.update(EXPLORER_RESULTS=f"{folder}/results", EXPLORER_DATA=f"{folder}/data")
     os.environ.update(TORCH_EXTENSIONS_DIR=f"{folder}/builds")
-    for (problem, dtype), (shapes, trials) in TUNED.items():
-        explorer.sweep(problem, shapes, dtypes=dtype, trials=trials, report=False, quiet=True)
-    exports = [Export(*key, format_name, folder) for key in TUNED for format_name in FORMATS]
-    with ThreadPoolExecutor(len(exports)) as threads:
-        checks = threads.map(export_and_check, exports)
-        for problem, dtype in TUNED:  # `ops` compiles its kernels meanwhile
-            for shape in FAR[problem]:
-                through_ops(problem, shape, tensors(problem, dtype, shape)[0])()
-                torch.cuda.empty_cache()
-        list(checks)
+    exports = [Export(*key, format_name, folder) for key, (_, formats) in TUNED.items() for format_name in formats]
+    swept, gpu_is_free = {key: Event() for key in TUNED}, Event()
+    with ThreadPoolExecutor(len(exports) + 1) as threads:
+        checks = [threads.submit(export_and_check, each, swept[each[:2]], gpu_is_free) for each in exports]
+        cub = find_problem("histogram").rivals["CUB"]  # its first call builds it
+        checks.append(threads.submit(cub, tensors("histogram", "uint8", (1,))[0]))
+        try:
+            for (problem, dtype), (shapes, _) in TUNED.items():
+                explorer.sweep(problem, shapes, dtypes=dtype, trials=TRIALS, report=False, quiet=True)
+                swept[problem, dtype].set()
+        finally:
+            for event in (*swept.values(), gpu_is_free):
+                event.set()
+        compile_far_calls()
+        for check in checks:
+            check.result()
     verdicts = [step(*key, folder) for step in (time_tuned, time_far) for key in TUNED]
     return all(verdicts)
 
