@@ -62,7 +62,7 @@ def sweep(
 ) -> list["Standing"]:
     """Tunes a problem at each shape, dtype and set of options, or every case of a TOML plan, and returns the winners.
     If a case has no right config, the others still run, and then ExplorerError is raised."""
-    device_name, gpus = _device_and_count(None if device is None else str(device), scheduler)
+    device_name, gpus = _device_and_count(device, scheduler)
     sampler, timeout_s = match_name("sampler", sampler, SAMPLERS), parse_seconds("timeout", timeout)
     budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
     require_seed(seed)
@@ -128,9 +128,9 @@ def sweep(
     return [result.standing for result in finished if result.standing]
 
 
-def _device_and_count(device: str | None, scheduler: str | None) -> tuple[str, int]:
+def _device_and_count(device: object, scheduler: str | None) -> tuple[str, int]:
     """What this process or each worker opens, and how many GPUs of this machine are used."""
-    is_all = device is not None and device.strip().lower() == "all"
+    is_all = str(device).strip().lower() == "all"
     if scheduler is not None:
         return resolve_device("cuda" if is_all or device is None else device, without_gpu="replay"), 0
     if is_all:
