@@ -113,7 +113,7 @@ def untuned_shapes(original: dict[str, Any]) -> bool:
 
 
 def extremes(original: dict[str, Any] | None) -> None:
-    """The column "all pairs" is what the GPU would need just to issue 3 float32 operations for each axis, point and sample."""
+    """The column "all pairs" is the time to issue 3 float32 operations for each axis, point and sample."""
     properties = torch.cuda.get_device_properties(0)
     operations_per_us = properties.multi_processor_count * LANES_PER_SM * properties.clock_rate / 1e3
     print(f"\n{'µs':48}{'ours':>10}{'original':>11}{'all pairs':>11}  config")

@@ -74,7 +74,7 @@ def streamed(case: Case, params: Params) -> Plan:
 
 def wide_default(case: Case) -> dict[str, int]:
     """The largest tile that a block's share nearly fills."""
-    blocks = default_team(case, TEAM_SIZES, min(96, ceil_div(4096, case.dims)))
+    blocks = default_team(case, TEAM_SIZES, WARP)
     share = ceil_div(case.points, blocks)
     block_size = 256 if share > 128 else 128
     sizes = [size for size in (4, 2) if size * real_bytes(case) <= 16]

@@ -40,8 +40,8 @@ class Rounds:
         prefer(16 <= blocks * offers <= 2048, "a round needs 16 to 2048 candidates")
         if not lists_addresses:
             require_registers(case, params.block_size, points_per_thread, judged_per_warp + 2)
-        is_spread = coordinates(case) <= blocks * LARGE_SHARE or 3 * case.batch * blocks > case.device.sm_count
-        prefer(is_spread, "most of the GPU would stand idle")
+        is_small = coordinates(case) <= blocks * LARGE_SHARE or case.points <= blocks * 2 * WARP
+        prefer(is_small or 3 * case.batch * blocks > case.device.sm_count, "most of the GPU would stand idle")
         if blocks > 1:
             prefer(coordinates(case) >= blocks * MIN_SHARE, "too many blocks for so few points")
             is_busy = case.batch * blocks <= case.device.sm_count or coordinates(case) >= blocks * FULL_SHARE
