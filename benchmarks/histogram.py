@@ -48,8 +48,8 @@ VIEWS: dict[str, Callable[..., torch.Tensor]] = {
     "2160 x 3840 x 3, cropped": lambda make: make(2160, 3840, 3)[100:2000, 500:3000],
     "2160 x 3840, every other row and column": lambda make: make(2160, 3840)[::2, ::2],
     "2^28 bytes, every other": lambda make: make(1 << 28)[::2],
-    "2^28 bytes, every 32nd": lambda make: make(1 << 28)[::32],
-    "2^14 x 2^14, 600 columns": lambda make: make(1 << 14, 1 << 14)[:, :600],
+    "2^28 bytes, every 16th": lambda make: make(1 << 28)[::16],
+    "2^14 x 2^14, 1,100 columns": lambda make: make(1 << 14, 1 << 14)[:, :1100],
 }
 BATCHES = [(3, 1080 * 1920), (256, 224 * 224), (10_000, 28 * 28)]
 

@@ -16,7 +16,7 @@ from explorer.runtime.launcher import allocator
 BINS = 256
 MOST_ROWS = 65_535
 LONGEST_PERIOD = 1 << 30
-SPARSEST = 32  # a view that keeps under one byte in so many is copied, since walking its gaps would take longer
+SPARSEST = 16  # a view that keeps under one byte in so many is copied, since walking its gaps would take longer
 
 _prepared = new_cache()
 

@@ -12,6 +12,7 @@ from explorer.compiler.unit import make_unit
 from explorer.devices.worker.makers import recipes
 from explorer.model.config import Config
 from explorer.model.hardware import H100, T4
+from explorer.model.plan import ignoring_preferences
 from explorer.runtime.choice import choices
 from explorer.runtime.kernel import emulate
 
@@ -45,6 +46,12 @@ CASES = [
 ]
 
 
+@pytest.fixture
+def slow_configs_too():
+    with ignoring_preferences():
+        yield
+
+
 def assert_right_on_every_input_set(config, shape, dtype, dims, device):
     case = FPS.case(shape, dtype, {"dims": dims})
     sample = explorer.kernel(FPS).using(config)
@@ -54,14 +61,14 @@ def assert_right_on_every_input_set(config, shape, dtype, dims, device):
 
 
 @pytest.mark.parametrize(("config", "shape", "dtype", "dims"), CASES, ids=str)
-def test_variants_on_the_emulator(config, shape, dtype, dims):
+def test_variants_on_the_emulator(config, shape, dtype, dims, slow_configs_too):
     with emulate():
         assert_right_on_every_input_set(config, shape, dtype, dims, "cpu")
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("config", "shape", "dtype", "dims"), CASES, ids=str)
-def test_variants_on_a_gpu(config, shape, dtype, dims):
+def test_variants_on_a_gpu(config, shape, dtype, dims, slow_configs_too):
     if (
         config.variant == "cluster"
         and config.params["blocks_per_cloud"] > 1
@@ -73,12 +80,22 @@ def test_variants_on_a_gpu(config, shape, dtype, dims):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(("scale", "shift"), [(0.1, 0), (1e-23, 0), (3e18, 0), (0.07, -1e6)])
-def test_streamed_skips_no_pick_that_rounding_lets_in(device, scale, shift):
+def test_streamed_skips_no_pick_that_rounding_lets_in(device, scale, shift, slow_configs_too):
     """Lattices put picks exactly on the edge of a tile's reach. Their distances underflow, overflow or lose bits."""
     points = (torch.randint(-9, 10, (1, 3000, 3), generator=torch.manual_seed(0)) * scale + shift).to(device)
     with emulate():
         got = explorer.kernel(FPS).using(CASES[5][0])(points, None, None, samples=200)
     assert torch.equal(got, FPS.reference(points, None, None, FPS.case((1, 3000, 200))))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("scale", [0.1, 1e-23, 2.9e18])
+def test_wide_accepts_no_pick_that_another_order_of_summing_would_let_in(device, scale, slow_configs_too):
+    """Lattices give many distances that differ only in their rounding, and these scales underflow or overflow them."""
+    points = (torch.randint(-1, 2, (3, 200, 21), generator=torch.manual_seed(0)) * scale).to(device)
+    with emulate():
+        got = explorer.kernel(FPS).using(CASES[7][0])(points, None, None, samples=200)
+    assert torch.equal(got, FPS.reference(points, None, None, FPS.case((3, 200, 200))))
 
 
 def test_every_variant_is_among_the_cases():
@@ -96,7 +113,7 @@ def test_lengths_and_starts_out_of_range_are_clamped():
 
 
 @pytest.mark.parametrize("variant", FPS.variants)
-def test_every_variant_compiles_for_sm_75_without_spills(variant):
+def test_every_variant_compiles_for_sm_75_without_spills(variant, slow_configs_too):
     case = FPS.bind(
         FPS.case((2, 200 if variant == "packed" else 2048, 64), options={"dims": 99 if variant == "wide" else 3}), T4
     )

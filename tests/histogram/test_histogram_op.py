@@ -68,7 +68,7 @@ def test_regular_gaps_are_skipped_without_a_copy(device, monkeypatch):
     rng, storage = random.Random(0), random_bytes(300_000, device=device)
     for _ in range(40):
         period = int(2 ** rng.uniform(1, 12))
-        run = rng.randrange(period // 32 + 1, period)
+        run = rng.randrange(period // 16 + 1, period)
         x = storage.as_strided([int(2 ** rng.uniform(12, 18)) // period + 1, run], [period, 1], rng.randrange(200))
         expected = counted(x)
         with monkeypatch.context() as patch:

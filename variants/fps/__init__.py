@@ -9,6 +9,7 @@ from .sizes import WARP, batch_of, key_bytes, point_bytes, real_bytes, registers
 CLUSTER_SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16]
 TILE_SIZES = [4, 8, 2, 1]
 GROUP_SIZES = [1, 2, 4, 8, 16, 32]
+SORTED_SHARE, SORTED_CLOUD = 1536, 32_768  # points; with fewer, measuring every pair in registers is faster
 BINS_BYTES = 8192  # sizeof(Bins)
 NARROW_DIMS = 8  # with more, a box around three of the axes rules out few picks
 
@@ -51,7 +52,7 @@ def grid(case: Case, params: Params) -> Plan:
 
 def streamed_default(case: Case) -> dict[str, int]:
     tile = max((size for size in TILE_SIZES if size * point_bytes(case) <= 64), default=1)
-    block = {"block_size": 512 if point_bytes(case) <= 32 else 256, "offers_per_warp": 4, "points_per_thread": tile}
+    block = {"block_size": 512 if point_bytes(case) <= 32 else 256, "points_per_thread": tile}
     return with_offers(case, default_team(case, TEAM_SIZES, 2048)) | block
 
 
@@ -63,6 +64,9 @@ def streamed_default(case: Case) -> dict[str, int]:
 )
 def streamed(case: Case, params: Params) -> Plan:
     prefer(case.dims <= NARROW_DIMS, "sorting by three axes gains nothing in so many dimensions")
+    prefer(
+        case.points >= max(params.blocks_per_cloud * SORTED_SHARE, SORTED_CLOUD), "too few points to be worth sorting"
+    )
     rounds = Rounds(case, params, params.points_per_thread, BINS_BYTES)
     share = round_up(ceil_div(case.points, params.blocks_per_cloud), params.block_size * params.points_per_thread)
     held = rounds.team_count() * params.blocks_per_cloud * share
@@ -73,12 +77,10 @@ def streamed(case: Case, params: Params) -> Plan:
 
 
 def wide_default(case: Case) -> dict[str, int]:
-    """The largest tile that a block's share nearly fills."""
     blocks = default_team(case, TEAM_SIZES, WARP)
     share = ceil_div(case.points, blocks)
     block_size = 256 if share > 128 else 128
-    sizes = [size for size in (4, 2) if size * real_bytes(case) <= 16]
-    tile = max((size for size in sizes if 4 * round_up(share, size * block_size) <= 5 * share), default=1)
+    tile = 4 if share >= 4096 and case.itemsize <= 4 else 2 if share > 256 else 1
     offers = 16 if blocks <= 16 else 8 if blocks <= 64 else 4
     return {"blocks_per_cloud": blocks, "block_size": block_size, "offers_per_block": offers, "points_per_thread": tile}
 
@@ -115,7 +117,7 @@ def registers(case: Case, params: Params) -> Plan:
 
 
 def packed_default(case: Case) -> dict[str, int]:
-    return {"lanes_per_cloud": min((size for size in GROUP_SIZES if 8 * size >= case.points), default=WARP)}
+    return {"lanes_per_cloud": min((size for size in GROUP_SIZES if 12 * size >= case.points), default=WARP)}
 
 
 @fps.variant(

@@ -19,6 +19,18 @@ __device__ Real squared_distance(const A& a, const B& b) {
   return sum;
 }
 
+// A whole warp calls this. Its lanes sum in another order, so it gives a little less than squared_distance can be.
+template <class AnyPoint>
+__device__ Real least_squared_distance(const AnyPoint& a, const AnyPoint& b) {
+  constexpr Real epsilon = sizeof(Real) == 4 ? 0x1p-23 : 0x1p-52;
+  constexpr Real largest = sizeof(Real) == 4 ? 0x1p127 : 0x1p1023;  // one order may overflow where the other does not
+  Real sum = 0;
+#pragma unroll 16
+  for (int axis = lane_id(); axis < dims; axis += warp_lanes) sum += squared(a[axis] - b[axis]);
+  sum = merge_lanes(sum, warp_lanes, [](Real one, Real other) { return one + other; });
+  return (sum > largest ? largest : sum) * (1 - 2 * (dims + 8) * epsilon);
+}
+
 struct StoredPoint {
   const scalar_t* coordinates;
 

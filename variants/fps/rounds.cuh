@@ -18,8 +18,6 @@ struct Candidate {
   int is_last;  // of its warp's or block's list: unlisted points may lie anywhere below it, so nothing lower is safe
 
   __device__ bool holds_back(const Candidate& other) const {
-    if constexpr (lists_addresses)  // a distance then costs far more than a branch
-      if (!(key > other.key)) return false;
     return (key > other.key) & ((is_last != 0) | (squared_distance(point, other.point) < real_of(key.distance)));
   }
 };
@@ -86,35 +84,54 @@ struct Rounds {
       list.candidates[place] = {key, point, offer == offers_per_warp - 1 || place == offers_per_block - 1};
   }
 
-  // A bit for each of `own` that is held back whatever its distances are.
+  // A bit for each of a few candidates that another holds back. Each lane measures against some of the team's.
   template <int count>
-  __device__ static unsigned below_a_last(const Candidate* candidates, const Candidate* own) {
+  __device__ static unsigned held_back_in_warp(const Candidate* candidates, const Candidate* own) {
     unsigned held_back = 0;
-    for (int other = lane_id(); other < team_offers; other += warp_lanes) {
+#pragma unroll(count <= 2 ? 4 : 2)
+    for (int turn = 0; turn < (team_offers + 31) / 32; ++turn) {
+      const Candidate other = candidates[min(turn * 32 + lane_id(), team_offers - 1)];
 #pragma unroll
-      for (int i = 0; i < count; ++i) held_back |= (candidates[other].is_last && candidates[other].key > own[i].key) << i;
+      for (int i = 0; i < count; ++i)
+        if (other.holds_back(own[i])) held_back |= 1u << i;
     }
     return warp_or(held_back);
   }
 
-  // Each warp tests a few of the block's candidates against all of the team's.
+  // The same for all the block's candidates, where a distance is so much work that a whole warp shares each.
+  __device__ static unsigned held_back_in_block(const Candidate* candidates, const Candidate* own) {
+    Key last = Key::lowest();
+    for (int other = lane_id(); other < team_offers; other += warp_lanes)
+      if (candidates[other].is_last && candidates[other].key > last) last = candidates[other].key;
+    last = warp_highest(last);
+
+    unsigned held_back = ~0u;
+    for (int i = 0; i < offers_per_block && !(last > own[i].key); ++i) {
+      bool is_reached = false;
+      for (int first = warp_id(); first < team_offers; first += block_size) {
+        const int other = first + lane_id() * warps;
+        unsigned higher = __ballot_sync(whole_warp, other < team_offers && candidates[other].key > own[i].key);
+        for (; higher && !is_reached; higher &= higher - 1) {
+          const Candidate& above = candidates[first + (__ffs(higher) - 1) * warps];
+          is_reached = least_squared_distance(above.point, own[i].point) < real_of(above.key.distance);
+        }
+      }
+      if (!__syncthreads_or(is_reached)) held_back ^= 1u << i;
+    }
+    return held_back;
+  }
+
+  // Each warp gives the verdicts on a few of the block's candidates.
   __device__ void judge(const Candidate* candidates) const {
     constexpr int per_warp = (offers_per_block + warps - 1) / warps;
-    static_assert(offers_per_block % per_warp == 0 && per_warp <= 32);
+    static_assert(offers_per_block % per_warp == 0 && offers_per_block <= 32);
+    const Candidate* own = candidates + team.rank * offers_per_block;
     const int first = warp_id() * per_warp;
+    unsigned held_back = 0;
+    if constexpr (lists_addresses) held_back = held_back_in_block(candidates, own) >> first % 32;
     if (first >= offers_per_block) return;
-    const Candidate* own = candidates + team.rank * offers_per_block + first;
-    const Candidate mine = own[lane_id() % per_warp];
-
-    unsigned held_back = lists_addresses ? below_a_last<per_warp>(candidates, own) : 0;
-#pragma unroll(lists_addresses ? 1 : per_warp <= 2 ? 4 : 2)
-    for (int turn = 0; turn < (team_offers + 31) / 32; ++turn) {
-      const Candidate other = candidates[min(turn * 32 + lane_id(), team_offers - 1)];
-#pragma unroll
-      for (int i = 0; i < per_warp; ++i)
-        if (!(lists_addresses && held_back >> i & 1) && other.holds_back(own[i])) held_back |= 1u << i;
-    }
-    held_back = warp_or(held_back);
+    const Candidate mine = own[first + lane_id() % per_warp];
+    if constexpr (!lists_addresses) held_back = held_back_in_warp<per_warp>(candidates, own + first);
 
     if (lane_id() >= per_warp) return;
     int verdict =

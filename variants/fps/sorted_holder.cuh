@@ -1,6 +1,7 @@
 // A holder (holders.cuh) that keeps a copy of the block's points in global memory. The copy is sorted so that a warp's
-// tile is a small patch of space. A round visits only the tiles that its picks can reach, and those to offer from.
+// tile is a small patch of space. A round updates only the patches that its picks can reach.
 #pragma once
+#include "common/prefetch.cuh"
 #include "holders.cuh"
 #include "locality.cuh"
 
@@ -41,7 +42,7 @@ struct SortedHolder : SortedCopy {
 
   Cloud cloud;
   int patch_count;
-  HighestKeys highest;
+  bool backwards;  // a round starts with the patches that the last one ended with, which are still in L2
 
   __device__ int index_of(unsigned dealt) const { return Seat{dealt / warps, dealt % warps}.index(rank); }
 
@@ -84,45 +85,50 @@ struct SortedHolder : SortedCopy {
   }
 
   __device__ void apply(const Pick* picks, int count) {
-    const Key least_offer = mark_stale(picks, count);
-    highest.clear();
+    backwards = !backwards;
+    const auto next_of = [&](unsigned lanes) { return backwards ? 31 - __clz(lanes) : __ffs(lanes) - 1; };
     for (int first = warp_id(); first < patch_count; first += warp_lanes * warps) {
       const int own = first + lane_id() * warps;
-      const bool is_due = own < patch_count && (patches[own].is_stale || !(least_offer > patches[own].highest));
-      for (unsigned due = __ballot_sync(whole_warp, is_due); due; due &= due - 1)
-        visit(first + (__ffs(due) - 1) * warps, picks, count);
-    }
-  }
-
-  // Marks the warp's patches that a pick reaches. The others' highest keys stand, and bound its offers from below.
-  __device__ Key mark_stale(const Pick* picks, int count) {
-    highest.clear();
-    for (int own = warp_id() + lane_id() * warps; own < patch_count; own += warp_lanes * warps) {
-      Patch patch = patches[own];
-      for (int first = 0; first < count && !patch.is_stale; first += 4) {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) patch.is_stale |= patch.reach.holds(picks[first + i].point);
+      unsigned due = __ballot_sync(whole_warp, own < patch_count && is_reached(patches[own], picks, count));
+      while (due) {
+        const int lane = next_of(due);
+        due ^= 1u << lane;
+        if (due) prefetch(first + next_of(due) * warps);
+        update(first + lane * warps, picks, count);
       }
-      if (patch.is_stale) patches[own].is_stale = true;
-      else highest.consider(patch.highest);
     }
-#pragma unroll
-    for (int offer = 1; offer < offers_per_warp; ++offer) highest.pop();
-    return highest.pop();
+    __syncwarp();
   }
 
-  __device__ void visit(int patch, const Pick* picks, int count) {
-    const int first_place = patch * patch_points + lane_id();
+  // The last group runs on into older picks, which at worst cost an update that changes nothing.
+  __device__ static bool is_reached(const Patch patch, const Pick* picks, int count) {
+    bool reached = patch.is_stale;
+    for (int first = 0; first < count && !reached; first += 4) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) reached |= patch.reach.holds(picks[first + i].point);
+    }
+    return reached;
+  }
+
+  __device__ static int place_in(int patch, int slot) { return patch * patch_points + slot * warp_lanes + lane_id(); }
+
+  __device__ void prefetch(int patch) const {
+#pragma unroll
+    for (int slot = 0; slot < points_per_thread; ++slot)
+      prefetch_to_l2(entries + place_in(patch, slot)), prefetch_to_l2(origins + place_in(patch, slot));
+  }
+
+  __device__ void update(int patch, const Pick* picks, int count) {
     const Box reach = patches[patch].reach;
     Tile<points_per_thread> tile;
     Real before[points_per_thread];
     int index[points_per_thread];
 #pragma unroll
     for (int slot = 0; slot < points_per_thread; ++slot) {
-      const Entry loaded = entries[first_place + slot * warp_lanes];
+      const Entry loaded = entries[place_in(patch, slot)];
       tile.points[slot] = loaded.point;
       tile.distances[slot] = before[slot] = loaded.distance;
-      index[slot] = origins[first_place + slot * warp_lanes];
+      index[slot] = origins[place_in(patch, slot)];
     }
     for (int first = 0; first < count; first += warp_lanes) {
       const int pick = first + lane_id();
@@ -133,22 +139,58 @@ struct SortedHolder : SortedCopy {
 #pragma unroll
     for (int slot = 0; slot < points_per_thread; ++slot) {
       const Real after = tile.distances[slot];
-      if (after != before[slot]) entries[first_place + slot * warp_lanes].distance = after;
+      if (after != before[slot]) entries[place_in(patch, slot)].distance = after;
       const Key key = Key::of(bits_of(after), index[slot]);
-      highest.consider(key);
       if (key > top) top = key;
     }
     const Patch fresh{warp_highest(top), reach_of(tile), false};
     if (lane_id() == 0) patches[patch] = fresh;
   }
 
-  __device__ void offer(Key* keys) { highest.offer(keys); }
+  // The warp's highest keys lie in as many of its patches: those whose own highest are highest.
+  __device__ void offer(Key* keys) const {
+    HighestKeys highest;
+    highest.clear();
+    for (int own = warp_id() + lane_id() * warps; own < patch_count; own += warp_lanes * warps)
+      highest.consider(patches[own].highest);
+    const int leaders = min(offers_per_warp, patch_count / warps);
+    Key least;  // no offer is lower
+    int leader = 0;  // lane i keeps the index that tops the i-th of them
+#pragma unroll
+    for (int i = 0; i < offers_per_warp; ++i) {
+      least = highest.pop();
+      if (i == 0 || (i == lane_id() && i < leaders)) leader = least.index();
+    }
+    const int own_patch = place_of(leader) / patch_points;
+
+    Key theirs[offers_per_warp][points_per_thread];
+#pragma unroll
+    for (int i = 0; i < offers_per_warp; ++i) {
+      const int patch = __shfl_sync(whole_warp, own_patch, i);
+#pragma unroll
+      for (int slot = 0; slot < points_per_thread; ++slot)
+        theirs[i][slot] = Key::of(bits_of(entries[place_in(patch, slot)].distance), origins[place_in(patch, slot)]);
+    }
+    highest.clear();
+#pragma unroll
+    for (int i = 0; i < offers_per_warp; ++i) {
+#pragma unroll
+      for (int slot = 0; slot < points_per_thread; ++slot)
+        if (i < leaders && !(least > theirs[i][slot])) highest.consider(theirs[i][slot]);
+    }
+    highest.offer(keys);
+  }
+
   __device__ Point point(int index) const { return Point::from(cloud[index]); }
+
+  __device__ int place_of(int index) const {
+    const Seat seat = Seat::of(index);
+    return places[seat.row * warps + seat.warp];
+  }
 
   // A pick at distance zero, or one that is not finite, lies in no reach, so its patch is marked here.
   __device__ void retire(int index) {
-    const Seat seat = Seat::of(index);
-    const int place = places[seat.row * warps + seat.warp];
+    const int place = place_of(index);
     entries[place].distance = retired;
     patches[place / patch_points].is_stale = true;
   }

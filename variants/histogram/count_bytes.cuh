@@ -15,9 +15,9 @@ template <class Layout> struct Counters {
   unsigned first = Layout::first_counter();
 
   // One dot product picks a byte out of the word, scales it and adds the offset.
-  __device__ __forceinline__ void count(unsigned word, int byte) const {
+  __device__ __forceinline__ void count(unsigned word, int byte, unsigned times = 1) const {
     static_assert(Layout::bin_bytes < 256);
-    atomicAdd(reinterpret_cast<unsigned*>(table + __dp4a(word, Layout::bin_bytes << 8 * byte, first)), 1u);
+    atomicAdd(reinterpret_cast<unsigned*>(table + __dp4a(word, Layout::bin_bytes << 8 * byte, first)), times);
   }
 };
 
@@ -42,14 +42,19 @@ struct Share {
     }
   }
 
+  // Bytes in a gap count as zeros, and are then taken back. A branch around each would take longer.
+  __device__ __forceinline__ unsigned word(int u, int which) const {
+    const unsigned one_in_each_kept_byte = (kept[u] >> 4 * which & 0xf) * 0x00204081 & 0x01010101;
+    return has_gaps ? loads[u].words[which] & one_in_each_kept_byte * 0xff : loads[u].words[which];
+  }
+
   template <class Layout> __device__ __forceinline__ void count(const Counters<Layout>& counters) const {
 #pragma unroll
     for (int u = 0; u < unroll; ++u) {
       if (has(u)) {
 #pragma unroll
-        for (int i = 0; i < load_bytes; ++i) {
-          if (!has_gaps || kept[u] >> i & 1) counters.count(loads[u].words[i / 4], i % 4);
-        }
+        for (int i = 0; i < load_bytes; ++i) counters.count(word(u, i / 4), i % 4);
+        if (has_gaps) counters.count(0, 0, __popc(kept[u]) - load_bytes);
       }
     }
   }
