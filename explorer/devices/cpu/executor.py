@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 from explorer.compiler.toolchain import Binary
 from explorer.devices.cpu import EMULATED
@@ -160,6 +161,7 @@ class EmulatedProgram:
 
 
 def _open(image: bytes, resources: ExitStack) -> ctypes.CDLL:
+    file: IO[bytes]
     with ExitStack() as loading:
         if hasattr(_PROCESS, "__asan_init"):
             # AddressSanitizer reads line numbers from it and then ends the process, so a name would be left behind.
