@@ -11,6 +11,7 @@ import explorer
 from explorer.catalog import find_problem
 from explorer.devices.cpu import EMULATED
 from explorer.devices.cuda import driver
+from explorer.model.config import Config
 from explorer.model.plan import alignment_of, ignoring_preferences
 from explorer.runtime.kernel import emulate
 
@@ -109,6 +110,41 @@ def test_random_configs_ops_dtypes_and_addresses(device, variant):
                 ours = explorer.kernel(problem.name).using(config)(placed(x, device, offset))
                 rtol = 2 * torch.finfo(ours.dtype).eps if op == "mean" else 0
                 assert_same(ours, by_torch(op, x), rtol, f"{case} {config} offset {offset}")
+
+
+@pytest.mark.usefixtures("slow_configs_too")
+@pytest.mark.parametrize(
+    ("op", "dtype"),
+    [
+        ("maxidx", "int8"),
+        ("min", "uint8"),
+        ("minidx", "float8_e4m3fn"),
+        ("max", "float8_e5m2"),
+        ("sum", "int8"),
+        ("sum", "float8_e5m2"),
+        ("all", "float8_e4m3fn"),
+        ("any", "float16"),
+        ("prod", "bool"),
+    ],
+)
+def test_small_elements_in_vectors_that_start_anywhere(device, op, dtype):
+    rng = random.Random(op + dtype)
+    torch.manual_seed(0)
+    problem = find_problem(f"{op}_dim1")
+    params = {"block_size": 128, "threads_across": rng.choice([4, 128]), "vector_bytes": rng.choice([4, 8, 16])}
+    kernel = explorer.kernel(problem.name).using(Config("columns", {"blocks_per_sm": 1, "unroll": 2, **params}))
+    for shape in [(1, 1, 17), (3, 2, 19), (1, 300, 33), (2, 5, 2049), (40, 3, 63)]:
+        case = problem.case(shape, dtype)
+        for make in (problem.inputs, *(each for each in problem.awkward(case).values() if callable(each))):
+            x, offset = make(case), rng.randrange(4)
+            assert_same(kernel(placed(x, device, offset)), by_torch(op, x), context=f"{case} {params} offset {offset}")
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8, torch.uint8])
+def test_every_pair_of_bytes_is_ordered_as_torch_orders_it(device, dtype):
+    every = torch.arange(256, dtype=torch.uint8)
+    x = torch.cartesian_prod(every, every).T.contiguous().view(dtype)[None]
+    assert_same(run("maxidx", x.to(device), "columns"), by_torch("maxidx", x))
 
 
 @pytest.mark.usefixtures("slow_configs_too")

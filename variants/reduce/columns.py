@@ -34,7 +34,12 @@ SECTOR = 32
 
 def columns(case: Case, params: Params) -> Plan:
     across, vector_bytes = params.threads_across, params.vector_bytes
-    require(case.itemsize <= vector_bytes <= _widest_vector(case), "a vector must hold whole elements and divide a row")
+    require(case.itemsize <= vector_bytes, "a vector must hold whole elements")
+    ragged = vector_bytes > _widest_vector(case)
+    if ragged:
+        require(case.itemsize <= 2 and vector_bytes >= 4, "a vector must divide a row")
+        require(vector_bytes <= case.inner * case.itemsize, "a vector must fit in a row")
+        require(case.outer * case.inner < 1 << 32, "there are too many outputs for vectors that do not divide a row")
     require(across <= params.block_size, "the threads across must fit in a block")
     count, width = case.outer * case.inner, across * vector_bytes // case.itemsize
     down = params.block_size // across
@@ -45,7 +50,7 @@ def columns(case: Case, params: Params) -> Plan:
     prefer(across >= _least_across(case, vector_bytes), "a row is read in too small parts")
     prefer(not narrow.is_far_faster(case), "such narrow rows are better folded")
 
-    tiles, steps = ceil_div(count, width), ceil_div(case.length, down)
+    tiles, steps = _tiles(case, across, vector_bytes), ceil_div(case.length, down)
     if vector_bytes < WIDEST_LOAD:
         unroll = min(_full_unroll(vector_bytes), steps)
         prefer(params.unroll >= unroll or not is_large(case), "the last wave would have too few loads in flight")
@@ -64,7 +69,7 @@ def columns(case: Case, params: Params) -> Plan:
         shared=table_bytes(case, down * width),
         args=[case.x, outputs(case), meeting(case, tiles, pieces, width), count, case.inner],
     )
-    return plan_of(case, [launch], steps)
+    return plan_of(case, [launch], steps, ragged=ragged)
 
 
 def default(case: Case) -> dict[str, int]:
@@ -86,6 +91,10 @@ def default(case: Case) -> dict[str, int]:
     return with_blocks_per_sm(
         case, params, threads_per_sm // block_size, ceil_div(case.outer * case.inner, width), width, steps
     )
+
+
+def _tiles(case: Case, across: int, vector_bytes: int) -> int:
+    return ceil_div(case.outer * ceil_div(case.inner * case.itemsize, vector_bytes), across)
 
 
 def _full_unroll(vector_bytes: int) -> int:

@@ -18,7 +18,8 @@ GRID = {"block_size": [128, 256, 512, 1024], "blocks_per_sm": [1, 2, 4, 8, 16]}
 
 
 def kernel(name: str, case: Case) -> str:
-    return f"{name}<{operation_of(case).struct}>"
+    operation = operation_of(case)
+    return f"{name}<{'All' if operation.name == 'prod' and case.dtype == 'bool' else operation.struct}>"
 
 
 def outputs(case: Case) -> Struct:
@@ -29,8 +30,9 @@ def plan_of(case: Case, launches: list[Launch], steps: int = 0, **constants: Any
     """`steps` is how many loads it takes to get down the axis, where vectors lie across it."""
     types = {"accumulator_t": accumulator_dtype(case), "result_t": value_dtype(case)}
     types["index_t"] = "int32" if case.length < SHORT_INDEX_LIMIT else "int64"
-    packs_steps = operation_of(case).indexed and case.dtype in HALVES and steps <= 1 << 16
-    return Plan(launches, {**types, "steps_fit_16_bits": packs_steps, "evict_first": True, **constants})
+    # Packed in registers, an index has 16 bits and a sum of bytes 32.
+    few_steps = case.itemsize <= 2 and steps <= 1 << (16 if operation_of(case).indexed else 23)
+    return Plan(launches, {**types, "few_steps": few_steps, "evict_first": True, **constants})
 
 
 def partial_bytes(case: Case) -> int:

@@ -7,6 +7,8 @@
 #pragma once
 #include "common/numeric.cuh"
 
+enum class Kind { sum, mean, product, select, test };
+
 template <class Result> struct Outputs {
   Result* values;
   long long* indices;
@@ -23,28 +25,28 @@ template <class Rule, class Result> struct Unindexed : Rule {
   static __device__ Partial lift(typename Rule::Element element, index_t) { return Rule::lift(element); }
   static __device__ Partial append(Partial a, Partial b) { return Rule::merge(a, b); }
   static __device__ Partial reindex(Partial partial, index_t, index_t) { return partial; }
-  static __device__ void store(const Out& out, long long at, Partial partial) {
-    out.values[at] = static_cast<Result>(Rule::finish(partial, out.length));
+  static __device__ Result result(const Out& out, Partial partial) {
+    return static_cast<Result>(Rule::finish(partial, out.length));
   }
+  static __device__ void store(const Out& out, long long at, Partial partial) { out.values[at] = result(out, partial); }
 };
 
-enum class Arithmetic { sum, mean, product };
-
-template <class T, class Accumulator, Arithmetic Kind> struct Accumulate {
+template <class T, class Accumulator, Kind Which> struct Accumulate {
   using Element = T;
-  static constexpr bool selects = false, floating = Numeric<Accumulator>::floating;
+  static constexpr Kind kind = Which;
+  static constexpr bool floating = Numeric<Accumulator>::floating;
   // Integers are unsigned until the end, as only those may wrap.
   using Partial = choose<floating, Accumulator, choose<sizeof(Accumulator) == 8, unsigned long long, unsigned>>;
 
-  static __device__ T neutral() { return narrow_to<T>(Kind == Arithmetic::product); }
+  static __device__ T neutral() { return narrow_to<T>(kind == Kind::product); }
   static __device__ Partial lift(T element) {
     if constexpr (same_type<T, Partial>) return element;
     else return static_cast<Partial>(widen(element));
   }
-  static __device__ Partial merge(Partial a, Partial b) { return Kind == Arithmetic::product ? a * b : a + b; }
+  static __device__ Partial merge(Partial a, Partial b) { return kind == Kind::product ? a * b : a + b; }
   static __device__ wide<Accumulator> finish(Partial partial, long long length) {
     const wide<Accumulator> total = widen(static_cast<Accumulator>(partial));
-    if constexpr (Kind == Arithmetic::mean) return total / length;
+    if constexpr (kind == Kind::mean) return total / length;
     else return total;
   }
 };
@@ -52,7 +54,8 @@ template <class T, class Accumulator, Arithmetic Kind> struct Accumulate {
 template <class T, bool Largest> struct Select {
   using Element = T;
   using Partial = wide<T>;
-  static constexpr bool selects = true, largest = Largest;
+  static constexpr Kind kind = Kind::select;
+  static constexpr bool largest = Largest;
 
   static __device__ T neutral() { return from_bits<T>(Largest ? Numeric<T>::lowest_bits : Numeric<T>::highest_bits); }
   static __device__ Partial lift(T element) { return widen(element); }
@@ -63,7 +66,8 @@ template <class T, bool Largest> struct Select {
 template <class T, bool Every> struct Test {
   using Element = T;
   using Partial = int;
-  static constexpr bool selects = false;
+  static constexpr Kind kind = Kind::test;
+  static constexpr bool every = Every;
 
   static __device__ T neutral() { return narrow_to<T>(Every); }
   static __device__ Partial lift(T element) { return widen(element) != 0; }
@@ -76,7 +80,8 @@ template <class T, bool Largest> struct Locate {
   using Element = T;
   using Values = Unindexed<Select<T, Largest>, T>;
   using Out = Outputs<T>;
-  static constexpr bool indexed = true, selects = true, largest = Largest;
+  static constexpr Kind kind = Kind::select;
+  static constexpr bool indexed = true, largest = Largest;
   struct alignas(sizeof(wide<T>) + sizeof(index_t) > 8 ? 16 : 8) Partial {
     wide<T> value;
     index_t index;
@@ -105,9 +110,9 @@ template <class T, bool Largest> struct Locate {
   }
 };
 
-using Sum = Unindexed<Accumulate<scalar_t, accumulator_t, Arithmetic::sum>, result_t>;
-using Mean = Unindexed<Accumulate<scalar_t, accumulator_t, Arithmetic::mean>, result_t>;
-using Product = Unindexed<Accumulate<scalar_t, accumulator_t, Arithmetic::product>, result_t>;
+using Sum = Unindexed<Accumulate<scalar_t, accumulator_t, Kind::sum>, result_t>;
+using Mean = Unindexed<Accumulate<scalar_t, accumulator_t, Kind::mean>, result_t>;
+using Product = Unindexed<Accumulate<scalar_t, accumulator_t, Kind::product>, result_t>;
 using Min = Unindexed<Select<scalar_t, false>, scalar_t>;
 using Max = Unindexed<Select<scalar_t, true>, scalar_t>;
 using Any = Unindexed<Test<scalar_t, false>, result_t>;
