@@ -11,7 +11,7 @@ from explorer.errors import InputError
 from explorer.ops.dispatch import is_plain, register
 from explorer.runtime.choice import new_cache
 from explorer.runtime.kernel import kernel
-from explorer.runtime.launcher import allocator
+from explorer.runtime.memory import allocator
 
 BINS = 256
 MOST_ROWS = 65_535

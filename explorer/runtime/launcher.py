@@ -1,11 +1,9 @@
 """One config on one case and device, ready to launch. This is the hot path: every call's host time is spent here."""
 
-import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,32 +16,15 @@ from explorer.devices.cuda.driver import checked
 from explorer.devices.cuda.program import CudaProgram, Module
 from explorer.errors import ExplorerError
 from explorer.model.case import Case
-from explorer.model.plan import ceil_div
 from explorer.model.problem import Problem
 from explorer.model.trial import TrialFailure
 from explorer.runtime.choice import Choice
-
-_WORKSPACE_ALIGNMENT = 256
-_SMALLEST_ZEROED = 1 << 16
+from explorer.runtime.memory import Workspaces
 
 # Argument buffers are shared, and a call's launches must not interleave with another thread's on one stream.
 _locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
-# Neither is ever freed, because a queued launch or a captured graph may still use them.
+# Never unloaded, because a queued launch or a captured graph may still use them.
 _modules: dict[tuple[int, Unit], Module] = {}
-_zeroed: dict[tuple[int, int], tuple[int, int]] = {}  # (device, stream) -> (address, bytes)
-
-
-def allocator(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Callable[[], torch.Tensor]:
-    """Makes a new, contiguous result at each call."""
-    sizes = tuple(shape)
-    on_any_device = partial(torch.empty, sizes, dtype=dtype, device=device)
-    if device.type != "cuda":
-        return on_any_device
-    strides = tuple(math.prod(max(size, 1) for size in sizes[dim + 1 :]) for dim in range(len(sizes)))
-    # What torch.compile's own code allocates with: it takes a third of the time, but only the current device.
-    on_current_device = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-    index, current_index = device.index, torch._C._cuda_getDevice
-    return lambda: on_current_device(sizes, strides, dtype) if current_index() == index else on_any_device()
 
 
 class Launcher:
@@ -71,14 +52,12 @@ class Launcher:
 class CudaLauncher(Launcher):
     def __init__(self, problem: Problem, case: Case, choice: Choice, index: int) -> None:
         super().__init__(problem, case, choice)
-        self._index, self._device, self._lock = index, torch.device("cuda", index), _locks[index]
+        self._index, self._lock = index, _locks[index]
         self._context = int(driver.primary_context(index))
         self._current_context = driver.api().cuCtxGetCurrent
         # torch.cuda.current_stream() builds an object, which takes longer than the launch.
         self._current_stream = torch._C._cuda_getCurrentRawStream
-        self._scratch, scratch_bytes = self._lay_out(zeroed=False)
-        self._new_scratch = allocator([scratch_bytes], torch.uint8, self._device)
-        self._zeros, self._zeros_bytes = self._lay_out(zeroed=True)
+        self._workspaces = Workspaces(self.plan, torch.device("cuda", index)) if self.plan.workspaces else None
         key = (index, self._unit)
         binary = None if key in _modules else build_here(Nvrtc(), self._unit)
         with self._lock, self._in_context():
@@ -92,42 +71,12 @@ class CudaLauncher(Launcher):
                 return self.run(*arguments)
         values = self._values(arguments)
         stream = self._current_stream(self._index)
-        if self._scratch:
-            # torch's allocator keeps it private to this stream or capture until the launches are done.
-            scratch = self._new_scratch()
-            for name, offset in self._scratch:
-                values[name] = scratch.data_ptr() + offset
         try:
             with self._lock:
-                if self._zeros:
-                    address, _keep_alive = self._zeroed_memory(stream)
-                    for name, offset in self._zeros:
-                        values[name] = address + offset
+                _keep_alive = self._workspaces and self._workspaces.place(values, stream)
                 self._enqueue(values, stream)
         except TrialFailure as failure:
             raise self._failure(failure) from None
-
-    def _zeroed_memory(self, stream: int) -> tuple[int, torch.Tensor | None]:
-        cu = driver.api()
-        if stream and checked(cu.cuStreamIsCapturing(stream)):  # a graph may be replayed beside anything else
-            own = torch.zeros(self._zeros_bytes, dtype=torch.uint8, device=self._device)
-            return own.data_ptr(), own
-        address, nbytes = _zeroed.get((self._index, stream), (0, 0))
-        if nbytes < self._zeros_bytes or not address:
-            # From the driver: under torch.compile's CUDA graphs, torch's allocator would take it from a graph's pool.
-            nbytes = max(2 * self._zeros_bytes, _SMALLEST_ZEROED)
-            address = int(checked(cu.cuMemAlloc(nbytes)))
-            checked(cu.cuMemsetD8Async(address, 0, nbytes, stream))
-            _zeroed[self._index, stream] = address, nbytes
-        return address, None
-
-    def _lay_out(self, zeroed: bool) -> tuple[list[tuple[str, int]], int]:
-        offsets, end = [], 0
-        for workspace in self.plan.workspaces:
-            if workspace.zeroed == zeroed:
-                offsets.append((workspace.name, end))
-                end += ceil_div(workspace.nbytes, _WORKSPACE_ALIGNMENT) * _WORKSPACE_ALIGNMENT
-        return offsets, end
 
     @contextmanager
     def _in_context(self) -> Iterator[None]:

@@ -9,7 +9,8 @@ from explorer.errors import InputError
 from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import Problem
 from explorer.runtime.call import Call
-from explorer.runtime.launcher import Launcher, allocator
+from explorer.runtime.launcher import Launcher
+from explorer.runtime.memory import allocator
 
 
 def traits(value: Any) -> Any:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from explorer.ops.dispatch import is_plain
 from explorer.ops.reduce.recipes import run
-from explorer.ops.reduce.reduction import ARITHMETIC, HALVES, INDEX_ONLY, WITH_INDICES, Dim
+from explorer.ops.reduce.reduction import ARITHMETIC, HALVES, SEVERAL_DIMS, WITH_INDICES, Dim
 from explorer.ops.reduce.registered import through_dispatcher
 
 
@@ -28,7 +28,7 @@ def _arithmetic(name: str) -> Callable[..., Tensor]:
     ) -> Tensor:
         if aliases:
             dim, keepdim = _from_numpy_names(name, dim, keepdim, aliases)
-        if dtype is None and isinstance(out, Tensor):
+        if out is not None and dtype is None and isinstance(out, Tensor):
             dtype = out.dtype
         elif dtype is None and widens_under_autocast and torch.is_autocast_enabled("cuda"):
             dtype = torch.float32 if input.is_cuda and input.dtype in HALVES else None
@@ -82,8 +82,10 @@ def _reduce(
     name: str, x: Tensor, dim: Any, keepdim: bool, out: Any, dtype: torch.dtype | None = None, accumulate: str = "auto"
 ) -> Any:
     if type(dim) is not int and dim is not None:
-        takes_several = isinstance(dim, (tuple, list)) and name not in INDEX_ONLY + WITH_INDICES
-        dim = tuple([_integer(name, each) for each in dim]) if takes_several else _integer(name, dim)
+        if isinstance(dim, (tuple, list)) and name in SEVERAL_DIMS:
+            dim = tuple([each if type(each) is int else _integer(name, each) for each in dim])
+        else:
+            dim = _integer(name, dim)
     result = (run if is_plain(x) else through_dispatcher)(name, x, dim, keepdim, dtype, accumulate)
     if out is None:
         return result
@@ -94,8 +96,6 @@ def _reduce(
 
 
 def _integer(name: str, dim: Any) -> int:
-    if type(dim) is int:
-        return dim
     if isinstance(dim, bool) or not hasattr(dim, "__index__"):
         raise TypeError(f"{name.removesuffix('.dim')}(): a dim must be an int, not {type(dim).__name__}")
     return operator.index(dim)

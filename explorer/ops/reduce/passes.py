@@ -12,7 +12,7 @@ from explorer.model.dtypes import dtype_name
 from explorer.ops.reduce.layout import Block, Layout
 from explorer.ops.reduce.reduction import ARITHMETIC, Reduction
 from explorer.runtime.kernel import kernel
-from explorer.runtime.launcher import allocator
+from explorer.runtime.memory import allocator
 
 Step = Callable[[Any], Any]
 

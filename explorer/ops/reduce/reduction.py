@@ -8,6 +8,7 @@ from torch import Tensor
 
 ARITHMETIC = ("sum", "mean", "prod")
 LOGICAL = ("any", "all")
+SEVERAL_DIMS = (*ARITHMETIC, *LOGICAL, "amin", "amax")
 INDEX_ONLY = ("argmin", "argmax")
 WITH_INDICES = ("min.dim", "max.dim")
 HALVES = (torch.float16, torch.bfloat16)

@@ -7,13 +7,21 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from explorer.ops.dispatch import register
+from explorer.ops.dispatch import is_plain, register
 from explorer.ops.reduce.gradients import differentiate
 from explorer.ops.reduce.passes import each_tensor
 from explorer.ops.reduce.recipes import run
-from explorer.ops.reduce.reduction import ARITHMETIC, INDEX_ONLY, LOGICAL, WITH_INDICES, Dim, Reduction, as_rows
+from explorer.ops.reduce.reduction import (
+    ARITHMETIC,
+    INDEX_ONLY,
+    LOGICAL,
+    SEVERAL_DIMS,
+    WITH_INDICES,
+    Dim,
+    Reduction,
+    as_rows,
+)
 
-_SEVERAL_DIMS = (*ARITHMETIC, *LOGICAL, "amin", "amax")
 _DIMS = "int[1]? dim=None, bool keepdim=False"
 _SIGNATURES = {
     **dict.fromkeys(ARITHMETIC, f'(Tensor x, {_DIMS}, ScalarType? dtype=None, str accumulate="auto") -> Tensor'),
@@ -34,7 +42,7 @@ def through_dispatcher(
         return Reduction(name, dim, keepdim, dtype).by_torch(x)  # no kernel takes these, and torch has their gradients
     if name in ("min", "max"):
         return _OPS[name](x)
-    if name in _SEVERAL_DIMS and isinstance(dim, int):
+    if name in SEVERAL_DIMS and isinstance(dim, int):
         dim = (dim,)
     return _OPS[name](x, dim, keepdim, dtype, accumulate) if name in ARITHMETIC else _OPS[name](x, dim, keepdim)
 
@@ -51,7 +59,7 @@ def _batched(name: str, _: Any, batch_dims: tuple[int, ...], x: Tensor, *argumen
     reduction, x = Reduction(name, *arguments), x.movedim(batch_dims[0], 0)
     shape = [x.shape[0], *reduction.result_shape(x.shape[1:])]
     axes = tuple(axis + 1 for axis in reduction.axes(x.dim() - 1))
-    if name in _SEVERAL_DIMS and axes:
+    if name in SEVERAL_DIMS and axes:
         return through_dispatcher(name, x, axes, *reduction[2:]), 0
     if len(axes) != 1:
         x, axes = as_rows(x, axes), (-1,)
@@ -62,6 +70,8 @@ def _batched(name: str, _: Any, batch_dims: tuple[int, ...], x: Tensor, *argumen
 
 
 def _autograd(name: str, x: Tensor, *arguments: Any) -> Any:
+    if is_plain(x):  # as in compiled code: this spares it a second trip through the dispatcher
+        return _real(name, x, *arguments)
     return differentiate(_OPS[name], name, x, *arguments)
 
 
