@@ -36,6 +36,7 @@ template <> struct Numeric<unsigned char> : NumericTraits<int, 0, 0xff> {};
 template <> struct Numeric<bool> : NumericTraits<int, 0, 1> {};
 
 template <class T> using wide = typename Numeric<T>::Wide;
+template <class T> constexpr bool is_float8 = sizeof(T) == 1 && Numeric<T>::floating;
 
 template <class T> __device__ __forceinline__ T from_bits(unsigned long long bits) {
   if constexpr (sizeof(T) == 8) return bits_as<T>(bits);

@@ -51,7 +51,7 @@ template <class T> __device__ __forceinline__ T load_once(const T* address) {
 #endif
 }
 
-constexpr int cache_line_bytes = 128;
+constexpr int cache_line_bytes = 128, sector_bytes = 32;
 
 // A run of elements as a head up to the first multiple of `Boundary` bytes, whole vectors, and a tail.
 template <class T, int N, class Count = long long, int Boundary = N * sizeof(T)> struct AlignedSpan {

@@ -1,6 +1,5 @@
-// How partial results are merged across threads and across blocks. The order is fixed, so results repeat bit for bit.
+// How partial results are merged across the threads of a block. The order is fixed, so results repeat bit for bit.
 #pragma once
-#include "common/last_block.cuh"
 #include "common/warp.cuh"
 #include "thread.cuh"
 
@@ -31,9 +30,9 @@ __device__ __forceinline__ void for_columns(int width, int lanes, Gather gather,
   }
 }
 
-// Merges each column of a table of partial results, with as many threads to a column as the block can spare.
-template <class Op, class Table, class Emit>
-__device__ __forceinline__ void merge_table(Table table, int height, int width, Emit emit) {
+// Merges each column of the shared table, with as many threads to a column as the block can spare.
+template <class Op, class Emit> __device__ __forceinline__ void merge_table(int height, int width, Emit emit) {
+  const SharedTable<Op> table;
   int lanes = 1;
 #pragma unroll
   for (int more = 2; more <= warp_lanes; more *= 2) {
@@ -55,26 +54,4 @@ __device__ __forceinline__ void merge_table(Table table, int height, int width, 
     return partial;
   };
   for_columns<Op>(width, lanes, gather, emit);
-}
-
-// Where the blocks that share a tile of outputs leave their partial results, and count their arrivals.
-template <class Op> struct Meeting {
-  typename Op::Partial* partials;
-  unsigned* arrivals;  // a cache line apart, since atomics on one line take turns
-};
-
-// Merges the block's table, which its threads have just written, and emits the results.
-// If the tile is shared, the block that ends last does that for all of its pieces.
-template <class Op, class Emit>
-__device__ __forceinline__ void finish_tile(int height, int width, Meeting<Op> meeting, unsigned tile, Piece piece,
-                                            Emit emit) {
-  __syncthreads();
-  auto* pieces = meeting.partials + static_cast<long long>(tile) * piece.count * width;
-  merge_table<Op>(SharedTable<Op>(), height, width, [&](int column, auto partial) {
-    if (piece.count == 1) emit(column, partial);
-    else pieces[piece.number * width + column] = partial;
-  });
-  if (piece.count > 1 && arrives_last(meeting.arrivals + tile * (cache_line_bytes / 4), piece.count)) {
-    merge_table<Op>(pieces, piece.count, width, emit);
-  }
 }

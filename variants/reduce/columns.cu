@@ -4,7 +4,7 @@
 //
 // Elements of one or two bytes cost too many instructions to load singly. So if rows are `ragged`, which is to say not
 // aligned vectors, each vector is cut from the words around it, and a row's last one steps back to end with the row.
-#include "block.cuh"
+#include "tile.cuh"
 
 constexpr int threads_down = block_size / threads_across, width = threads_across * vector_size;
 
@@ -61,11 +61,12 @@ __device__ __forceinline__ bool store_as_vector(const typename Op::Out& out, lon
 }
 
 template <class Op>
-__global__ void __launch_bounds__(block_size, resident_blocks<Op>(ragged))
+__global__ void __launch_bounds__(block_size, resident_blocks<PerPlace<Op>>(ragged))
     reduce_columns(const scalar_t* __restrict__ x, typename Op::Out out, Meeting<Op> meeting, long long outputs,
                    long long inner) {
   const int across = threadIdx.x % threads_across, down = threadIdx.x / threads_across;
   const Piece piece{blockIdx.y, gridDim.y};
+  const Tile<Op> tile(meeting, piece, width);
   const long long first_vector = static_cast<long long>(blockIdx.x) * threads_across;
   const Place own(first_vector + across, inner);
 
@@ -94,6 +95,6 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>(ragged))
 #pragma unroll
     for (int i = 0; i < vector_size; ++i) emit(i * block_size + threadIdx.x, table[i * block_size + threadIdx.x]);
   } else {
-    finish_tile<Op>(threads_down, width, meeting, blockIdx.x, piece, emit);
+    tile.finish(threads_down, emit);
   }
 }

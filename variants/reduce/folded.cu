@@ -34,7 +34,7 @@ template <class Op> __device__ typename Op::Partial value_of(unsigned key) {
 // A line is the rows of `phases` blocks, and `turns` blocks take turns at batches of lines.
 // Blocks are numbered along the row first, so that those that run together read neighbouring memory.
 template <class Op>
-__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
+__global__ void __launch_bounds__(block_size, resident_blocks<PerPlace<Op>>())
     reduce_strips(const scalar_t* __restrict__ x, typename Op::Partial* strips, long long length, unsigned inner,
                   unsigned tiles, unsigned phases, unsigned turns) {
   allow_dependent_launch();
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     table[down * strip_width + (gap < shift ? gap : tile_width + gap)] = Op::identity();
   }
   __syncthreads();
-  merge_table<Op>(table, threads_down, strip_width, [&](unsigned within, typename Op::Partial partial) {
+  merge_table<Op>(threads_down, strip_width, [&](unsigned within, typename Op::Partial partial) {
     if constexpr (use_atomics) {
       auto* keys = reinterpret_cast<unsigned*>(strips) + static_cast<long long>(number) * inner;
       const unsigned column = tile * tile_width + within;
@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(block_size)
 
 // `lanes` threads share the pieces of a column.
 template <class Op>
-__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
+__global__ void __launch_bounds__(block_size, resident_blocks<PerPlace<Op>>())
     merge_strips(const scalar_t* __restrict__ x, typename Op::Out out, const typename Op::Partial* strips,
                  unsigned inner, unsigned tiles, unsigned pieces, int lanes) {
   const unsigned width = block_size / lanes, blocks_per_slab = (inner + width - 1) / width;

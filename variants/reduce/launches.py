@@ -10,7 +10,7 @@ WIDEST_LOAD = 16
 CACHE_LINE = 128
 SHORT_INDEX_LIMIT = 1 << 30  # leaves room for a padded batch past the end
 MAX_PIECES = 1024
-MAX_MERGED = 64  # partial results for each thread of the block that ends last
+MAX_MERGED = 64  # partial results for each thread of the block that collects them
 BYTES_IN_FLIGHT = 16 << 10  # on each SM, to come near the memory's speed
 QUICKER_UNSPLIT = 4096  # loads that one block makes in the time that several would take to meet
 LANES = [1, 2, 4, 8, 16, 32]
@@ -114,8 +114,9 @@ def with_blocks_per_sm(
 def meeting(case: Case, tiles: int, pieces: int, width: int) -> Struct:
     if pieces == 1:
         return Struct("PP", None, None)
-    partials = Workspace("partials", tiles * pieces * width * partial_bytes(case))
-    return Struct("PP", partials, Workspace("arrivals", CACHE_LINE * tiles, zeroed=True))
+    is_one_word = partial_bytes(case) <= (8 if operation_of(case).indexed else 4)
+    mail = Workspace("mail", tiles * pieces * width * (8 if is_one_word else 2 * partial_bytes(case)), zeroed=True)
+    return Struct("PP", mail, Workspace("starts", CACHE_LINE * tiles, zeroed=True))
 
 
 def prefer_busy(case: Case, params: Params, blocks: int, steps: int, bytes_per_step: int) -> None:

@@ -2,13 +2,15 @@
 // warp's load. So as many rows as fit are folded into a line as wide as the block, which reads contiguous memory and
 // merges the folded rows at the end. Where slabs are too few to fill the GPU, several blocks share one.
 #include "slab.cuh"
+#include "tile.cuh"
 
 template <class Op>
-__global__ void __launch_bounds__(block_size, resident_blocks<Op>())
+__global__ void __launch_bounds__(block_size, resident_blocks<PerPlace<Op>>())
     reduce_narrow(const scalar_t* __restrict__ x, typename Op::Out out, Meeting<Op> meeting, unsigned inner,
                   unsigned line_rows) {
   const Slab<Op> slab(x, blockIdx.x, out.length, inner);
   const Piece piece{blockIdx.y, gridDim.y};
+  const Tile<Op> tile(meeting, piece, inner);
   const unsigned line_vectors = line_rows * inner / vector_size;
   const SharedTable<Op> table;
 
@@ -23,7 +25,7 @@ __global__ void __launch_bounds__(block_size, resident_blocks<Op>())
     }
   }
   // The table starts after the head, which shifts its columns.
-  finish_tile<Op>(line_rows, inner, meeting, blockIdx.x, piece, [&](int column, auto result) {
+  tile.finish(line_rows, [&](int column, auto result) {
     slab.store(out, blockIdx.x, (column + slab.span.head) % inner, result);
   });
 }

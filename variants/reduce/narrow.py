@@ -36,7 +36,7 @@ def narrow(case: Case, params: Params) -> Plan:
         kernel("reduce_narrow", case),
         grid=(case.outer, pieces),
         block=params.block_size,
-        shared=table_bytes(case, line_rows * case.inner),
+        shared=table_bytes(case, max(line_rows * case.inner, params.block_size)),
         args=[case.x, outputs(case), meeting(case, case.outer, pieces, case.inner), case.inner, line_rows],
     )
     return plan_of(case, [launch], steps, vector_bytes=WIDEST_LOAD)

@@ -70,7 +70,10 @@ template <class T, bool Every> struct Test {
   static constexpr bool every = Every;
 
   static __device__ T neutral() { return narrow_to<T>(Every); }
-  static __device__ Partial lift(T element) { return widen(element) != 0; }
+  static __device__ Partial lift(T element) {
+    if constexpr (is_float8<T>) return (bits_as<unsigned char>(element) & 0x7f) != 0;
+    else return widen(element) != 0;
+  }
   static __device__ Partial merge(Partial a, Partial b) { return Every ? a & b : a | b; }
   static __device__ bool finish(Partial partial, long long) { return partial; }
 };

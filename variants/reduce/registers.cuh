@@ -35,8 +35,7 @@ template <class T> __device__ __forceinline__ int add_bytes(int sum, unsigned wo
 template <class Op, class Whole>
 __device__ __forceinline__ typename Op::Partial lift_element(const Whole& vector, int i, index_t index) {
   using T = typename Op::Element;
-  constexpr bool is_float8 = sizeof(T) == 1 && Numeric<T>::floating;
-  if constexpr (is_float8 && has_pairs<T> && vector_bytes >= 4 && Op::kind != Kind::select && Op::kind != Kind::test) {
+  if constexpr (is_float8<T> && has_pairs<T> && vector_bytes >= 4 && packing<Op>() == Packing::none) {
     return static_cast<typename Op::Partial>(half_of<T>(pair_of(vector, i / 2), i % 2));  // converts two at a time
   } else {
     return Op::lift(vector[i], index);

@@ -49,7 +49,7 @@ def rows(case: Case, params: Params) -> Plan:
         kernel("reduce_rows", case),
         grid=(tiles, pieces),
         block=params.block_size,
-        shared=table_bytes(case, params.block_size // 32),
+        shared=table_bytes(case, params.block_size if pieces > 1 else params.block_size // 32),
         args=[case.x, outputs(case), meeting(case, tiles, pieces, 1), case.outer],
     )
     on_cache_lines = threads >= 16 and vectors >= 128 and (ragged or vectors % 8 != 0)

@@ -39,9 +39,9 @@ template <class T> __device__ __forceinline__ Straddling<T> load(const StartOfVe
 }
 
 // The second launch bound. Without one, the compiler saves registers by waiting for each load before the next.
-template <class Op> constexpr int resident_blocks(bool straddles = false) {
+template <class Sink> constexpr int resident_blocks(bool straddles = false) {
   const int for_loads = unroll * ((vector_bytes + 3) / 4);
-  const int registers = 24 + for_loads + sizeof(PerPlace<Op>) / 4;
+  const int registers = 24 + for_loads + sizeof(Sink) / 4;
   const int threads = registers <= 64 && !straddles ? 1024 : 512;
   return block_size < threads ? threads / block_size : 1;
 }
