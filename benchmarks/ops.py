@@ -15,13 +15,13 @@ peer's, whichever is less.
 
 import argparse
 import csv
-import operator
+import multiprocessing
 import random
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,6 +41,7 @@ from benchmarks.reduction_calls import (
     pool,
 )
 from benchmarks.timing import gpu, host_times, plain_read, race
+from benchmarks.ways import warm_up
 from explorer import ops
 
 PARTS = ["targets", "survey", "graph", "first", "compiled"]
@@ -83,30 +84,25 @@ class Timed(NamedTuple):
 
 
 def on_device(way: str, calls: list[Call], wrap: Callable[[Any], Any] = lambda call: call) -> Iterator[Timed]:
-    with ThreadPoolExecutor() as threads:  # compiles many kernels at once
-        for _ in threads.map(operator.call, [call.ours() for call in calls if call.nbytes < HUGE[0]]):
-            pass
     for call in sorted(calls, key=lambda call: DTYPES.index(call.dtype)):
         yield raced(way, call, wrap(call.ours()), wrap(call.torchs()))
 
 
 def raced(way: str, call: Call, ours: Callable[[], Any], peer: Callable[[], Any]) -> Timed:
     moved = call.nbytes + call.check()
-    read = _read(_rounded(moved))
-    times = race({"ours": ours, "peer": peer, "floor": read}, rounds=3 if moved > 1 << 28 else 9)
-    least = times["floor"] * (moved / _rounded(moved) if moved > 1 << 26 else 1)
-    return Timed(way, call, times["ours"], times["peer"], least)
+    times = race({"ours": ours, "peer": peer}, rounds=3 if moved > 1 << 28 else 9)
+    return Timed(way, call, times["ours"], times["peer"], floor(moved))
 
 
-def _rounded(nbytes: int) -> int:
-    """To five bits, or up to 4 KiB, so that calls share the search for the fastest read."""
-    spare = max(nbytes.bit_length() - 5, 12)
-    return max(nbytes >> spare, 1) << spare
+def floor(nbytes: int) -> float:
+    """Between the plain reads of two powers of two, since finding the fastest read of a size takes a while."""
+    below = 1 << max(nbytes - 1, 16).bit_length() - 1
+    return _read(below) + (_read(2 * below) - _read(below)) * max(nbytes / below - 1, 0)
 
 
 @cache
-def _read(nbytes: int) -> Callable[[], None]:
-    return plain_read(pool()[:nbytes])
+def _read(nbytes: int) -> float:
+    return race({"read": plain_read(pool()[:nbytes])})["read"]
 
 
 def on_host(way: str, call: Call, ours: Callable[[], Any], peer: Callable[[], Any]) -> Timed:
@@ -130,8 +126,9 @@ def first_calls(rng: random.Random) -> Iterator[Timed]:
     for name in ("sum", "argmax", "amin", "prod"):
         call = Call(name, torch.float32, (rng.randrange(100, 200), 256), 1)
         yield Timed("first call of an op", call, _latency(call.ours()), _latency(call.torchs()))
-        call = Call(name, torch.float32, (call.shape[0] + 1, 256), 1)
-        yield Timed("first call of a shape", call, _latency(call.ours()), _latency(call.torchs()))
+        later = [Call(name, torch.float32, (call.shape[0] + more, 256), 1) for more in range(1, 10)]
+        times = [(_latency(each.ours()), _latency(each.torchs())) for each in later]
+        yield Timed("first call of a shape", later[0], *map(statistics.median, zip(*times, strict=True)))
 
 
 def _latency(call: Callable[[], Any]) -> float:
@@ -142,36 +139,56 @@ def _latency(call: Callable[[], Any]) -> float:
     return (time.perf_counter() - began) * 1e6
 
 
-def compiled_calls() -> Iterator[Timed]:
-    for call in COMPILED:
-        ours, peer = (partial(_compiled(getattr(each, call.name)), *call.arguments()) for each in (ops, torch))
-        yield raced("compiled", call, ours, peer)
-        if call.nbytes <= TINY[1]:
-            yield on_host("compiled, host", call, ours, peer)
+def compiled_calls() -> list[Timed]:
+    tiny = on_host("compiled, host", COMPILED[0], *_compiled(COMPILED[0]))
+    return [*(raced("compiled", call, *_compiled(call)) for call in COMPILED), tiny]
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    return torch.compile(lambda x, dim: function(x, dim), fullgraph=True, dynamic=False)
+def load_compiler() -> None:
+    for call in _compiled(COMPILED[0]):
+        call()
+
+
+@cache
+def _compiled(call: Call) -> list[Callable[[], Any]]:
+    def through(module: Any) -> Callable[..., Any]:
+        return torch.compile(lambda x, dim: getattr(module, call.name)(x, dim), fullgraph=True, dynamic=False)
+
+    return [partial(through(module), *call.arguments()) for module in (ops, torch)]
 
 
 def measure(parts: list[str], rng: random.Random) -> Iterator[Timed]:
-    usual, strided = ([any_that_torch_has(rng, each) for _ in range(40)] for each in (False, True))
+    usual, permuted = ([any_that_torch_has(rng, each) for _ in range(40)] for each in (False, True))
     tiny, middle = each_op_and_dtype(rng, TINY), each_op_and_dtype(rng, MIDDLE) + RARELY_DRAWN
     huge = [draw(rng, rng.choice([name for name in NAMES if name != "mean"]), dtype, HUGE) for dtype in DTYPES]
     graphed = rng.sample(tiny, 8) + rng.sample(middle, 16) + REPEATED[-3:]
-    if "first" in parts:
-        yield from first_calls(rng)
-    if "targets" in parts:
-        yield from on_device("eager", usual)
-        yield from (on_host("eager, host", call, call.ours(), call.torchs()) for call in REPEATED)
+    ways = {"eager": usual} if "targets" in parts else {}
     if "survey" in parts:
-        for way, calls in {"tiny": tiny, "middle": middle, "huge": huge, "permuted": strided}.items():
-            yield from on_device(f"eager, {way}", calls)
-    if "graph" in parts:
-        yield from on_device("graph", graphed, in_graph)
-        yield on_host("graph, host", REPEATED[0], in_graph(REPEATED[0].ours()), in_graph(REPEATED[0].torchs()))
-    if "compiled" in parts:
-        yield from compiled_calls()
+        ways |= {"eager, tiny": tiny, "eager, middle": middle, "eager, huge": huge, "eager, permuted": permuted}
+
+    # torch.compile takes a quarter of a minute to load, so another process does that meanwhile.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+        if "compiled" in parts:
+            other.submit(load_compiler)
+        if "first" in parts:
+            yield from first_calls(rng)
+        calls = [call for each in ways.values() for call in each]
+        products = [call.torchs() for call in calls if call.name == "prod" and call.nbytes < HUGE[0]]  # compile too
+        warm_up(partial(_discard, each) for each in [*products, *(call.ours() for call in calls)])
+        for way, each in ways.items():
+            yield from on_device(way, each)
+        if "targets" in parts:
+            yield from (on_host("eager, host", call, call.ours(), call.torchs()) for call in REPEATED)
+        if "graph" in parts:
+            yield from on_device("graph", graphed, in_graph)
+            yield on_host("graph, host", REPEATED[0], in_graph(REPEATED[0].ours()), in_graph(REPEATED[0].torchs()))
+        if "compiled" in parts:
+            torch.cuda.empty_cache()
+            yield from other.submit(compiled_calls).result()
+
+
+def _discard(call: Callable[[], Any]) -> None:
+    call()
 
 
 def speedup(rows: Iterable[Timed]) -> float:

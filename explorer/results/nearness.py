@@ -18,14 +18,25 @@ OTHER_OPTION = 0.25
 
 def distance(problem: Problem, case: Case, device: str, best: Best) -> float:
     """0 for the same case and device, and infinite for another family."""
+    return kind_distance(problem, case, device, best) + shape_distance(case, sizes_of(best))
+
+
+def sizes_of(best: Best) -> tuple[int, ...]:
+    return tuple(best.axes.values() or best.shape)
+
+
+def shape_distance(case: Case, sizes: tuple[int, ...]) -> float:
+    return sum(map(_doublings, case.axes.values(), sizes)) if len(sizes) == len(case.axes) else math.inf
+
+
+def kind_distance(problem: Problem, case: Case, device: str, best: Best) -> float:
+    """The part that does not depend on the case's shape."""
     ours = problem.family.split("/")
     theirs = ours if best.problem.lower() == problem.name.lower() else best.family.split("/")
-    sizes = list(best.axes.values()) or best.shape
-    if ours[0] != theirs[0] or len(sizes) != len(case.axes):
+    if ours[0] != theirs[0]:
         return math.inf
     return (
-        sum(_doublings(own, other) for own, other in zip(case.axes.values(), sizes, strict=True))
-        + OTHER_DEVICE * (best.device != device)
+        OTHER_DEVICE * (best.device != device)
         + OTHER_DTYPE * (best.dtype != case.dtype)
         + ELEMENT_TWICE_AS_WIDE * _doublings(case.itemsize, DTYPES[best.dtype].size)
         + FAMILY_LEVEL * sum(own != other for own, other in zip_longest(ours, theirs))

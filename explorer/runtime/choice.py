@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,7 +17,7 @@ from explorer.model.dtypes import DTYPES
 from explorer.model.fingerprint import variant_digests
 from explorer.model.problem import Problem
 from explorer.results.index import Best, read_index, read_user_index
-from explorer.results.nearness import OTHER_DEVICE, distance
+from explorer.results.nearness import OTHER_DEVICE, kind_distance, shape_distance, sizes_of
 
 MOST_CACHED = 4096
 
@@ -65,14 +66,41 @@ def forget_choices() -> None:
         each.clear()
 
 
-def choices(problem: Problem, case: Case) -> Iterator[Choice]:
-    """The legal configs for a bound case, best first."""
+class Known:
+    """Someone's tuned configs, and then the shipped ones. Of each, the newer are preferred."""
+
+    def __init__(self, own: Iterable[Best], origin: str = "your best") -> None:
+        shipped = [best for path in sorted(paths.SHIPPED_CONFIGS.glob("*.json")) for best in read_index(path).configs]
+        self.configs = [*_labelled(origin, own), *_labelled("shipped", shipped)]
+        self._lenders = Cache()
+
+    def nearest(self, problem: Problem, case: Case) -> list[tuple[float, str, Best]]:
+        """Those that are near enough to a bound case to lend to it, with their distances and origins."""
+        kind = problem, case.dtype, case.device.name, *case.options.values()
+        by_sizes = self._lenders.get(kind)
+        if by_sizes is None:
+            by_sizes = self._lenders[kind] = self._lenders_by_sizes(problem, case)
+        found = []
+        for sizes, lenders in by_sizes.items():
+            if (apart := shape_distance(case, sizes)) <= problem.borrows_within and apart < math.inf:
+                found += [(gap + apart, rank) for gap, reach, rank in lenders if apart <= reach]
+        return [(gap, *self.configs[rank]) for gap, rank in sorted(found)]
+
+    def _lenders_by_sizes(self, problem: Problem, case: Case) -> dict[tuple[int, ...], list[tuple[float, float, int]]]:
+        """Worked out once for all shapes, since a call with a new shape waits for its config."""
+        by_sizes = defaultdict(list)
+        for rank, (_, best) in enumerate(self.configs):
+            if (gap := kind_distance(problem, case, case.device.name, best)) < math.inf:
+                reach = problem.borrows_within - gap + OTHER_DEVICE * (best.device != case.device.name)
+                by_sizes[sizes_of(best)].append((gap, reach, rank))
+        return by_sizes
+
+
+def choices(problem: Problem, case: Case, known: Known | None = None) -> Iterator[Choice]:
+    """The legal configs for a bound case, best first. `known` replaces the user's."""
     space = problem.space(case)
     digests = cache(partial(variant_digests, problem))
-    scored = ((distance(problem, case, case.device.name, best), origin, best) for origin, best in _known())
-    for gap, origin, best in sorted((each for each in scored if each[0] < math.inf), key=lambda each: each[0]):
-        if gap - OTHER_DEVICE * (best.device != case.device.name) > problem.borrows_within:
-            continue
+    for gap, origin, best in (known or _known()).nearest(problem, case):
         # A value that the variant does not list came from `--param`, and holds only for the source it was tried on.
         config = space.respelt(best.config)
         is_offered = space.spans(config) or best.source_digest == digests().get(config.variant)
@@ -85,16 +113,15 @@ def choices(problem: Problem, case: Case) -> Iterator[Choice]:
 
 
 def known_configs() -> list[Best]:
-    return [best for _, best in _known()]
+    return [best for _, best in _known().configs]
 
 
 @cache
-def _known() -> list[tuple[str, Best]]:
-    """In order of preference: the user's before the shipped, and the newer first."""
+def _known() -> Known:
     named = _named_file or os.environ.get("EXPLORER_CONFIGS")
-    own = read_index(Path(named).expanduser()) if named else read_user_index()
-    shipped = [best for path in sorted(paths.SHIPPED_CONFIGS.glob("*.json")) for best in read_index(path).configs]
-    return [*_labelled(f"the best in {named}" if named else "your best", own.configs), *_labelled("shipped", shipped)]
+    if named:
+        return Known(read_index(Path(named).expanduser()).configs, f"the best in {named}")
+    return Known(read_user_index().configs)
 
 
 def _labelled(origin: str, configs: Iterable[Best]) -> list[tuple[str, Best]]:

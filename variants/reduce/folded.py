@@ -6,7 +6,6 @@ from .launches import (
     CACHE_LINE,
     WIDEST_LOAD,
     input_bytes,
-    is_large,
     kernel,
     outputs,
     partial_bytes,
@@ -36,7 +35,7 @@ def folded(case: Case, params: Params) -> Plan:
     tile_bytes, down = params.threads_across * params.vector_bytes, params.block_size // params.threads_across
     require(CACHE_LINE <= tile_bytes <= row_bytes, "a tile must be a cache line to a row wide")
     prefer(row_bytes % CACHE_LINE != 0 or case.x.alignment < WIDEST_LOAD, "the rows are aligned as they are")
-    prefer(_is_worth_two_launches(case), "one launch ends sooner on an input of this size")
+    prefer(input_bytes(case) >= case.device.sm_count << 21, "one launch ends sooner on an input of this size")
     prefer(params.vector_bytes * params.unroll <= 128, "the loads in flight would take too many registers")
     prefer(tile_bytes >= 2 * CACHE_LINE and down >= 2, "the strips would be too narrow or too flat")
 
@@ -91,13 +90,6 @@ def default(case: Case) -> dict[str, int]:
     down = block_size // across
     split = max(_phases_on_cache_lines(case, down), power_of_two(case.length // (down * (16 if atomic else 64)), 1, 32))
     return {"block_size": block_size, "threads_across": across, "unroll": 4, "split": split, "use_atomics": atomic}
-
-
-def _is_worth_two_launches(case: Case) -> bool:
-    """Sooner for bytes that `columns` can load only one or two at a time, which halves its speed."""
-    if case.itemsize == 1 and case.inner % 4 != 0:
-        return input_bytes(case) >= case.device.sm_count << 18
-    return is_large(case)
 
 
 def _has_atomic(case: Case) -> bool:

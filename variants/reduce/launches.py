@@ -55,6 +55,11 @@ def input_bytes(case: Case) -> int:
     return case.outer * case.length * case.inner * case.itemsize
 
 
+def is_tiny(case: Case) -> bool:
+    """Whether the GPU can have the whole input in flight at once."""
+    return input_bytes(case) < 2 * BYTES_IN_FLIGHT * case.device.sm_count
+
+
 def is_small(case: Case) -> bool:
     """Whether latency decides the time, more than bandwidth."""
     return input_bytes(case) < 8 * BYTES_IN_FLIGHT * case.device.sm_count

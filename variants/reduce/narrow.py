@@ -7,6 +7,7 @@ from .launches import (
     GRID,
     WIDEST_LOAD,
     input_bytes,
+    is_large,
     kernel,
     meeting,
     outputs,
@@ -20,17 +21,22 @@ from .launches import (
 
 PARAMS = GRID | {"unroll": [2, 4, 8]}
 MAX_ROW_BYTES = 1024
+READ_PER_COLLECTED = 2048  # bytes of input for each partial result that the collecting block merges
 
 
 def narrow(case: Case, params: Params) -> Plan:
     row_bytes = case.inner * case.itemsize
     require(case.inner > 1 and row_bytes <= MAX_ROW_BYTES, f"a row must have 2 elements to {MAX_ROW_BYTES} bytes")
     prefer(row_bytes % CACHE_LINE != 0 or case.x.alignment < WIDEST_LOAD, "the rows are aligned as they are")
+    prefer(case.itemsize > 1 or row_bytes < CACHE_LINE or is_large(case), "a line of bytes takes long to merge")
     line_rows = _line_rows(case, params.block_size)
     require(line_rows > 0, "a line must fit in the block")
     steps = ceil_div(case.length, line_rows)
     pieces = split(case, params, case.outer, case.inner, steps)
     prefer(ceil_div(steps, pieces) >= 12, "a block would spend longer merging than reading")
+    prefer(
+        pieces == 1 or pieces * case.inner * READ_PER_COLLECTED <= input_bytes(case), "one block would merge too long"
+    )
     prefer_busy(case, params, case.outer * pieces, ceil_div(steps, pieces), line_rows * row_bytes)
     launch = Launch(
         kernel("reduce_narrow", case),

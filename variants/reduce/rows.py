@@ -18,6 +18,7 @@ from .launches import (
     table_bytes,
     with_blocks_per_sm,
 )
+from .operations import operation_of
 
 PARAMS = GRID | {"threads_per_row": [*LANES, 64, *GRID["block_size"]], "unroll": [1, 2, 4, 8]}
 
@@ -38,7 +39,7 @@ def rows(case: Case, params: Params) -> Plan:
     prefer(suits(case), "the rows are too short")
     ragged, vectors = _is_ragged(case), row_bytes // WIDEST_LOAD
     prefer(threads <= vectors, "a row has too few vectors for its threads")
-    prefer(threads >= min(8, vectors // 4), "the threads of a warp would read too far apart")
+    prefer(threads >= power_of_two(vectors // 4, 1, 8), "the threads of a warp would read too far apart")
     rows_per_block = params.block_size // threads
     tiles, steps = ceil_div(case.outer, rows_per_block), ceil_div(vectors, threads)
     prefer(rows_per_block == 1 or params.blocks_per_sm == 1, "only a row that has a whole block is split")
@@ -62,6 +63,10 @@ def default(case: Case) -> dict[str, int]:
     unroll = 4 if is_small(case) else 8
     is_split = 2 * case.outer <= 4 * case.device.sm_count and vectors > 4096
     threads = max(power_of_two(vectors // 2, 1, 16), power_of_two_above(vectors // unroll, 1, 256 if is_split else 512))
+    if operation_of(case).indexed and case.itemsize <= 2 and not is_small(case):
+        # Each thread ends by searching a vector, which pays only after several loads.
+        to_fill = case.device.sm_count * 1024 // max(1, case.outer)
+        threads = min(threads, power_of_two_above(max(min(ceil_div(vectors, 7), 32), vectors // 32, to_fill), 4, 512))
     steps = ceil_div(vectors, threads)
     block_size = max(threads, 128 if is_small(case) else 256)
     params = {"block_size": block_size, "threads_per_row": threads, "unroll": power_of_two_above(steps, 1, unroll)}

@@ -11,11 +11,12 @@ from explorer.model.dtypes import DTYPES
 from explorer.model.plan import MAX_ALIGNMENT
 from explorer.ops.reduce.layout import lay_out
 from explorer.ops.reduce.passes import Step, count_steps, in_passes
-from explorer.ops.reduce.reduction import ARITHMETIC, FLOAT8, HALVES, INDEX_ONLY, LOGICAL, Dim, Reduction
+from explorer.ops.reduce.reduction import ARITHMETIC, FLOAT8, HALVES, INDEX_ONLY, LOGICAL, WITH_INDICES, Dim, Reduction
 from explorer.runtime.choice import new_cache
 from explorer.runtime.kernel import is_emulating, kernel
 
 # An input must be this large for each step after the first, or the launches cost more than the kernels gain.
+# torch is no quicker on narrow elements, so each counts as 4 bytes at least, or as 8 where there are indices.
 BYTES_PER_EXTRA_STEP = 16 << 20
 _SHORTEST_ROW = 16  # below this, a value and an index for each row are no smaller than a copy
 _KERNEL_DTYPES = {getattr(torch, name) for name in DTYPES}
@@ -98,7 +99,8 @@ def _for_layout(asked: Reduction, reduction: Reduction, x: Tensor) -> Step:
         # There is one candidate, so nothing to read. A fill is what torch does; `new_zeros` took 0.5 µs longer.
         return lambda x: x.new_full(shape, 0, dtype=torch.int64)
     layout = lay_out(x.shape, x.stride(), axes)
-    spare_steps = x.numel() * x.itemsize // BYTES_PER_EXTRA_STEP
+    weight = max(x.itemsize, 8 if name in INDEX_ONLY + WITH_INDICES else 4)
+    spare_steps = x.numel() * weight // BYTES_PER_EXTRA_STEP
     if layout is None:
         # torch reads across gaps in place, where a copy for the kernels would triple the traffic.
         if _torch_reads_in_place(reduction, x):
