@@ -9,12 +9,13 @@ using Loaded = Vector<scalar_t, vector_size>;
 
 enum class Packing { none, pairs, flags, byte_sums };
 
-template <class Op> constexpr Packing packing() {
+template <class Op> constexpr Packing choose_packing() {
   if (sizeof(scalar_t) > 2 || vector_bytes < 4) return Packing::none;
   if (Op::kind == Kind::select && has_pairs<scalar_t>) return Packing::pairs;
   if (Op::kind == Kind::sum && sizeof(scalar_t) == 1 && !Numeric<scalar_t>::floating) return Packing::byte_sums;
   return Op::kind == Kind::test ? Packing::flags : Packing::none;
 }
+template <class Op> constexpr Packing packing = choose_packing<Op>();
 
 // A word with the top bit of each element set.
 template <class T> constexpr unsigned top_bits = sizeof(T) == 1 ? 0x80808080u : 0x80008000u;
@@ -35,7 +36,7 @@ template <class T> __device__ __forceinline__ int add_bytes(int sum, unsigned wo
 template <class Op, class Whole>
 __device__ __forceinline__ typename Op::Partial lift_element(const Whole& vector, int i, index_t index) {
   using T = typename Op::Element;
-  if constexpr (is_float8<T> && has_pairs<T> && vector_bytes >= 4 && packing<Op>() == Packing::none) {
+  if constexpr (is_float8<T> && has_pairs<T> && vector_bytes >= 4 && packing<Op> == Packing::none) {
     return static_cast<typename Op::Partial>(half_of<T>(pair_of(vector, i / 2), i % 2));  // converts two at a time
   } else {
     return Op::lift(vector[i], index);
@@ -43,7 +44,7 @@ __device__ __forceinline__ typename Op::Partial lift_element(const Whole& vector
 }
 
 // A partial result for each place in a vector, for vectors that lie across the reduced axis. Indices count steps.
-template <class Op, Packing = few_steps ? packing<Op>() : Packing::none> struct PerPlace {
+template <class Op, Packing = few_steps ? packing<Op> : Packing::none> struct PerPlace {
   typename Op::Partial places[vector_size];
 
   __device__ PerPlace() {
@@ -110,17 +111,17 @@ template <class Op> struct PerPlace<Op, Packing::byte_sums> {
 
 template <class Op, class Whole> __device__ __forceinline__ typename Op::Partial reduce_vector(const Whole& vector) {
   using T = typename Op::Element;
-  if constexpr (packing<Op>() == Packing::pairs && !Op::indexed) {
+  if constexpr (packing<Op> == Packing::pairs && !Op::indexed) {
     unsigned pair = pair_of(vector, 0);
 #pragma unroll
     for (int i = 1; i < Whole::size / 2; ++i) pair = extreme_pairs<Op::largest, T>(pair, pair_of(vector, i));
     return Op::merge(half_of<T>(pair, 0), half_of<T>(pair, 1));
-  } else if constexpr (packing<Op>() == Packing::flags) {
+  } else if constexpr (packing<Op> == Packing::flags) {
     unsigned flags = -Op::every;
 #pragma unroll
     for (const auto& word : vector.words) flags = merge_flags<Op>(flags, word);
     return Op::every ? (flags & top_bits<T>) == top_bits<T> : (flags & top_bits<T>) != 0;
-  } else if constexpr (packing<Op>() == Packing::byte_sums) {
+  } else if constexpr (packing<Op> == Packing::byte_sums) {
     int sum = 0;
 #pragma unroll
     for (const auto& word : vector.words) sum = add_bytes<T>(sum, word, 0x01010101u);
