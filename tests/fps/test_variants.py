@@ -124,10 +124,10 @@ def test_every_variant_compiles_for_sm_75_without_spills(variant, slow_configs_t
 @pytest.mark.parametrize("device", [H100, T4], ids=["H100", "T4"])
 def test_every_case_has_a_config_and_none_gets_the_slow_one(device):
     rng = random.Random(0)
-    for _ in range(150):
-        points = int(2 ** rng.uniform(0, 24))
-        shape = (int(2 ** rng.uniform(0, 13)), points, rng.randint(1, points))
-        case = FPS.bind(FPS.case(shape, rng.choice(FPS.dtypes), {"dims": int(2 ** rng.uniform(0, 12))}), device)
+    for _ in range(600):
+        points, dims = int(2 ** rng.uniform(0, 24)), rng.choice([3, rng.randint(1, 12), int(2 ** rng.uniform(0, 12))])
+        shape = (int(2 ** rng.uniform(0, 16)), points, rng.randint(1, points))
+        case = FPS.bind(FPS.case(shape, rng.choice(FPS.dtypes), {"dims": dims}), device)
         assert next(choices(FPS, case)).config.variant != "memory", case
 
 

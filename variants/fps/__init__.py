@@ -3,13 +3,13 @@
 from explorer import Case, Launch, Params, Plan, Struct, Workspace, ceil_div, prefer, require
 
 from .problem import fps
-from .rounds import ROUND_PARAMS, TEAM_SIZES, Rounds, default_team, with_offers
+from .rounds import ROUND_PARAMS, TEAM_SIZES, Rounds, blocks_to_hold, default_team, with_offers
 from .sizes import WARP, batch_of, key_bytes, point_bytes, real_bytes, registers_per_thread, require_registers, round_up
 
 CLUSTER_SIZES = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16]
 TILE_SIZES = [4, 8, 2, 1]
 GROUP_SIZES = [1, 2, 4, 8, 16, 32]
-SORTED_SHARE, SORTED_CLOUD = 1536, 32_768  # points; with fewer, measuring every pair in registers is faster
+SORTED_SHARE = 1536  # a block with fewer points does not repay sorting them
 BINS_BYTES = 8192  # sizeof(Bins)
 NARROW_DIMS = 8  # with more, a box around three of the axes rules out few picks
 
@@ -53,7 +53,7 @@ def grid(case: Case, params: Params) -> Plan:
 def streamed_default(case: Case) -> dict[str, int]:
     tile = max((size for size in TILE_SIZES if size * point_bytes(case) <= 64), default=1)
     block = {"block_size": 512 if point_bytes(case) <= 32 else 256, "points_per_thread": tile}
-    return with_offers(case, default_team(case, TEAM_SIZES, 2048)) | block
+    return with_offers(case, default_team(case, TEAM_SIZES, SORTED_SHARE)) | block
 
 
 @fps.variant(
@@ -64,9 +64,8 @@ def streamed_default(case: Case) -> dict[str, int]:
 )
 def streamed(case: Case, params: Params) -> Plan:
     prefer(case.dims <= NARROW_DIMS, "sorting by three axes gains nothing in so many dimensions")
-    prefer(
-        case.points >= max(params.blocks_per_cloud * SORTED_SHARE, SORTED_CLOUD), "too few points to be worth sorting"
-    )
+    prefer(blocks_to_hold(case) > 1, "one block can keep so few points in registers")
+    prefer(case.points >= (params.blocks_per_cloud - 1) * SORTED_SHARE, "too many blocks for so few points")
     rounds = Rounds(case, params, params.points_per_thread, BINS_BYTES)
     share = round_up(ceil_div(case.points, params.blocks_per_cloud), params.block_size * params.points_per_thread)
     held = rounds.team_count() * params.blocks_per_cloud * share

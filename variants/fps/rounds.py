@@ -86,18 +86,22 @@ class Rounds:
         return Plan([Zero(mailboxes), launch], self.constants)
 
 
+def blocks_to_hold(case: Case) -> int:
+    """For a cloud in registers, whose copy in shared memory may take half of that."""
+    return ceil_div(case.points * (point_bytes(case) + real_bytes(case)), case.device.shared_per_block // 2)
+
+
 def default_team(case: Case, sizes: list[int], share: int, resident: bool = False) -> int:
     """As many blocks per cloud as the GPU has room for while each gets `share` points, or as it takes to hold them."""
     sizes = [size for size in sizes if size <= case.device.sm_count] or sizes[:1]
     most = min(case.device.sm_count // case.batch, case.points // share)
-    held_bytes = case.points * (point_bytes(case) + real_bytes(case))
-    fewest = ceil_div(held_bytes, case.device.shared_per_block // 2) if resident else 1
+    fewest = blocks_to_hold(case) if resident else 1
     blocks = max((size for size in sizes if size <= most), default=sizes[0])
     return min((size for size in sizes if size >= max(blocks, fewest)), default=sizes[-1])
 
 
 def with_offers(case: Case, blocks: int) -> dict[str, int]:
-    """Half of the shared memory is for candidates."""
+    """The other half of the shared memory is for candidates."""
     candidates = min(case.device.shared_per_block // 2 // (3 * (point_bytes(case) + key_bytes(case))), 1200)
     offers = max((count for count in (8, 16) if blocks * count <= candidates), default=4)
     return {"blocks_per_cloud": blocks, "offers_per_block": offers}

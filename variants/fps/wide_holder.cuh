@@ -42,7 +42,8 @@ struct WideHolder {
       for (int slot = 0; slot < points_per_thread; ++slot) {
         const int index = index_of(tile, slot);
         copy(cloud[index], &tiles[tile].coordinates[0][threadIdx.x].of[slot]);
-        tiles[tile].distances[threadIdx.x].of[slot] = cloud.first_distance(index, WideTile::OwnPoint{tiles[tile], slot});
+        const WideTile::OwnPoint copied{tiles[tile], slot};
+        tiles[tile].distances[threadIdx.x].of[slot] = cloud.first_distance(index, copied);
       }
     }
   }

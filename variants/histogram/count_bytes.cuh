@@ -60,8 +60,8 @@ struct Share {
   }
 };
 
-// Each row of the grid counts a row of `length` bytes. `tile_bytes` is whole cache lines, and at most what a block loads
-// at once. Every block's first tile starts inside its row, and a block gets fewer than 2^32 bytes in all.
+// Each row of the grid counts a row of `length` bytes. `tile_bytes` is whole cache lines, and at most what a block
+// loads at once. Every block's first tile starts inside its row, and a block gets fewer than 2^32 bytes in all.
 template <class Layout, class Totals>
 __global__ void __launch_bounds__(block_size)
     count_bytes(const unsigned char* __restrict__ x, index_t length, int tile_bytes, Runs runs, Totals totals) {
