@@ -90,8 +90,7 @@ def on_device(way: str, calls: list[Call], wrap: Callable[[Any], Any] = lambda c
 
 def raced(way: str, call: Call, ours: Callable[[], Any], peer: Callable[[], Any]) -> Timed:
     moved = call.nbytes + call.check()
-    # With an even number of calls, one kernel given twice has differed by 0.8 µs. With an odd number it has not.
-    times = race({"ours": ours, "peer": peer, "nothing": lambda: None}, rounds=4 if moved > 1 << 28 else 10)
+    times = race({"ours": ours, "peer": peer}, rounds=4 if moved > 1 << 28 else 12)
     return Timed(way, call, times["ours"], times["peer"], floor(moved))
 
 

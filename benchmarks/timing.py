@@ -8,6 +8,7 @@ from functools import cache
 import torch
 
 from explorer.devices.cuda.executor import Gpu
+from explorer.devices.sampling import interleaved
 
 Calls = Mapping[str, Callable[[], object]]
 
@@ -21,12 +22,12 @@ def plain_read(tensor: torch.Tensor) -> Callable[[], None]:
     return gpu().floor(tensor, None)
 
 
-def race(calls: Calls, rounds: int = 15) -> dict[str, float]:
+def race(calls: Calls, rounds: int = 16) -> dict[str, float]:
     """The median µs of each call: interleaved, L2 cold, the host kept ahead of the device."""
     for call in calls.values():
         call()
-    samples = gpu().time([(lambda: None, call) for call in calls.values()] * rounds)
-    return {name: statistics.median(samples[index :: len(calls)]) for index, name in enumerate(calls)}
+    samples = interleaved(gpu().time, [(lambda: None, call) for call in calls.values()], rounds)
+    return dict(zip(calls, map(statistics.median, samples), strict=True))
 
 
 def host_times(calls: Calls, rounds: int = 25, batch: int = 200) -> dict[str, float]:

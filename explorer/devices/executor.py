@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
 from explorer.compiler.toolchain import Binary
+from explorer.devices.sampling import Timed
 from explorer.model.plan import Plan
 from explorer.model.trial import Outcome
 
@@ -34,7 +35,7 @@ class Executor(Protocol):
 
     def load(self, binary: Binary, plan: Plan) -> Program: ...
 
-    def time(self, calls: Sequence[tuple[Callable[[], None], Callable[[], object]]]) -> list[float]:
+    def time(self, calls: Sequence[Timed]) -> list[float]:
         """Microseconds for the second function of each pair, in order. The first prepares it, untimed."""
 
     def synchronize(self) -> None:

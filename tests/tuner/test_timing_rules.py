@@ -136,3 +136,12 @@ def test_only_overlapping_intervals_tie():
     assert is_tie([1, 2, 3, 4, 5, 6, 7], [6, 7, 8, 9, 10, 11, 12])
     assert is_tie([2658.0] * 7, [2659.1] * 7)
     assert not is_tie([1, 2, 3, 4, 5, 6, 7], [8, 9, 10, 11, 12, 13, 14])
+
+
+@pytest.mark.parametrize("count", range(2, 9))
+def test_a_slow_place_in_the_stream_falls_on_every_entrant_alike(count):
+    def time(calls):
+        return [(call() or 0) + (place % 4 == 0) for place, (_, call) in enumerate(calls)]
+
+    samples = sampling.interleaved(time, [(None, lambda us=us: 10 * us) for us in range(count)], 12)
+    assert [sorted(each) for each in samples] == [[10 * us] * 9 + [10 * us + 1] * 3 for us in range(count)]

@@ -19,6 +19,7 @@ from explorer.devices.cuda.driver import checked
 from explorer.devices.cuda.monitor import Monitor
 from explorer.devices.cuda.program import CudaProgram, Module
 from explorer.devices.cuda.timing_kernels import FLOOR_SHAPES, FloorShape, timing_unit
+from explorer.devices.sampling import Timed, interleaved, nothing
 from explorer.errors import Unavailable
 from explorer.locks import Turns
 from explorer.model.plan import Launch, Number, Plan, Pointer, ceil_div
@@ -65,7 +66,7 @@ class Gpu:
             module.unload()
             raise
 
-    def time(self, calls: Sequence[tuple[Callable[[], None], Callable[[], object]]]) -> list[float]:
+    def time(self, calls: Sequence[Timed]) -> list[float]:
         cu = self._cu
         self._events += [checked(cu.cuEventCreate(0)) for _ in range(2 * len(calls) - len(self._events))]
         pairs = list(zip(self._events[: 2 * len(calls) : 2], self._events[1 : 2 * len(calls) : 2], strict=True))
@@ -97,8 +98,8 @@ class Gpu:
             self._move(source, target, shape, block, fill and fill * 1024 // block) for shape, block, fill in shapes
         ]
         for rounds, kept in ((1 if nbytes > 1 << 30 else 5, 4), (3 if nbytes > 1 << 30 else 15, 1)):
-            samples = self.time([(_nothing, read) for read in reads] * rounds)
-            medians = {read: statistics.median(samples[index :: len(reads)]) for index, read in enumerate(reads)}
+            samples = interleaved(self.time, [(nothing, read) for read in reads], rounds)
+            medians = dict(zip(reads, map(statistics.median, samples), strict=True))
             reads = sorted(reads, key=medians.__getitem__)[:kept]
         return reads[0]
 
@@ -126,7 +127,3 @@ def _whole_vectors(tensor: torch.Tensor) -> tuple[int, int]:
     """The address and the count of the aligned 16-byte vectors inside it."""
     skipped = -tensor.data_ptr() % 16
     return tensor.data_ptr() + skipped, max(tensor.nbytes - skipped, 0) // 16
-
-
-def _nothing() -> None:
-    pass

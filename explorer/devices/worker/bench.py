@@ -126,7 +126,7 @@ class Bench:
         return Outcome(Status.WRONG if fault else Status.OK, fault or "")
 
     def race(self, entrants: list[Entrant], seconds: float, least: int, most: int) -> list[Outcome]:
-        """Times everyone in turn, for as many rounds as fit. The order reverses each round, which cancels drift."""
+        """Times everyone in turn, for as many rounds as fit."""
         fixture = self._fixture(TIMED)
         with self.executor.turn(), ExitStack() as stack:
             shared = self._workspaces(entrant[1] for entrant in entrants if isinstance(entrant, tuple))
@@ -136,10 +136,7 @@ class Bench:
             for pair in pairs:  # warms up, and shows how long a round takes
                 self._time([pair])
             rounds = max(least, min(most, int(seconds / (time.perf_counter() - began))))
-            order = [index for turn in range(rounds) for index in range(len(pairs))[:: -1 if turn % 2 else 1]]
-            outcomes = [Outcome(Status.OK) for _ in entrants]
-            for index, sample in zip(order, self._time([pairs[index] for index in order]), strict=True):
-                outcomes[index].samples_us.append(sample)
+            outcomes = [Outcome(Status.OK, samples_us=each) for each in sampling.interleaved(self._time, pairs, rounds)]
         for outcome in outcomes:
             self.executor.note_conditions(outcome)
         return outcomes
@@ -192,7 +189,7 @@ class Bench:
             )
         return "" if inputs == TIMED else f", on the inputs '{inputs}'"
 
-    def _time(self, pairs: list[Any]) -> list[float]:
+    def _time(self, pairs: list[sampling.Timed]) -> list[float]:
         with deadline(self.timeout_s + 2 * len(pairs) * (self._slowest_s or self.timeout_s)):
             samples = self.executor.time(pairs)
         self._slowest_s = max(self._slowest_s, max(samples) / 1e6 + 0.02)
