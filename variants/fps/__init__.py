@@ -52,8 +52,12 @@ def grid(case: Case, params: Params) -> Plan:
 
 def streamed_default(case: Case) -> dict[str, int]:
     tile = max((size for size in TILE_SIZES if size * point_bytes(case) <= 64), default=1)
-    block = {"block_size": 512 if point_bytes(case) <= 32 else 256, "points_per_thread": tile}
-    return with_offers(case, default_team(case, TEAM_SIZES, SORTED_SHARE)) | block
+    team = with_offers(case, default_team(case, TEAM_SIZES, SORTED_SHARE))
+    return team | {
+        "block_size": 512 if point_bytes(case) <= 32 else 256,
+        "offers_per_warp": 4 if team["offers_per_block"] <= 8 else 6,
+        "points_per_thread": tile,
+    }
 
 
 @fps.variant(
