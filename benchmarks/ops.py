@@ -90,7 +90,8 @@ def on_device(way: str, calls: list[Call], wrap: Callable[[Any], Any] = lambda c
 
 def raced(way: str, call: Call, ours: Callable[[], Any], peer: Callable[[], Any]) -> Timed:
     moved = call.nbytes + call.check()
-    times = race({"ours": ours, "peer": peer}, rounds=4 if moved > 1 << 28 else 12)
+    # One kernel given twice has differed by up to 1.3 µs, alone or beside an empty call, but not beside a third launch.
+    times = race({"ours": ours, "peer": peer, "third": _plain_read(1 << 12)}, rounds=4 if moved > 1 << 28 else 12)
     return Timed(way, call, times["ours"], times["peer"], floor(moved))
 
 
@@ -102,7 +103,12 @@ def floor(nbytes: int) -> float:
 
 @cache
 def _read(nbytes: int) -> float:
-    return race({"read": plain_read(pool()[:nbytes])})["read"]
+    return race({"read": _plain_read(nbytes)})["read"]
+
+
+@cache
+def _plain_read(nbytes: int) -> Callable[[], None]:
+    return plain_read(pool()[:nbytes])
 
 
 def on_host(way: str, call: Call, ours: Callable[[], Any], peer: Callable[[], Any]) -> Timed:

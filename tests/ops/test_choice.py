@@ -42,3 +42,9 @@ def test_lenders_come_in_the_order_of_their_distances():
         gaps = sorted(distance(problem, case, device.name, best) for _, best in known.configs)
         wanted = [gap for gap in gaps if gap <= problem.borrows_within + OTHER_DEVICE * (device != H100)]
         assert [gap for gap, *_ in known.nearest(problem, case)] == wanted
+
+
+@pytest.mark.parametrize("shape", [(57, 1397, 411), (1, 4096, 15454)])
+def test_odd_rows_borrow_no_deep_batch_from_aligned_ones(shape):
+    params = chosen("maxidx_dim1", shape, "float16").params
+    assert params["unroll"] * params.get("vector_bytes", 8) <= 64

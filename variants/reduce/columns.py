@@ -50,7 +50,7 @@ def columns(case: Case, params: Params) -> Plan:
     prefer(vector_bytes >= 4 or not _cuts_vectors(case), "wider vectors can be cut from the rows")
     prefer(2 * vector_bytes >= min(_widest_vector(case), 8 * case.itemsize), "wider loads fit")
     prefer(case.inner > 1 or not rows.suits(case), "the rows are long enough to read as vectors")
-    prefer(vector_bytes * params.unroll <= 128, "the loads in flight would take too many registers")
+    prefer(vector_bytes * params.unroll <= (64 if ragged else 128), "the loads would take too many registers")
     prefer(across == 1 or width < 2 * _side_by_side(case), "neighbouring threads would read far apart")
     prefer(down == 1 or down <= case.length or width >= _side_by_side(case), "too many threads down the axis")
     prefer(across >= _least_across(case, vector_bytes), "a row is read in too small parts")
