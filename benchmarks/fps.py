@@ -104,7 +104,7 @@ def untuned_shapes(original: dict[str, Any]) -> bool:
                 "ours": partial(ops.fps, points, samples),
                 "theirs": partial(original["ModelNew"](samples), points),
             }
-            times = race(calls, rounds=3 if shape[1] < 10_000 else 1)
+            times = race(calls, rounds=4 if shape[1] < 10_000 else 1)
             speedups.append(times["theirs"] / times["ours"])
             row += f"{times['ours']:10.1f} ({speedups[-1]:5.1f})"
         print(row)
@@ -119,7 +119,7 @@ def extremes(original: dict[str, Any] | None) -> None:
     print(f"\n{'µs':48}{'ours':>10}{'original':>11}{'all pairs':>11}  config")
     for shape, distribution, dtype, dims in EXTREMES:
         points, samples = cloud(shape, distribution, dtype, dims), shape[2]
-        ours = race({"ours": partial(ops.fps, points, samples)}, rounds=3)["ours"]
+        ours = race({"ours": partial(ops.fps, points, samples)}, rounds=4)["ours"]
         theirs = ""
         if original and (dtype, dims) == ("float32", 3) and shape[1] * samples <= ORIGINAL_MOST_PAIRS:
             theirs = f"{time_once(partial(original['ModelNew'](samples), points)):.0f}"

@@ -72,7 +72,7 @@ def measure(length: int, distribution: str, contention: int, original: Submissio
         if not torch.equal(call().long(), expected):
             raise SystemExit(f"{name} miscounts {case}")
     calls |= {"ours x[1:]": partial(ops.histogram, x[1:], out), "read": plain_read(x)}
-    return race(calls, rounds=101 if length < 1 << 30 else 11)
+    return race(calls, rounds=100 if length < 1 << 30 else 12)
 
 
 def tuned_lengths(original: Submission | None) -> bool:

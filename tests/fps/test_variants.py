@@ -135,3 +135,14 @@ def test_shipped_configs_are_legal():
     for best in json.loads((paths.SHIPPED_CONFIGS / "fps.json").read_text())["configs"]:
         case = FPS.bind(FPS.case(best["shape"], best["dtype"], best["options"]), H100)
         assert FPS.why_illegal(case, Config(best["variant"], best["params"])) is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("variant", "shape", "dims"),
+    [("streamed", (1, 8000, 12), 3), ("wide", (2, 300, 12), 19), ("packed", (9, 37, 12), 3)],
+)
+def test_memcheck_and_racecheck_find_nothing(variant, shape, dims):
+    narrowed = {"dtypes": "float32", "options": {"dims": dims}, "variants": variant, "configs": 1}
+    (checked,) = explorer.check(FPS, [shape], **narrowed, device="cuda:0", sanitize=True)
+    assert (checked.outcome.status, checked.outcome.message) == ("ok", "")
