@@ -84,6 +84,7 @@ def test_the_overview_opens_a_case_and_copies_as_markdown(show):
 def test_names_and_messages_stay_text(show):
     named = {"variant": MARKUP, "problem": MARKUP, "device": MARKUP, "warnings": [MARKUP]}
     rows = [row(params={MARKUP: f"{MARKUP}{n % 2}", "n": n}, time_us=10.0 + 9 * (n % 2), **named) for n in range(20)]
+    named["params"] = {MARKUP: MARKUP, "n": 20}  # other parameters would make it a newer version of the variant
     rows += [row(status="compile_error", message=f"{MARKUP}\n{MARKUP}", **named)]
     rows += [finalist(10.0, extra={"command": MARKUP}, **named), rival(MARKUP, 20.0, problem=MARKUP, device=MARKUP)]
     page = show(rows + changed(rows, dtype="float16"))
