@@ -90,8 +90,7 @@ def on_device(way: str, calls: list[Call], wrap: Callable[[Any], Any] = lambda c
 
 def raced(way: str, call: Call, ours: Callable[[], Any], peer: Callable[[], Any]) -> Timed:
     moved = call.nbytes + call.check()
-    # One kernel given twice has differed by up to 1.3 µs, alone or beside an empty call, but not beside a third launch.
-    times = race({"ours": ours, "peer": peer, "third": _plain_read(1 << 12)}, rounds=4 if moved > 1 << 28 else 12)
+    times = race({"ours": ours, "peer": peer}, rounds=4 if moved > 1 << 28 else 16)
     return Timed(way, call, times["ours"], times["peer"], floor(moved))
 
 

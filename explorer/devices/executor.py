@@ -38,6 +38,9 @@ class Executor(Protocol):
     def time(self, calls: Sequence[Timed]) -> list[float]:
         """Microseconds for the second function of each pair, in order. The first prepares it, untimed."""
 
+    def idle(self) -> None:
+        """Enqueue one launch that does nothing."""
+
     def synchronize(self) -> None:
         """Wait for everything that was enqueued."""
 

@@ -2,12 +2,13 @@
 
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from explorer.model.trial import Status
 
 Timed = tuple[Callable[[], None], Callable[[], object]]  # what prepares a sample, and the call that is timed
 
-_PERIOD = 4
+_BALANCED_ROUNDS = 16
 MOST_SAMPLES = 15
 SAMPLING_US = 300  # the noise is a fraction of a µs at any length, so only short kernels need many samples
 # (samples so far, ratio, slack in µs): a config is dropped if even its fastest sample is over ratio × best + slack.
@@ -27,17 +28,31 @@ def sample(take: Callable[[int], list[float]], best_us: float | None) -> tuple[S
     return Status.OK, samples
 
 
-def interleaved(time: Callable[[list[Timed]], list[float]], calls: Sequence[Timed], rounds: int) -> list[list[float]]:
-    """Each call's samples. On an H100 one sample in four is up to 1 µs slower, whatever runs in it. So a round has an
-    odd length, which in four rounds gives every call each of those places; then the order is shuffled."""
-    padded = [*calls, (nothing, nothing)][: len(calls) | 1]
-    shuffler, order = random.Random(0), list[int]()
-    for done in range(0, rounds, _PERIOD):
-        order += shuffler.sample(range(len(padded)), len(padded)) * min(_PERIOD, rounds - done)
-    samples: list[list[float]] = [[] for _ in padded]
-    for index, time_us in zip(order, time([padded[index] for index in order]), strict=True):
+def interleaved(
+    time: Callable[[list[Timed]], list[float]], idle: Callable[[], None], calls: Sequence[Timed], rounds: int
+) -> list[list[float]]:
+    """Each call's samples, from rounds of all of them.
+
+    On an H100 a kernel's time varies by 1 µs with its place in a short cycle of launches. So round r opens with r
+    `idle` launches. However many a round has, each call then meets every place of a cycle of 2, 4 or 8 as often."""
+    shuffler = random.Random(0)
+    order, queued = list(range(len(calls))), list[tuple[int, Timed]]()
+    for number in range(rounds):
+        if number % _BALANCED_ROUNDS == 0:
+            shuffler.shuffle(order)
+        for index in order:
+            prepare, call = calls[index]
+            idling = [idle] * (number % (_BALANCED_ROUNDS // 2) if index == order[0] else 0)
+            queued.append((index, (partial(_in_turn, *idling, prepare), call)))
+    samples: list[list[float]] = [[] for _ in calls]
+    for (index, _), time_us in zip(queued, time([timed for _, timed in queued]), strict=True):
         samples[index].append(time_us)
-    return samples[: len(calls)]
+    return samples
+
+
+def _in_turn(*steps: Callable[[], None]) -> None:
+    for step in steps:
+        step()
 
 
 def nothing() -> None:

@@ -138,10 +138,14 @@ def test_only_overlapping_intervals_tie():
     assert not is_tie([1, 2, 3, 4, 5, 6, 7], [8, 9, 10, 11, 12, 13, 14])
 
 
-@pytest.mark.parametrize("count", range(2, 9))
-def test_a_slow_place_in_the_stream_falls_on_every_entrant_alike(count):
-    def time(calls):
-        return [(call() or 0) + (place % 4 == 0) for place, (_, call) in enumerate(calls)]
+@pytest.mark.parametrize("cycle", [2, 4, 8])
+@pytest.mark.parametrize("launches", [(3, 3), (3, 3, 2), (3, 4), (3, 3, 3, 3), (5, 3, 4, 3, 3)])
+def test_a_slow_place_in_the_stream_falls_on_every_entrant_alike(cycle, launches):
+    stream = []
 
-    samples = sampling.interleaved(time, [(None, lambda us=us: 10 * us) for us in range(count)], 12)
-    assert [sorted(each) for each in samples] == [[10 * us] * 9 + [10 * us + 1] * 3 for us in range(count)]
+    def time(calls):
+        return [(prepare(), call(), len(stream) % cycle == 0)[-1] for prepare, call in calls]
+
+    calls = [(sampling.nothing, lambda count=count: stream.extend(range(count))) for count in launches]
+    samples = sampling.interleaved(time, lambda: stream.append(0), calls, 32)
+    assert [(len(each), sum(each)) for each in samples] == [(32, 32 // cycle)] * len(launches)

@@ -78,6 +78,9 @@ class Emulator:
             times.append((time.perf_counter() - started) * 1e6)
         return times
 
+    def idle(self) -> None:
+        """Here a launch leaves no mark on the next."""
+
     def floor(self, source: object, target: object) -> Callable[[], None]:
         raise Unavailable("the emulator's times have no floor")
 

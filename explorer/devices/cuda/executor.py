@@ -88,6 +88,9 @@ class Gpu:
         self.synchronize()
         return [checked(cu.cuEventElapsedTime(start, end)) * 1e3 for start, end in pairs]
 
+    def idle(self) -> None:
+        self._gate.run({"data": ctypes.addressof(self._queued), "ticket": 0})
+
     def synchronize(self) -> None:
         checked(self._cu.cuCtxSynchronize())
 
@@ -98,7 +101,7 @@ class Gpu:
             self._move(source, target, shape, block, fill and fill * 1024 // block) for shape, block, fill in shapes
         ]
         for rounds, kept in ((1 if nbytes > 1 << 30 else 5, 4), (3 if nbytes > 1 << 30 else 15, 1)):
-            samples = interleaved(self.time, [(nothing, read) for read in reads], rounds)
+            samples = interleaved(self.time, self.idle, [(nothing, read) for read in reads], rounds)
             medians = dict(zip(reads, map(statistics.median, samples), strict=True))
             reads = sorted(reads, key=medians.__getitem__)[:kept]
         return reads[0]

@@ -136,7 +136,8 @@ class Bench:
             for pair in pairs:  # warms up, and shows how long a round takes
                 self._time([pair])
             rounds = max(least, min(most, int(seconds / (time.perf_counter() - began))))
-            outcomes = [Outcome(Status.OK, samples_us=each) for each in sampling.interleaved(self._time, pairs, rounds)]
+            samples = sampling.interleaved(self._time, self.executor.idle, pairs, rounds)
+        outcomes = [Outcome(Status.OK, samples_us=each) for each in samples]
         for outcome in outcomes:
             self.executor.note_conditions(outcome)
         return outcomes
