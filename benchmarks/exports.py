@@ -101,7 +101,7 @@ def load(export: Export) -> Callable[[Shape, torch.Tensor, torch.Tensor], Call]:
     if export.format_name == "kernelbench":
         model = load_python(export.path)["ModelNew"]
         return lambda shape, x, out: partial(model(*shape[2:]) if is_fps else model(), x)
-    bind = load_header(export.path, "-arch=native")
+    bind = load_header(export.path, "-O2", "-arch=native")
     return lambda shape, x, out: bind(x, None, None, out, *shape, 3) if is_fps else bind(x, out, *shape)
 
 
@@ -163,20 +163,21 @@ def time_tuned(name: str, dtype: str, folder: str) -> bool:
 
     problem, configs = find_problem(name), {str(row.config): row.config for row in read_rows(Path(folder, "results"))}
     exports = {each: Export(name, dtype, each, folder) for each in TUNED[name, dtype][1]}
-    figures = {key: re.findall(r": ([\d.]+) us with (.*)", each.path.read_text()) for key, each in exports.items()}
     on_target = True
-    for index, shape in enumerate(TUNED[name, dtype][0]):
+    for shape in TUNED[name, dtype][0]:
         out = tensors(name, dtype, shape)[1]
         case = problem.case(shape, dtype)
+        line = re.compile(rf"{case}: ([\d.]+) us with (.*)")
+        figures = {key: line.findall(each.path.read_text())[0] for key, each in exports.items()}
         x = next(iter(recipes(problem, case)[TIMED].make(problem, case, "cuda", 0).values()))
         calls = {key: load(each)(shape, x, out) for key, each in exports.items()}
-        for config in {each[index][1] for each in figures.values()}:
+        for config in {each[1] for each in figures.values()}:
             calls[config] = partial(explorer.kernel(name).using(configs[config]), x, **{problem.results[0]: out})
         expected = reference(name, x, out)
         assert all(is_right(call, out, expected) for call in calls.values()), f"{name} is wrong at {shape}"
         times = race(calls, rounds=31)
         for key in exports:
-            swept, config = float(figures[key][index][0]), figures[key][index][1]
+            swept, config = float(figures[key][0]), figures[key][1]
             is_near = abs(times[key] - swept) <= max(0.05 * swept, 0.5)
             on_target &= is_near
             others = f"swept {swept:.2f} ({'ok' if is_near else 'OFF'}), explorer now {times[config]:.2f}"

@@ -13,7 +13,7 @@ from explorer.compiler.nvrtc import Nvrtc
 from explorer.compiler.pool import CompilePool
 from explorer.compiler.unit import Unit
 from explorer.errors import InputError
-from explorer.export.examples import nearby_examples
+from explorer.export.examples import BRIEF_WORK, MOST_WORK, nearby_examples
 from explorer.export.forms import Example
 from explorer.export.routes import Route, is_plain, specialisation, trace_route, unit_of
 from explorer.model.config import Config
@@ -21,7 +21,7 @@ from explorer.model.plan import IGNORING_PREFERENCES, ignoring_preferences
 from explorer.model.trial import TrialFailure
 
 _MOST_NEARBY_ROUTES = 8
-_MOST_SUITED_FALLBACKS = 3
+_MOST_SUITED_FALLBACKS = 8
 _MOST_LAST_RESORTS = 24
 _SAMPLE = 40  # of the unserved shapes, for judging how many a config would serve
 _MOST_LOOKED_AT = 200_000
@@ -86,21 +86,24 @@ class Router:
                     routes += islice(filter(None, (self.route(example, config) for config in configs)), 1)
         return sorted(routes, key=lambda route: measured.index(route.config))
 
-    def fallbacks(self, examples: Sequence[Example], routes: Sequence[Route]) -> tuple[list[Route], list[Example]]:
+    def fallbacks(
+        self, near: Sequence[Example], far: Sequence[Example], routes: Sequence[Route]
+    ) -> tuple[list[Route], list[Example]]:
         """Few routes that serve the examples that these do not, and the examples left that some config is legal for.
-        The first ones suit their shapes, and the last resorts are only right there."""
-        suited, unserved = self._cover(_unserved(examples, routes), _MOST_SUITED_FALLBACKS)
+        The first ones suit the shapes where speed matters, and the last resorts are only right."""
+        examples, weighty = [*near, *far], [each for each in far if BRIEF_WORK / 8 < each.work < MOST_WORK]
+        suited = self._cover(_unserved([*near, *weighty], routes), _MOST_SUITED_FALLBACKS)
+        unserved = _unserved(examples, [*routes, *suited])
         with ignoring_preferences():
             # Also for served examples, since the other routes leave gaps that no example fell into.
-            last_resorts, _ = self._cover([*unserved, *examples[::5]], _MOST_LAST_RESORTS)
+            last_resorts = self._cover([*unserved, *examples[::5]], _MOST_LAST_RESORTS)
         unserved = _unserved(unserved, last_resorts)
         # A sweep too would refuse a size that a kernel's `int` cannot hold.
         ordinary = [example for example in unserved if max(example.case.shape, default=0) < 1 << 31]
         return suited + last_resorts, [example for example in ordinary[:_SAMPLE] if self._starts(example)]
 
-    def _cover(self, unserved: list[Example], most: int) -> tuple[list[Route], list[Example]]:
+    def _cover(self, unserved: list[Example], most: int) -> list[Route]:
         added: list[Route] = []
-        skipped: list[Example] = []
         while unserved and len(added) < most:
             example, sample = unserved[0], unserved[:: math.ceil(len(unserved) / _SAMPLE)]
             configs = self._by_reach(self._starts(example), sample)
@@ -108,9 +111,8 @@ class Router:
                 added.append(route)
                 unserved = _unserved(unserved, [route])
             else:
-                skipped.append(example)
                 unserved = unserved[1:]
-        return added, unserved + skipped
+        return added
 
     def _starts(self, example: Example) -> list[Config]:
         """The usable winners and defaults, or else the nearest usable config, while the budget for looking lasts."""

@@ -9,6 +9,7 @@ from explorer.model.case import Shape
 from explorer.model.hardware import T4
 
 NEARBY = 1.3  # each size within this factor of the tuned one
+BRIEF_WORK, MOST_WORK = 1 << 23, 1 << 38  # about a launch's time, and more than calls ask for
 _NEARBY_SHAPES = 200
 _OTHER_SHAPES = 3000
 

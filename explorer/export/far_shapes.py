@@ -9,28 +9,27 @@ from itertools import islice
 from typing import Any
 
 from explorer.export.coverage import Router
-from explorer.export.examples import NEARBY, distance
+from explorer.export.examples import BRIEF_WORK, MOST_WORK, NEARBY, distance
 from explorer.export.forms import Example
 from explorer.export.routes import Route
 from explorer.model.config import Config
-from explorer.runtime.choice import choices
+from explorer.runtime.choice import Known, choices
 
 _SAMPLE = 600
 _MOST_ROUTES = 24
 _LEAST_GAIN = 0.004  # in mean likeness, for a route to be worth its build
 _LATER_VARIANT = 0.5  # likeness is multiplied by this for each variant that a call would rather have
 _PER_DOUBLING = 0.9  # and by this for each doubling of a parameter
-_BRIEF_WORK, _MOST_WORK = 1 << 23, 1 << 38  # bytes or operations: about a launch's time, and more than calls ask for
 
 Build = tuple[Config, Any]  # a config, and what it is compiled for
 
 
 def far_routes(
-    router: Router, examples: Iterable[Example], tuned: Sequence[Example], known: Sequence[Route]
+    router: Router, known: Known, examples: Iterable[Example], tuned: Sequence[Example], near: Sequence[Route]
 ) -> dict[Example, Route]:
     """Sampled shapes, each with the route that calls near it are offered to."""
-    wishes = {example: _wishes(router, example) for example in islice(_sampled(examples, tuned), _SAMPLE)}
-    routes = [route for route in known if route.config not in router.failed]
+    wishes = {example: _wishes(router, known, example) for example in islice(_sampled(examples, tuned), _SAMPLE)}
+    routes = [route for route in near if route.config not in router.failed]
     reached = {example: _most_alike(routes, example, wished)[0] for example, wished in wishes.items()}
     routes += router.routes(list(_worth_building(router, wishes, reached)))
     return {each: route for each, wished in wishes.items() if (route := _most_alike(routes, each, wished)[1])}
@@ -65,19 +64,18 @@ def _most_alike(routes: Sequence[Route], example: Example, wishes: Sequence[Conf
 def _sampled(examples: Iterable[Example], tuned: Sequence[Example]) -> Iterator[Example]:
     """Brief calls take about as long with any config, so few are kept. None is so near a tuned case as to take its
     neighbours from it."""
-    rng, problem = random.Random(0), tuned[0].form.problem
+    rng = random.Random(0)
     margin = 2 * tuned[0].form.rank * math.log(NEARBY)
     for example in (each for each in examples if each.hardware == tuned[0].hardware):
-        work = max(problem.traffic(example.case), problem.flops(example.case) if problem.flops else 0)
-        is_kept = 0 < work < _MOST_WORK and rng.random() < max(work / _BRIEF_WORK, 0.1)
+        is_kept = 0 < example.work < MOST_WORK and rng.random() < max(example.work / BRIEF_WORK, 0.1)
         if is_kept and all(distance(example, each) > margin for each in tuned):
             yield example
 
 
-def _wishes(router: Router, example: Example) -> list[Config]:
+def _wishes(router: Router, known: Known, example: Example) -> list[Config]:
     """What `explorer.kernel` would run, then the other variants' defaults."""
     problem = example.form.problem
-    first = [choice.config for choice in islice(choices(problem, example.bound), 1)]
+    first = [choice.config for choice in islice(choices(problem, example.bound, known), 1)]
     by_variant: dict[str, Config] = {}
     for config in [*first, *problem.space(example.bound).defaults]:
         if router.may_use(example, config):

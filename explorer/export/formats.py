@@ -73,7 +73,7 @@ class Request:
     @property
     def path(self) -> Path:
         if self.output is None:
-            raise InputError(f"the {self.format_name} format is not text: name its file with -o")
+            raise InputError(f"the {self.format_name} format is not text: name it with -o")
         return self.output
 
 
@@ -135,7 +135,8 @@ def _package(request: Request, plain_only: bool = False) -> "Package":
     changed = stored.changed_variants(problem, (row for each in standings for row in each.finalists))
     notes = [stored.change_note(changed)] if changed else []
     notes += [] if standings[0].winner.is_measured else ["its times were replayed from a recording, not measured"]
-    return make_package(problem, tuned, stored.failed_configs(folder, problem), notes=notes, plain_only=plain_only)
+    failed, winners = stored.failed_configs(folder, problem), list(map(Best.of, standings))
+    return make_package(problem, tuned, failed, winners=winners, notes=notes, plain_only=plain_only)
 
 
 # A writer returns the file's text, or writes to `request.path` itself.

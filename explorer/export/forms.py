@@ -41,6 +41,12 @@ class Example:
         return dict(zip(self.form.sizes, [*self.case.shape, *shown], strict=True))  # type: ignore[list-item]
 
     @cached_property
+    def work(self) -> int:
+        """Bytes or operations, whichever there are more of."""
+        problem = self.form.problem
+        return max(problem.traffic(self.case), problem.flops(self.case) if problem.flops else 0)
+
+    @cached_property
     def place(self) -> list[int]:
         return [self.values(term) for term in self.form.place]
 

@@ -18,4 +18,4 @@ def write_header(package: Package) -> str:
         warnings.warn(f"build it with {shlex.join(package.flags)}, as it was measured", ExportWarning, stacklevel=2)
     arch = package.specific_arch or f"sm_{package.services[0].form.example.hardware.arch}"
     target = f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}" if package.specific_arch else f"-arch={arch}"
-    return render("header.cuh", package, command=one_line(shlex.join([target, *package.flags])))
+    return render("header.cuh", package, command=one_line(shlex.join(["-O2", target, *package.flags])))

@@ -17,6 +17,8 @@ from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.hardware import Hardware
 from explorer.model.problem import Problem
+from explorer.results.index import Best
+from explorer.runtime.choice import Known
 
 _OLDEST_ARCH = 75
 _OVERLAP_US = 2.0  # about what overlapping a launch saves
@@ -85,6 +87,7 @@ def make_package(
     tuned: Sequence[Tuned],
     failed: Collection[Config] = (),
     *,
+    winners: Sequence[Best] = (),
     plain_only: bool = False,
     notes: Sequence[str] = (),
 ) -> Package:
@@ -120,8 +123,8 @@ def make_package(
         centres = [group.example for group in service.groups]
         by_options = {tuple(each.case.options.items()): each for each in centres}
         others = [other for each in by_options.values() for other in other_examples(each)]
-        service.far = far_routes(router, others, centres, service.routes)
-        service.fallbacks, missed = router.fallbacks([*_around(centres), *others], service.routes)
+        service.far = far_routes(router, Known(winners), others, centres, service.routes)
+        service.fallbacks, missed = router.fallbacks(list(_around(centres)), others, service.routes)
         if missed:
             notes.append(f"some shapes that have a legal config are refused, such as {missed[0].case}")
     package = Package(problem, list(services.values()), notes)

@@ -17,6 +17,7 @@ from explorer.export.examples import distance, nearby_examples, other_examples
 from explorer.export.formats import FORMATS
 from explorer.export.package import Tuned, make_package
 from explorer.model.hardware import H100
+from explorer.results.index import user_index_path
 from explorer.runtime.choice import choices
 
 needs_nvcc = pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
@@ -56,6 +57,7 @@ def few_builds(monkeypatch):
     """Each takes nvcc a third of a second."""
     monkeypatch.setattr("explorer.export.far_shapes._MOST_ROUTES", 2)
     monkeypatch.setattr("explorer.export.far_shapes._SAMPLE", 50)
+    monkeypatch.setattr("explorer.export.coverage._MOST_SUITED_FALLBACKS", 2)
 
 
 def swept_awkward_problem():
@@ -185,6 +187,12 @@ def test_a_config_that_was_wrong_is_no_fallback():
     swept("copy.py", 40, Config("one_block", {"block": 64}), wrong=[Config("one_block", {"block": 1024})])
     text, _ = export("--format", "kernelbench")
     assert "block=512" in text and "block=1024" not in text
+
+
+def test_far_shapes_get_the_exported_winner_where_it_is_in_no_index():
+    swept(doubling(block_sizes=(128, 1024)), 1000, Config("simple", {"fault": 0, "block_size": 1024}))
+    user_index_path().unlink()
+    assert "block_size=128" not in export("twice.py", "--format", "header")[0]
 
 
 def test_an_option_that_changes_the_kernel_must_be_picked_and_one_that_does_not_need_not(few_builds):
