@@ -175,7 +175,7 @@ def time_tuned(name: str, dtype: str, folder: str) -> bool:
             calls[config] = partial(explorer.kernel(name).using(configs[config]), x, **{problem.results[0]: out})
         expected = reference(name, x, out)
         assert all(is_right(call, out, expected) for call in calls.values()), f"{name} is wrong at {shape}"
-        times = race(calls, rounds=31)
+        times = race(calls, rounds=32)
         for key in exports:
             swept, config = float(figures[key][0]), figures[key][1]
             is_near = abs(times[key] - swept) <= max(0.05 * swept, 0.5)
@@ -203,7 +203,7 @@ def time_far(name: str, dtype: str, folder: str) -> bool:
         expected = calls["ops"]()
         exported = {key: load(Export(name, dtype, key, folder))(shape, x, out) for key in ratios}
         calls |= {key: call for key, call in exported.items() if is_right(call, out, expected)}
-        times = race(calls, rounds=5)
+        times = race(calls, rounds=8)
         for key in ratios.keys() & calls:
             ratios[key].append(times[key] / times["ops"])
         failed = "".join(f", {key} FAILS" for key in ratios if key not in calls)
