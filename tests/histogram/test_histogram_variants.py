@@ -102,6 +102,13 @@ def test_memcheck_and_racecheck_find_nothing():
     assert {(each.outcome.status, each.outcome.message) for each in checked} == {("ok", "")}
 
 
+@pytest.mark.gpu
+def test_memcheck_and_racecheck_find_nothing_in_rows_with_gaps():
+    gaps = {"rows": 3, "period": 17, "run": 2}
+    checked = explorer.check("histogram_rows", [40_011], options=gaps, configs=1, device="cuda:0", sanitize=True)
+    assert {(each.outcome.status, each.outcome.message) for each in checked} == {("ok", "")}
+
+
 @pytest.mark.parametrize("chosen", CONFIGS[:4], ids=str)
 def test_rows_with_gaps(device, chosen):
     problem = find_problem("histogram_rows")
