@@ -5,6 +5,7 @@
 //   first_counter()    the byte offset of this thread's counter for the value 0
 //   total(table, bin)  the block's count of a value
 #pragma once
+#include "common/opaque.cuh"
 #include "common/vector.cuh"
 #include "common/warp.cuh"
 #include "sieve.cuh"
@@ -95,7 +96,7 @@ __global__ void __launch_bounds__(block_size)
 #pragma unroll 1
   while (left > 0) {
     share.count(counters);
-    tile += stride;
+    tile = opaque(tile + stride);
     left -= stride;
     sieve.next_tile();
     share.load(tile, max(min(left, index_t(tile_bytes)), index_t(0)), sieve);
