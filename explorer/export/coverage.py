@@ -21,7 +21,7 @@ from explorer.model.plan import IGNORING_PREFERENCES, ignoring_preferences
 from explorer.model.trial import TrialFailure
 
 _MOST_NEARBY_ROUTES = 8
-_MOST_SUITED_FALLBACKS = 8
+_MOST_SUITED_FALLBACKS = 14
 _MOST_LAST_RESORTS = 24
 _SAMPLE = 40  # of the unserved shapes, for judging how many a config would serve
 _MOST_LOOKED_AT = 200_000
@@ -92,6 +92,7 @@ class Router:
         """Few routes that serve the examples that these do not, and the examples left that some config is legal for.
         The first ones suit the shapes where speed matters, and the last resorts are only right."""
         examples, weighty = [*near, *far], [each for each in far if BRIEF_WORK / 8 < each.work < MOST_WORK]
+        weighty.sort(key=lambda each: -each.work)  # a poor config costs most there
         suited = self._cover(_unserved([*near, *weighty], routes), _MOST_SUITED_FALLBACKS)
         unserved = _unserved(examples, [*routes, *suited])
         with ignoring_preferences():
