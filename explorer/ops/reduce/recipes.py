@@ -1,6 +1,7 @@
 """Runs a reduction on real tensors. How to do so is worked out at the first call of its kind, and kept."""
 
 from functools import partial
+from math import prod
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from explorer.runtime.kernel import is_emulating, kernel
 # torch is no quicker on narrow elements, so each counts as 4 bytes at least, or as 8 where there are indices.
 BYTES_PER_EXTRA_STEP = 16 << 20
 _SHORTEST_ROW = 16  # below this, a value and an index for each row are no smaller than a copy
+_FEW_TO_REDUCE = 3  # with so few, putting the result in order takes longer than torch's whole reduction
 _KERNEL_DTYPES = {getattr(torch, name) for name in DTYPES}
 
 _recipes = new_cache()
@@ -111,7 +113,8 @@ def _for_layout(asked: Reduction, reduction: Reduction, x: Tensor) -> Step:
         if spare_steps and x.shape[-1] >= _SHORTEST_ROW:
             return partial(_flat_index_by_rows, name, reduction.keepdim)
         return lambda x: run(name, x.contiguous(), *asked[1:])
-    if count_steps(reduction, layout) - 1 > spare_steps and _torch_reads_in_place(reduction, x):
+    mostly_reorders = not layout.is_in_order and prod(x.shape[axis] for axis in axes) <= _FEW_TO_REDUCE
+    if (mostly_reorders or count_steps(reduction, layout) - 1 > spare_steps) and _torch_reads_in_place(reduction, x):
         return _by_torch(asked, x)
     return in_passes(reduction, x, layout)
 
