@@ -47,7 +47,17 @@ def test_a_case_that_was_not_recorded_lists_those_that_were(other):
     assert code == 2 and "was not recorded" in err and "min_dim1 --shape 128,4096,4095" in err
 
 
-def test_a_recording_carries_its_source():
-    sources = json.loads(pyarrow.parquet.read_schema(RECORDING).metadata[b"sources"])
-    assert set(explorer.load(RECORDING).query("phase == 'search'").variant) == set(sources)
+@pytest.mark.parametrize(("problem", "shape"), [("histogram", "10485760"), ("fps", "32,1024,512")])
+def test_the_other_families_replay_too(problem, shape):
+    (standing,) = sweep(problem, "replay", shapes=[shape])
+    (recording,) = paths.RECORDINGS.glob(f"{problem}_*")
+    assert (
+        standing.rivals and standing.time_us < 1.1 * explorer.load(recording).query("phase == 'runoff'").time_us.min()
+    )
+
+
+@pytest.mark.parametrize("recording", sorted(paths.RECORDINGS.glob("*.parquet")), ids=lambda path: path.stem)
+def test_a_recording_carries_its_source(recording):
+    sources = json.loads(pyarrow.parquet.read_schema(recording).metadata[b"sources"])
+    assert set(explorer.load(recording).query("phase == 'search'").variant) == set(sources)
     assert all("__global__" in text for text in sources.values())
