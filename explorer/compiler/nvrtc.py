@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from explorer.compiler.header_costs import needs_runtime_api, slow_includes
 from explorer.compiler.messages import explain
-from explorer.compiler.std_headers import ALWAYS, STD_HEADERS
+from explorer.compiler.std_headers import ALWAYS_INCLUDED, STD_HEADERS
 from explorer.compiler.toolchain import SIGNATURE_TEMPLATES, Binary, Kernel, Parameter
 from explorer.compiler.unit import Unit
 from explorer.errors import Unavailable
@@ -36,7 +36,7 @@ class Nvrtc:
         nvrtc = _library()
         started = time.perf_counter()
         slow = slow_includes(unit.text)
-        opening = ALWAYS + slow + SIGNATURE_TEMPLATES + _PROBE
+        opening = ALWAYS_INCLUDED + slow + SIGNATURE_TEMPLATES + _PROBE
         includes = [f"-I{folder}" for folder in (*unit.include_dirs, *cuda_include_dirs())]
         options = [f"-arch={unit.arch}", *_options(), *self._line_info, *includes, *unit.flags]
         if _version() >= (12, 8):

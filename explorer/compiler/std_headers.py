@@ -84,7 +84,8 @@ _CPP_HEADERS = ("array", "bit", "complex", "functional", "limits", "numeric", "t
 USE_LIBCUDACXX = (*_CPP_HEADERS, "algorithm")
 
 # nvcc includes the runtime's header by itself, so kernels written for it use these macros without asking.
-ALWAYS = "#include <math.h>\n#include <stddef.h>\n"
+ALWAYS = _MATH_H + _STDDEF_H
+ALWAYS_INCLUDED = "#include <math.h>\n#include <stddef.h>\n"  # the same, in a form that can open a precompiled header
 STD_HEADERS = {
     **{f"{name}.h": f"#pragma once\n{text}" for name, text in _C_HEADERS.items()},
     **{f"c{name}": f"#include <{name}.h>\n" for name in _C_HEADERS},

@@ -167,3 +167,9 @@ def test_racecheck_finds_a_missing_barrier():
     """
     (checked,) = explorer.check(write_problem("racy", python, cuda), [(64,)], device="cuda", sanitize=True)
     assert checked.outcome.status == "wrong" and "Race" in checked.outcome.message
+
+
+def test_the_sanitized_emulator_loads_each_config_and_not_the_one_before():
+    results = explorer.check(doubling("none", "zeros", "nan"), [(100,)], device="cpu", sanitize=True)
+    assert [each.outcome.status for each in results] == ["ok", "wrong", "wrong"]
+    assert "is 0," in results[1].outcome.message and "is nan," in results[2].outcome.message
