@@ -1,21 +1,21 @@
 """Learns how a reference's tensors depend on its sizes, by running it at a few of them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from explorer.errors import InputError
-from explorer.model.case import Case
 from explorer.model.dtypes import dtype_name
 from explorer.model.identifiers import free_identifier
+from explorer.model.problem import TAKEN_BY_CASE
 
 Sizes = Mapping[str, int]
 Dimensions = list[int]  # of all the tensors, end to end
 
 # What a case, the generated problem or its kernel has a use for.
-_RESERVED = {each.name for each in fields(Case)} | {"case", "device", "itemsize", "torch_dtype", "torch", "task"}
+_RESERVED = TAKEN_BY_CASE | {"torch", "task"}
 _RESERVED |= {"Model", "model", "model_for", "get_inputs", "get_init_inputs", "ref_kernel", "generate_input"}
 _RESERVED |= {"block_size", "scalar_t", "index", "count"}
 

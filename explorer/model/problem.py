@@ -23,7 +23,7 @@ from explorer.model.user_code import blaming_user_code
 from explorer.model.variant import Default, PlanFunction, Variant, distinct_values
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
-_TAKEN_BY_CASE = {each.name for each in fields(Case)} | {*vars(Case), "case", "device"}
+TAKEN_BY_CASE = {each.name for each in fields(Case)} | {*vars(Case), "case", "device"}
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ class Problem:
         self.family = self.family or self.name
         names = [*self.axes, *self.options, *self.arguments]
         for name in names:
-            if name in _TAKEN_BY_CASE or names.count(name) > 1:
+            if name in TAKEN_BY_CASE or names.count(name) > 1:
                 raise InputError(f"{self.name}: the name {name!r} is taken; rename that axis, option or argument")
         for tensor in self.tensors.values():
             for dimension in tensor.dimensions:

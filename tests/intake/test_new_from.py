@@ -4,7 +4,9 @@ import pytest
 from user_files import run, sweep
 
 import explorer
+from explorer import Output, Problem
 from explorer.catalog import find_problem
+from explorer.intake.probing import new_name
 
 REFERENCE = """
 import torch
@@ -124,3 +126,9 @@ def test_bad_sources_write_nothing(name, text, message):
     code, _, err = run("new", "mine", "--from", name)
     assert code == 2 and message in err
     assert not list(Path().glob("mine.*"))
+
+
+@pytest.mark.parametrize("wanted", ["identity", "shape", "device", "itemsize"])
+def test_a_generated_name_is_one_that_a_problem_takes(wanted):
+    name = new_name(wanted, [])
+    assert Problem("p", axes=["n"], arguments={name: Output("n")}, reference=print).results == [name]
