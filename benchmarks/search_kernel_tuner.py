@@ -16,7 +16,7 @@ from pathlib import Path
 from explorer.catalog import find_problem
 from explorer.cli.options import assignments
 from explorer.model.config import Config
-from explorer.model.trial import Phase, Status
+from explorer.model.trial import Phase
 from explorer.results.standing import standings
 from explorer.results.store import read_rows
 
@@ -49,7 +49,7 @@ def main() -> int:
         flags += [f"--param={each}" for each in given.param]
         ours_s, _ = timed(scratch, "-m", "explorer", "sweep", FOLDER / "column_min.py", *flags)
         rows = read_rows(scratch / "results")
-        right = {row.config: row for row in rows if row.phase == Phase.SEARCH and Status(row.status).is_right}
+        right = {row.config: row for row in rows if row.phase == Phase.SEARCH and row.is_right}
         (standing,) = standings(rows)
         print(f"explorer: {len(right)} configs in {ours_s:.1f} s; {standing.winner.config}", flush=True)
         if given.ours_only:

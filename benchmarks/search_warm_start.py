@@ -18,7 +18,7 @@ from explorer.cli.tables import print_table
 from explorer.model.hardware import H100
 from explorer.model.problem import Problem
 from explorer.model.space import Space
-from explorer.model.trial import Phase, Status
+from explorer.model.trial import Phase
 from explorer.results.nearness import distance
 from explorer.results.schema import Row, to_table
 from explorer.results.standing import Standing, standings
@@ -36,7 +36,7 @@ class Recorded:
     def __init__(self, problem: Problem, standing: Standing, rows: list[Row]) -> None:
         self.winner = winner = standing.winner
         self.rows = {row.config: row for row in rows if row.phase == Phase.SEARCH and row.case_key == winner.case_key}
-        self.times = {config: row.time_us if Status(row.status).is_right else None for config, row in self.rows.items()}
+        self.times = {config: row.time_if_right for config, row in self.rows.items()}
         self.problem = problem
         declared = self.problem.space(self.problem.bind(winner.case, H100))
         self.space = replace(declared, why_illegal=Space.of(self.times).why_illegal, recorded=self.times)

@@ -61,7 +61,7 @@ def change_note(variants: Sequence[str]) -> str:
 
 def right_times(folder: Path, standing: Standing) -> dict[Config, float]:
     """The finalists in their order, then the other configs that were right, fastest first."""
-    others = [row for row in judged(history(folder, standing)) if Status(row.status).is_right]
+    others = [row for row in judged(history(folder, standing)) if row.is_right]
     times_us: dict[Config, float] = {}
     for row in [*standing.finalists, *sorted(others, key=lambda row: row.time_us or 0)]:
         if row.time_us:

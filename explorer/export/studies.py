@@ -11,7 +11,6 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from explorer.model.space import Space
-from explorer.model.trial import Status
 from explorer.paths import write_file
 from explorer.results.schema import Row
 from explorer.search.distributions import distributions, to_params
@@ -43,7 +42,7 @@ def _add_study(storage: optuna.storages.BaseStorage, rows: Sequence[Row]) -> Non
 
 
 def _trial(row: Row, choices: dict[str, BaseDistribution]) -> FrozenTrial:
-    params, is_right = to_params(row.config), Status(row.status).is_right and row.time_us is not None
+    params, is_right = to_params(row.config), row.is_right and row.time_us is not None
     facts = {name: getattr(row, name) for name in ("status", "message", "registers", "spill_bytes", "shared_bytes")}
     trial = optuna.create_trial(
         state=TrialState.COMPLETE if is_right else TrialState.FAIL,

@@ -19,7 +19,6 @@ from explorer.intake.python_files import bound_names, parse
 from explorer.intake.submission import Submission
 from explorer.model.config import Config
 from explorer.model.problem import Problem
-from explorer.model.trial import Status
 from explorer.paths import cache_folder, write_atomically
 from explorer.results.summary import CaseResult, summary
 from explorer.sweeps.case_sweep import Settings
@@ -87,7 +86,7 @@ def best_for_all(results: Sequence[CaseResult], default: Config) -> Config:
     for result in results:
         if result.standing is None:
             raise ExplorerError(f"no version was right for {result.case}. {result.trials[0].message}")
-        rows = [row for row in result.trials if Status(row.status).is_right and row.time_us]
+        rows = [row for row in result.trials if row.is_right and row.time_us]
         standing = result.standing
         # A search time may flatter, so it cannot beat what the run-off found.
         times = {row.config: max(row.time_us or 0, math.nextafter(standing.time_us, math.inf)) for row in rows}

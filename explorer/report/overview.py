@@ -8,7 +8,6 @@ from functools import cached_property
 
 from markupsafe import Markup
 
-from explorer.model.trial import Status
 from explorer.report.findings import origin
 from explorer.report.phrases import case_details, code, device_name, listed, settings, times
 from explorer.results.history import History
@@ -96,7 +95,7 @@ class Overview:
         yield duration(standing.time_us)
         rivals = {rival.variant: rival for rival in standing.rivals}
         for other in [*map(rivals.get, self.rival_names), standing.default]:
-            if other and not Status(other.status).is_right:
+            if other and not other.is_right:
                 yield other.status.replace("_", " ")
             else:
                 yield times(ratio) if other and (ratio := standing.speedup_over(other)) else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from explorer.model.trial import Phase, Status
+from explorer.model.trial import Phase
 from explorer.results.schema import Row
 from explorer.results.standing import Standing, standings
 from explorer.results.wording import FailureGroup, group_failures
@@ -50,7 +50,7 @@ class History:
     def rejected_finalists(self) -> list[Row]:
         """Configs that passed their trial and then failed a run-off's harder checks."""
         last_word = {row.config: row for row in self.rows if row.phase != Phase.RIVAL and self.is_current(row)}
-        return [row for row in last_word.values() if row.phase == Phase.RUNOFF and not Status(row.status).is_right]
+        return [row for row in last_word.values() if row.phase == Phase.RUNOFF and not row.is_right]
 
     @cached_property
     def timed(self) -> list[Timed]:
@@ -60,7 +60,7 @@ class History:
         for number, row in enumerate(self.trials, 1):
             seconds += max(row.elapsed_s - seconds_by_run.get(row.run_id, 0.0), 0.0)
             seconds_by_run[row.run_id] = max(row.elapsed_s, seconds_by_run.get(row.run_id, 0.0))
-            if row.time_us and Status(row.status).is_right and row.config not in rejected:
+            if row.time_us and row.is_right and row.config not in rejected:
                 timed.append(Timed(row, row.time_us, number, seconds))
         return timed
 

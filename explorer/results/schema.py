@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from explorer.model.case import Case, parse_shape, shape_text
 from explorer.model.config import Config
+from explorer.model.trial import Status
 
 FORMAT = 1
 
@@ -59,6 +60,7 @@ SCHEMA = pa.schema(
 
 # Rows that agree on these are of one case on one kind of device, and may be compared.
 CASE_COLUMNS = ("problem", "shape", "dtype", "options", "device", "cache_mode")
+IS_RIGHT = pc.field("status").isin([status.value for status in Status if status.is_right])
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)  # a sweep holds every row of its case, and a dict is 1.5 KB
@@ -124,6 +126,14 @@ class Row:
     def version(self) -> tuple[object, ...]:
         """Times of one variant count together only if they agree on this. `History` picks the newest."""
         return self.source_digest, self.compiler, self.driver, frozenset(self.config.params)
+
+    @property
+    def is_right(self) -> bool:
+        return Status(self.status).is_right
+
+    @property
+    def time_if_right(self) -> float | None:
+        return self.time_us if self.is_right else None
 
     @property
     def is_measured(self) -> bool:

@@ -44,7 +44,7 @@ class Standing:
     @property
     def fastest_rival(self) -> Row | None:
         """Of those that gave the right result."""
-        right = [row for row in self.rivals if row.time_us and Status(row.status).is_right]
+        right = [row for row in self.rivals if row.time_us and row.is_right]
         return min(right, key=lambda row: row.time_us or 0, default=None)
 
     @property

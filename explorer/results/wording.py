@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from explorer.model.trial import Phase, Status, cause_of
+from explorer.model.trial import Phase, cause_of
 from explorer.results.schema import Row
 
 
@@ -36,6 +36,6 @@ def group_failures(rows: Iterable[Row]) -> list[FailureGroup]:
     """Failed configs by cause, the most common first."""
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
-        if row.phase != Phase.RIVAL and not Status(row.status).is_right:
+        if row.phase != Phase.RIVAL and not row.is_right:
             groups[row.status, cause_of(row.message)].append(row)
     return sorted((FailureGroup(status, rows) for (status, _), rows in groups.items()), key=lambda g: -len(g.rows))

@@ -11,7 +11,7 @@ from typing import Any
 
 from explorer.errors import InputError
 from explorer.model.config import Config, Value
-from explorer.model.trial import Phase, Status
+from explorer.model.trial import Phase
 
 MAX_BYTES = 2 << 30  # of JSON, once unpacked
 ONLY_VARIANT = "kernel"  # for the formats that know no variants
@@ -41,12 +41,11 @@ def _from_parquet(path: Path, case: int | None) -> Times:
     import pyarrow.compute as pc
 
     from explorer.results.history import History
-    from explorer.results.schema import places_by_case, to_rows
+    from explorer.results.schema import IS_RIGHT, places_by_case, to_rows
     from explorer.results.store import read_table
 
-    has_failed = ~pc.field("status").isin([status.value for status in Status if status.is_right])
     phase = pc.field("phase")
-    table = read_table(path, (phase == Phase.SEARCH.value) | ((phase == Phase.RUNOFF.value) & has_failed))
+    table = read_table(path, (phase == Phase.SEARCH.value) | ((phase == Phase.RUNOFF.value) & ~IS_RIGHT))
     cases = places_by_case(table)
     if not cases:
         return {}
@@ -58,7 +57,7 @@ def _from_parquet(path: Path, case: int | None) -> Times:
         raise InputError(f"choose one of the cases in {path}:{''.join(listing)}")
     history = History(to_rows(table.take(cases[(case or 1) - 1])))
     current = filter(history.is_current, history.rows)
-    return {row.config: _time(row.time_us) if Status(row.status).is_right else None for row in current}
+    return {row.config: _time(row.time_if_right) for row in current}
 
 
 def _from_json(path: Path, case: int | None) -> Times:

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from explorer.model.config import Config
 from explorer.model.space import Space
-from explorer.model.trial import Phase, Status
+from explorer.model.trial import Phase
 from explorer.results.index import Best
-from explorer.results.schema import places_by_case, to_rows
+from explorer.results.schema import IS_RIGHT, places_by_case, to_rows
 
 NEAREST_CASES = 6
 MOST_PRECEDENTS = 8 * NEAREST_CASES  # looked at, to find that many with a legal config
@@ -43,9 +43,8 @@ class Precedent:
 
 def precedents_in(trials: pa.Table) -> list[Precedent]:
     """One for each case that has a right config, whichever source, driver or compiler it was timed with."""
-    is_right = pc.field("status").isin([status.value for status in Status if status.is_right])
     is_config = pc.field("phase").isin([Phase.SEARCH.value, Phase.RUNOFF.value])
-    ranked = trials.filter(is_right & is_config & (pc.field("time_us") > 0)).sort_by("time_us")
+    ranked = trials.filter(IS_RIGHT & is_config & (pc.field("time_us") > 0)).sort_by("time_us")
     places = [each[:LEADERS_PER_CASE] for each in places_by_case(ranked)]
     taken = ranked.select(["variant", "params", "time_us"]).take(pa.array(chain(*places), pa.int64()))
     leaders = zip(*taken.to_pydict().values(), strict=True)

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from explorer.devices.device import Device, Stage
 from explorer.model.config import Config
-from explorer.model.trial import Outcome, Status
+from explorer.model.trial import Outcome
 from explorer.results.index import Best
 from explorer.results.nearness import distance
 from explorer.results.schema import Row
@@ -67,7 +67,7 @@ class CaseSweep:
         reused = len(self.tried)
         proposals = self._proposals(precedents)
         for config, row in self.tried.items():
-            proposals.recall(config, _time_if_right(row))
+            proposals.recall(config, row.time_if_right)
         self._search(proposals)
         if not self.tried:
             raise nothing_legal(job.case, space)
@@ -144,17 +144,13 @@ class CaseSweep:
         return results
 
     def _times_us(self) -> dict[Config, float]:
-        return {config: time_us for config, row in self.tried.items() if (time_us := _time_if_right(row))}
+        return {config: time_us for config, row in self.tried.items() if (time_us := row.time_if_right)}
 
     def _note(self, config: Config, row: Row) -> float | None:
         self.tried[config] = row
-        time_us = _time_if_right(row)
+        time_us = row.time_if_right
         if self.stopping:
             self.stopping.observe(time_us)
         if time_us is not None:
             self.device.best_us = min(time_us, self.device.best_us or time_us)
         return time_us
-
-
-def _time_if_right(row: Row) -> float | None:
-    return row.time_us if Status(row.status).is_right else None

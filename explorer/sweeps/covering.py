@@ -8,7 +8,6 @@ from explorer.devices.device import Device
 from explorer.errors import ExplorerError
 from explorer.model.config import Config
 from explorer.model.space import Space
-from explorer.model.trial import Status
 from explorer.paths import write_file
 from explorer.results.index import Best, configs_json
 from explorer.results.summary import CaseResult
@@ -45,7 +44,7 @@ def cover(
     for job, result in zip(jobs, results, strict=True):
         if result.standing:
             stage = device.stage(job.problem, job.case)
-            times_us = {row.config: row.time_us if Status(row.status).is_right else None for row in result.trials}
+            times_us = {row.config: row.time_if_right for row in result.trials}
             best_us = min(filter(None, times_us.values()))
             losses = {config: (time_us or float("inf")) / best_us - 1 for config, time_us in times_us.items()}
             swept = _Swept(job, stage.space, stage.digests, Best.of(result.standing), losses)

@@ -47,7 +47,7 @@ class CaseRows:
         same &= where_equal(_SAME_TIMING, self.columns)
         latest = {}
         for row in to_rows(stored.filter(same)):
-            is_verdict = row.phase == Phase.SEARCH or not Status(row.status).is_right
+            is_verdict = row.phase == Phase.SEARCH or not row.is_right
             if is_verdict and row.source_digest == self._stage.digests.get(row.variant):
                 latest[row.config] = row
         had_less_time = {
