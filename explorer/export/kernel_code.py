@@ -9,9 +9,9 @@ from explorer.compiler.unit import Unit
 from explorer.export.names import identifier, one_line
 from explorer.export.package import Package
 from explorer.export.routes import ARCHITECTURES
+from explorer.model.source import without_comments
 
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(.*)")
-_LITERAL_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _TOOLKIT_TYPE = re.compile(r"struct __\w+;")  # declared ahead of its header; in a namespace it would be a new type
 _ONCE = re.compile(r"EXPLORER_ONCE_\w+")
 _EMULATOR = "EXPLORER_EMULATOR"
@@ -92,12 +92,9 @@ class KernelCode:
 def _for_a_gpu(text: str) -> Iterator[tuple[str, str, bool]]:
     """Each line, the same without comments, and whether an `#if` is around it. Left out are the emulator's branches
     and the guards of headers that come only once."""
-    blanked = _LITERAL_OR_COMMENT.sub(
-        lambda found: found[0] if found[0][0] == '"' else "\n" * found[0].count("\n"), text
-    )
     needless = {name for name, count in Counter(_ONCE.findall(text)).items() if count == 2}
     open_ifs: list[str] = []  # "unsettled" if the compiler is to decide, else "waiting", "taken" or "over"
-    for line, code in zip(text.split("\n"), blanked.split("\n"), strict=True):
+    for line, code in zip(text.split("\n"), without_comments(text).split("\n"), strict=True):
         directive = _DIRECTIVE.match(code)
         word, rest = (directive[1], directive[2].strip()) if directive else ("", "")
         is_settled = word == "define" and rest in needless

@@ -11,7 +11,7 @@ from explorer.export.coverage import Router, build_flags
 from explorer.export.examples import nearby_examples, other_examples
 from explorer.export.far_shapes import far_routes
 from explorer.export.forms import Example, Form, shown_options
-from explorer.export.routes import Route
+from explorer.export.routes import ARCHITECTURES, Route
 from explorer.export.stored import ExportWarning
 from explorer.model.case import Case
 from explorer.model.config import Config
@@ -20,7 +20,6 @@ from explorer.model.problem import Problem
 from explorer.results.index import Best
 from explorer.runtime.choice import Known
 
-_OLDEST_ARCH = 75
 _OVERLAP_US = 2.0  # about what overlapping a launch saves
 
 
@@ -140,7 +139,7 @@ def _around(tuned: Iterable[Example]) -> Iterable[Example]:
         nearby = nearby_examples(example)
         yield from nearby
         # nvcc builds for an old architecture unless it is told otherwise.
-        oldest = replace(example.hardware, arch=_OLDEST_ARCH)
+        oldest = replace(example.hardware, arch=ARCHITECTURES[0])
         yield from (replace(each, hardware=oldest) for each in (example, *nearby[::4]))
 
 

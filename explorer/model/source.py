@@ -75,6 +75,11 @@ class Source:
         return found
 
 
+def without_comments(text: str) -> str:
+    """Every line keeps its number."""
+    return _COMMENT_OR_STRING.sub(lambda found: found[0] if found[0][0] == '"' else "\n" * found[0].count("\n"), text)
+
+
 class _Folder:
     """Inlines the headers that lie beside a source or in variants/, with `#line` marks so that errors point home."""
 
@@ -99,10 +104,7 @@ class _Folder:
                 self.settled.add(path)
         self.lines.append(f'#line 1 "{label}"')
         depth = 0
-        # Comments are blanked line for line, so that a directive inside one is left alone.
-        code = _COMMENT_OR_STRING.sub(
-            lambda found: found[0] if found[0][0] == '"' else "\n" * found[0].count("\n"), text
-        )
+        code = without_comments(text)  # so that a directive inside one is left alone
         for number, (line, directive) in enumerate(zip(text.split("\n"), code.split("\n"), strict=True), 1):
             depth += bool(_OPENS.match(directive)) - bool(_CLOSES.match(directive))
             header = self._own_header(directive, path)
