@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 sys.path.insert(0, str(Path(__file__).parent))
 # A shell's background job ignores Ctrl-C, and so would the commands that these tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def pytest_collection_modifyitems(items):
@@ -37,7 +40,25 @@ def private_folders(tmp_path, monkeypatch):
     monkeypatch.delenv("EXPLORER_CONFIGS", raising=False)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=DEVICES)
 def device(request):
     """Runs a test on the emulator, and again on a GPU where there is one."""
     return request.param
+
+
+@pytest.fixture(params=DEVICES)
+def call_device(request):
+    """As `device`, for tests that call kernels on tensors: those on the CPU go to the emulator."""
+    from explorer.runtime.kernel import emulate
+
+    with emulate() if request.param == "cpu" else nullcontext():
+        yield request.param
+
+
+@pytest.fixture
+def slow_configs_too():
+    """A config that is ruled out only for its speed must be right as well: exports fall back on such ones."""
+    from explorer.model.plan import ignoring_preferences
+
+    with ignoring_preferences():
+        yield

@@ -1,22 +1,19 @@
 import random
-from contextlib import nullcontext
 
 import pytest
 import torch
 
 from explorer import InputError, ops
 from explorer.catalog import find_problem
-from explorer.runtime.kernel import emulate
 
 FPS = find_problem("fps")
 NAN, INF = float("nan"), float("inf")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
+@pytest.fixture
+def device(call_device):
     torch.manual_seed(0)
-    with emulate() if request.param == "cpu" else nullcontext():
-        yield request.param
+    return call_device
 
 
 def reference(points, samples, lengths=None, starts=None):

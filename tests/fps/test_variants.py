@@ -12,7 +12,6 @@ from explorer.compiler.unit import make_unit
 from explorer.devices.worker.makers import recipes
 from explorer.model.config import Config
 from explorer.model.hardware import H100, T4
-from explorer.model.plan import ignoring_preferences
 from explorer.runtime.choice import choices
 from explorer.runtime.kernel import emulate
 
@@ -44,12 +43,6 @@ CASES = [
     (Config("memory", {"block_size": 128}), (3, 150, 150), "float32", 3),
     (Config("memory", {"block_size": 128}), (2, 140, 20), "float64", 40),
 ]
-
-
-@pytest.fixture
-def slow_configs_too():
-    with ignoring_preferences():
-        yield
 
 
 def assert_right_on_every_input_set(config, shape, dtype, dims, device):

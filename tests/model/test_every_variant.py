@@ -13,7 +13,6 @@ from explorer.compiler.nvrtc import Nvrtc
 from explorer.compiler.unit import make_unit
 from explorer.devices.cpu import EMULATED
 from explorer.model.hardware import H100, T4
-from explorer.model.plan import ignoring_preferences
 from explorer.results.index import read_index
 
 FAMILIES = {find_problem(name).family.split("/")[0]: name for name in reversed(built_in_names())}
@@ -25,12 +24,6 @@ def load(name):
 
 
 VARIANTS = [(name, variant) for name in PROBLEMS for variant in load(name).variants]
-
-
-@pytest.fixture
-def slow_configs_too():
-    with ignoring_preferences():
-        yield
 
 
 def first_legal(problem, variant, hardware, shapes):

@@ -2,7 +2,6 @@ import pytest
 
 from explorer.ops.reduce import recipes
 from explorer.runtime.choice import forget_choices
-from explorer.runtime.kernel import emulate
 
 
 @pytest.fixture
@@ -14,11 +13,6 @@ def as_if_large(monkeypatch):
     forget_choices()
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request, as_if_large):
-    """Where the kernels run: the emulator or the GPU."""
-    if request.param == "cuda":
-        yield "cuda"
-    else:
-        with emulate():
-            yield "cpu"
+@pytest.fixture
+def device(as_if_large, call_device):
+    return call_device

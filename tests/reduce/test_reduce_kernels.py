@@ -2,7 +2,6 @@
 
 import math
 import random
-from contextlib import nullcontext
 
 import pytest
 import torch
@@ -12,8 +11,7 @@ from explorer.catalog import find_problem
 from explorer.devices.cpu import EMULATED
 from explorer.devices.cuda import driver
 from explorer.model.config import Config
-from explorer.model.plan import alignment_of, ignoring_preferences
-from explorer.runtime.kernel import emulate
+from explorer.model.plan import alignment_of
 
 OPS = ["sum", "mean", "prod", "min", "max", "argmin", "argmax", "minidx", "maxidx", "any", "all"]
 # For each variant, ranges of outer, length and inner.
@@ -35,17 +33,9 @@ SHAPES = {
 nan, inf = math.nan, math.inf
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def device(request):
-    with emulate() if request.param == "cpu" else nullcontext():
-        yield request.param
-
-
 @pytest.fixture
-def slow_configs_too():
-    """A config that is ruled out only for its speed must be right as well: exports fall back on such ones."""
-    with ignoring_preferences():
-        yield
+def device(call_device):
+    return call_device
 
 
 def space_for(op, x, **options):

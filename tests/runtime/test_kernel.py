@@ -11,16 +11,14 @@ import explorer
 from explorer import paths
 from explorer.results.index import user_index_path
 from explorer.runtime.choice import forget_choices
-from explorer.runtime.kernel import emulate
 
 SOFTMAX = str(ROOT / "examples/my_softmax")
 
 
 @pytest.fixture
-def device(device):
+def device(call_device):
     forget_choices()
-    with emulate() if device == "cpu" else nullcontext():
-        yield device
+    yield call_device
     explorer.use(None)
 
 
