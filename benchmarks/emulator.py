@@ -11,10 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from explorer.compiler.toolchain import Binary
-from explorer.compiler.unit import Unit
-from explorer.devices.cpu.executor import Emulator
-from explorer.devices.cpu.toolchain import Gxx
+from explorer.backends.cuda.binary import Binary
+from explorer.backends.cuda.emulator.program import Emulator
+from explorer.backends.cuda.emulator.toolchain import Gxx
+from explorer.backends.cuda.unit import Unit
 from explorer.model.plan import Launch, Plan, Pointer
 
 BLOCKS, THREADS, REPEATS = 4096, 256, 7

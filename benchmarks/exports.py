@@ -158,7 +158,7 @@ def time_tuned(name: str, dtype: str, folder: str) -> bool:
     import explorer
     from benchmarks.timing import race
     from explorer.catalog import find_problem
-    from explorer.devices.worker.makers import TIMED, recipes
+    from explorer.measure.worker.makers import TIMED, recipes
     from explorer.results.store import read_rows
 
     problem, configs = find_problem(name), {str(row.config): row.config for row in read_rows(Path(folder, "results"))}

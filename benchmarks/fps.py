@@ -22,7 +22,7 @@ from benchmarks.timing import gpu, race
 from benchmarks.ways import print_first_calls, print_ways, warm_up
 from explorer import kernel, ops
 from explorer.catalog import find_problem
-from explorer.devices.worker.makers import Recipe
+from explorer.measure.worker.makers import Recipe
 
 Shape = tuple[int, int, int]
 

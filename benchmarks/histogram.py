@@ -17,9 +17,9 @@ import torch
 from benchmarks.timing import host_times, plain_read, race
 from benchmarks.ways import print_first_calls, print_ways
 from explorer import ExplorerError, ops
+from explorer.backends.pyfile.submission import Submission
 from explorer.catalog import find_problem
-from explorer.devices.worker.makers import Recipe
-from explorer.intake.submission import Submission
+from explorer.measure.worker.makers import Recipe
 
 # (length, distribution, contention, the most times a plain read, the least times as fast as the faster rival)
 CASES: list[tuple[int, str, int, float | None, float | None]] = [

@@ -10,8 +10,8 @@ from contextlib import closing
 from pathlib import Path
 
 from explorer.catalog import find_problem
-from explorer.devices.device import open_device
-from explorer.sweeps.case_sweep import Settings
+from explorer.measure.device import open_device
+from explorer.sweeps.case_sweep import Run
 from explorer.sweeps.progress import ProgressDisplay
 from explorer.sweeps.request import Job
 from explorer.sweeps.session import sweep_jobs
@@ -33,7 +33,7 @@ def main() -> int:
     with closing(open_device(given.device)) as device:
         for seed in range(given.seeds):
             with tempfile.TemporaryDirectory() as folder:
-                (result,) = sweep_jobs([job], device, Settings("run", seed), Path(folder), ProgressDisplay(True), True)
+                (result,) = sweep_jobs([job], device, Run("run", seed), Path(folder), ProgressDisplay(True), True)
             winners.append((result.standing.winner.config, len(result.trials)))
         times_us = [each.time_us for each in device.race([config for config, _ in winners], 0, ROUNDS, ROUNDS)]
     for seed, ((config, trials), time_us) in enumerate(zip(winners, times_us, strict=True)):

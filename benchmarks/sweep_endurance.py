@@ -11,10 +11,10 @@ import psutil
 import pynvml
 
 from explorer import Input, Launch, Output, Problem, ceil_div
-from explorer.devices.cuda import driver
-from explorer.devices.device import Device, open_device
+from explorer.backends.cuda import driver
+from explorer.measure.device import Device, open_device
 from explorer.results.schema import Row
-from explorer.sweeps.case_sweep import Settings
+from explorer.sweeps.case_sweep import Run
 from explorer.sweeps.progress import ProgressDisplay
 from explorer.sweeps.request import Budget, Job
 from explorer.sweeps.session import sweep_jobs
@@ -64,7 +64,7 @@ def run(device: Device, binaries: int, numbers: int, crashing: bool, observer: P
             )
 
         job = Job(problem, problem.case([65536]), Budget(exhaustive=True))
-        (result,) = sweep_jobs([job], device, Settings("run"), Path(folder, "results"), observer, fresh=True)
+        (result,) = sweep_jobs([job], device, Run("run"), Path(folder, "results"), observer, fresh=True)
     return sorted(result.trials, key=lambda row: row.timestamp)
 
 

@@ -7,8 +7,8 @@ from functools import cache
 
 import torch
 
-from explorer.devices.cuda.executor import Gpu
-from explorer.devices.sampling import interleaved
+from explorer.measure.gpu.timer import Gpu
+from explorer.measure.sampling import interleaved
 
 Calls = Mapping[str, Callable[[], object]]
 

@@ -10,10 +10,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from explorer.backends.pyfile.submission import read_submissions
 from explorer.catalog import ProblemLike, find_problem
-from explorer.devices.device import open_device, resolve_device
 from explorer.errors import ExplorerError, InputError, match_name
-from explorer.intake.submission import read_submissions
+from explorer.measure.device import open_device, resolve_device
 from explorer.model.case import as_list
 from explorer.model.fingerprint import variant_digests
 from explorer.paths import results_folder
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     import torch
 
     from explorer.results.standing import Standing
-    from explorer.results.summary import CaseResult
+    from explorer.sweeps.summary import CaseResult
 
 
 def sweep(
@@ -78,11 +78,11 @@ def sweep(
         if opened:
             give_head_start(jobs[0], opened)
 
-        from explorer.results.summary import summary
         from explorer.runtime.choice import known_configs
-        from explorer.sweeps.case_sweep import Settings
+        from explorer.sweeps.case_sweep import Run
         from explorer.sweeps.progress import ProgressDisplay
         from explorer.sweeps.session import sweep_jobs
+        from explorer.sweeps.summary import summary
 
         def on_start() -> None:
             if device is None and device_name == "replay":
@@ -90,7 +90,7 @@ def sweep(
             if report:
                 _preload_report()
 
-        settings = Settings(uuid.uuid4().hex, seed, sampler, timeout_s, known_configs())
+        settings = Run(uuid.uuid4().hex, seed, sampler, timeout_s, known_configs())
         progress = ProgressDisplay(quiet, on_start)
         places = {job.case.identity: place for place, job in enumerate(jobs)}
         if opened:
@@ -134,7 +134,7 @@ def _device_and_count(device: object, scheduler: str | None) -> tuple[str, int]:
     if scheduler is not None:
         return resolve_device("cuda" if is_all or device is None else device, without_gpu="replay"), 0
     if is_all:
-        from explorer.devices.cuda.driver import gpu_count
+        from explorer.backends.cuda.driver import gpu_count
 
         return "cuda:0", gpu_count()
     return resolve_device(device, without_gpu="replay"), 1

@@ -6,7 +6,7 @@ from explorer.cli.tables import print_table
 def best(problem: shared.AnyProblem = None, results: shared.Results = None, as_json: shared.Json = False) -> None:
     """Show each case's winner, from its latest run-off."""
     from explorer.results.index import Best, configs_json
-    from explorer.results.wording import duration
+    from explorer.units import duration
 
     standings = stored_standings(problem, results)
     if as_json:

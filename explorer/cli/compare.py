@@ -39,7 +39,7 @@ def compare(
 
 
 def _print_changes(changes: list["Change"]) -> None:
-    from explorer.results.wording import duration
+    from explorer.units import duration
 
     several_devices = len({change.subject.device for change in changes}) > 1
     rows = []

@@ -16,8 +16,8 @@ from explorer.errors import ExplorerError, Unavailable
 
 def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None:
     """Say what works on this machine. Exit 1 if something that a sweep here needs does not."""
-    from explorer.devices.cuda.driver import gpu_is_present
-    from explorer.devices.cuda.tools import find_tool
+    from explorer.backends.cuda.driver import gpu_is_present
+    from explorer.backends.cuda.tools import find_tool
 
     has_gpu = gpu_is_present()
     probes: list[tuple[str, bool, Callable[[], str]]] = [
@@ -47,8 +47,8 @@ def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None
 
 
 def _gpus() -> str:
-    from explorer.devices.cuda import driver
-    from explorer.devices.cuda.monitor import driver_version
+    from explorer.backends.cuda import driver
+    from explorer.measure.gpu.monitor import driver_version
 
     if not driver.gpu_is_present():
         raise Unavailable("no NVIDIA GPU: sweeps replay recordings, and checks run on the emulator")
@@ -68,8 +68,8 @@ def _torch(has_gpu: bool) -> str:
 
 
 def _nvrtc() -> str:
-    from explorer.compiler.nvrtc import Nvrtc
-    from explorer.compiler.unit import Unit
+    from explorer.backends.cuda.nvrtc import Nvrtc
+    from explorer.backends.cuda.unit import Unit
     from explorer.model.trial import TrialFailure
 
     source = "#include <cstdint>\n#include <cuda_fp16.h>\n__global__ void probe(__half* x) { *x = 1.f; }"

@@ -27,9 +27,9 @@ def export(
     results: shared.Results = None,
 ) -> None:
     """Write the best configs, or the trials, for use elsewhere."""
-    from explorer.devices.device import CACHE_MODES
     from explorer.export.formats import FORMATS, Request
     from explorer.export.stored import ExportWarning
+    from explorer.measure.device import CACHE_MODES
     from explorer.model.case import parse_shape
     from explorer.model.dtypes import dtype_name
     from explorer.paths import results_folder, write_file

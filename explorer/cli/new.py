@@ -32,7 +32,7 @@ def new(
     if existing := [str(path) for path in files if path.exists()]:
         raise InputError(f"{' and '.join(existing)} would be overwritten: choose another name")
     if source:
-        from explorer.intake.starter import starter_files
+        from explorer.formats.tasks.starter import starter_files
 
         texts = list(starter_files(stem.name, source))
     else:

@@ -25,10 +25,10 @@ def profile(
     as_json: shared.Json = False,
 ) -> None:
     """Run each case's winner under Nsight Compute, and add the figures to the report."""
+    from explorer.backends.cuda.tools import require_tool
     from explorer.catalog import find_problem
-    from explorer.devices.cuda.tools import require_tool
-    from explorer.devices.device import CACHE_MODES, resolve_device
-    from explorer.report.profiling import profile_winners
+    from explorer.measure.device import CACHE_MODES, resolve_device
+    from explorer.measure.profiling import profile_winners
     from explorer.sweeps.request import cases_of
 
     definition = find_problem(problem)
@@ -52,8 +52,8 @@ def profile(
 
 
 def _print_profile(row: "Row") -> None:
-    from explorer.report.nsight import SHARE_LABELS, STALL_MEANINGS
-    from explorer.results.wording import duration
+    from explorer.measure.gpu.nsight import SHARE_LABELS, STALL_MEANINGS
+    from explorer.units import duration
 
     print(f"{row.case} on {row.device}: {row.config}")
     for kernel in row.extras["profile"]:

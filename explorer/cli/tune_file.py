@@ -27,9 +27,9 @@ def tune_file(
     results: shared.Results = None,
 ) -> None:
     """Tune the marked constants of a file, and write a copy with the best values."""
-    from explorer.devices.device import resolve_device
-    from explorer.intake import tuning
-    from explorer.intake.submission import Submission
+    from explorer import tune_file as tuning
+    from explorer.backends.pyfile.submission import Submission
+    from explorer.measure.device import resolve_device
     from explorer.paths import results_folder, write_file
     from explorer.sweeps.request import Budget, parse_seconds
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.compiler.pool import CompilePool
-from explorer.compiler.unit import Unit
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.unit import Unit
+from explorer.build.pool import CompilePool
 from explorer.errors import InputError
 from explorer.export.examples import BRIEF_WORK, MOST_WORK, nearby_examples
 from explorer.export.forms import Example

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from explorer.compiler.unit import Unit
+from explorer.backends.cuda.unit import Unit
 from explorer.export.names import identifier, one_line
 from explorer.export.package import Package
 from explorer.export.routes import ARCHITECTURES

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
-from explorer.compiler.unit import Unit
+from explorer.backends.cuda.unit import Unit
 from explorer.errors import ExplorerError, InputError
 from explorer.export.coverage import Router, build_flags
 from explorer.export.examples import nearby_examples, other_examples

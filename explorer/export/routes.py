@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from explorer.compiler.cache import build_here
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.compiler.toolchain import Binary, Kind, Parameter
-from explorer.compiler.unit import Unit, make_unit
-from explorer.devices.packing import PackedArguments
+from explorer.backends.cuda.binary import Binary, Kind, Parameter
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.packing import PackedArguments
+from explorer.backends.cuda.unit import Unit, make_unit
+from explorer.build.cache import build_here
 from explorer.errors import InputError
 from explorer.export.expressions import Expression, Term, variable
 from explorer.export.forms import Example

@@ -1,6 +1,25 @@
-"""The properties of a GPU that launch plans may depend on."""
+"""The kinds of device, and the properties of a GPU that launch plans may depend on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+
+class DeviceKind(StrEnum):
+    """Each value is what `--device` calls that kind."""
+
+    GPU = "cuda"
+    EMULATOR = "cpu"
+    REPLAY = "replay"
+
+    @classmethod
+    def of(cls, device: str) -> "DeviceKind":
+        """The kind of a device as results name it: `cpu`, `replay:<GPU>` or a GPU's own name."""
+        return cls.EMULATOR if device == cls.EMULATOR else cls.GPU if device == gpu_name(device) else cls.REPLAY
+
+
+def gpu_name(device: str) -> str:
+    """For a replay, this is the GPU that was recorded."""
+    return device.removeprefix(f"{DeviceKind.REPLAY}:")
 
 
 @dataclass(frozen=True)
@@ -18,3 +37,5 @@ class Hardware:
 # What `list` and the compile tests assume where there is no GPU to ask.
 H100 = Hardware("NVIDIA H100 80GB HBM3", 90, 132, 2048, 232_448, 233_472, 50 << 20, 85_017_493_504)
 T4 = Hardware("Tesla T4", 75, 40, 1024, 65_536, 65_536, 4 << 20, 15 << 30)
+# Few SMs keep grids that are sized by the device small, and make their grid-stride loops go round.
+EMULATED = replace(H100, name=DeviceKind.EMULATOR.value, sm_count=4)

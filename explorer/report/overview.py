@@ -13,7 +13,7 @@ from explorer.report.phrases import case_details, code, device_name, listed, set
 from explorer.results.history import History
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
-from explorer.results.wording import duration
+from explorer.units import duration
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from markupsafe import Markup
 
 from explorer import __version__
 from explorer.errors import InputError
+from explorer.measure.gpu import nsight
 from explorer.paths import write_file
-from explorer.report import nsight, phrases
+from explorer.report import phrases
 from explorer.report.canvas import COLOURS, MARKERS, Canvas, open_canvas
 from explorer.report.charts import Charts, draw_charts
 from explorer.report.findings import cautions, findings, origin
@@ -28,7 +29,7 @@ from explorer.results.compare import Timing, Verdict, verdict
 from explorer.results.history import History, histories
 from explorer.results.schema import CASE_COLUMNS, Row, to_rows
 from explorer.results.store import read_table
-from explorer.results.wording import duration, size
+from explorer.units import duration, size
 
 
 @dataclass(frozen=True)

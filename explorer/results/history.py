@@ -5,10 +5,24 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from explorer.model.trial import Phase
+from explorer.model.trial import Phase, cause_of
 from explorer.results.schema import Row
 from explorer.results.standing import Standing, standings
-from explorer.results.wording import FailureGroup, group_failures
+
+
+@dataclass(frozen=True)
+class FailureGroup:
+    status: str
+    rows: list[Row]  # the first one's message stands for all
+
+
+def group_failures(rows: Iterable[Row]) -> list[FailureGroup]:
+    """Failed configs by cause, the most common first."""
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.phase != Phase.RIVAL and not row.is_right:
+            groups[row.status, cause_of(row.message)].append(row)
+    return sorted((FailureGroup(status, rows) for (status, _), rows in groups.items()), key=lambda g: -len(g.rows))
 
 
 @dataclass(frozen=True)

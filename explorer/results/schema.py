@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from explorer.model.case import Case, parse_shape, shape_text
 from explorer.model.config import Config
+from explorer.model.hardware import DeviceKind
 from explorer.model.trial import Status
 
 FORMAT = 1
@@ -136,6 +137,10 @@ class Row:
         return self.time_us if self.is_right else None
 
     @property
+    def device_kind(self) -> DeviceKind:
+        return DeviceKind.of(self.device)
+
+    @property
     def is_measured(self) -> bool:
         return is_measured(self.device)
 
@@ -147,7 +152,7 @@ def _config(variant: str, params: str) -> Config:
 
 def is_measured(device: str) -> bool:
     """False for the emulator and for a replay, whose times say nothing of a GPU here."""
-    return device != "cpu" and not device.startswith("replay:")
+    return DeviceKind.of(device) is DeviceKind.GPU
 
 
 assert [each.name for each in fields(Row)] == SCHEMA.names

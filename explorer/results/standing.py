@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from explorer.model.trial import FLOORS, Phase, Status
 from explorer.results.schema import Row
 from explorer.results.store import read_rows
-from explorer.results.wording import duration
+from explorer.units import duration
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,8 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from explorer.backends.cuda import driver
 from explorer.catalog import ProblemLike, built_in, definition_path, find_problem
-from explorer.devices.cuda import driver
 from explorer.errors import ExplorerError, InputError
 from explorer.model.case import Case
 from explorer.model.config import Config
@@ -89,7 +89,7 @@ class Kernel:
         if call.device.type == "cuda":
             hardware, build = driver.describe(call.device.index), partial(CudaLauncher, index=call.device.index)
         elif call.device.type == "cpu" and _emulating:
-            from explorer.devices.cpu import EMULATED
+            from explorer.model.hardware import EMULATED
 
             hardware, build = EMULATED, EmulatedLauncher
         else:

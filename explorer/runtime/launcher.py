@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from explorer.compiler.cache import build_here
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.compiler.unit import Unit, make_unit
-from explorer.devices.cuda import driver
-from explorer.devices.cuda.driver import checked
-from explorer.devices.cuda.program import CudaProgram, Module
+from explorer.backends.cuda import driver
+from explorer.backends.cuda.driver import checked
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.program import CudaProgram, Module
+from explorer.backends.cuda.unit import Unit, make_unit
+from explorer.build.cache import build_here
 from explorer.errors import ExplorerError
 from explorer.model.case import Case
 from explorer.model.problem import Problem
@@ -91,8 +91,8 @@ class CudaLauncher(Launcher):
 
 class EmulatedLauncher(Launcher):
     def __init__(self, problem: Problem, case: Case, choice: Choice) -> None:
-        from explorer.devices.cpu.executor import Emulator
-        from explorer.devices.cpu.toolchain import Gxx
+        from explorer.backends.cuda.emulator.program import Emulator
+        from explorer.backends.cuda.emulator.toolchain import Gxx
 
         super().__init__(problem, case, choice)
         self._program = Emulator().load(build_here(Gxx(), self._unit), self.plan)

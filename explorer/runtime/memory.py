@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 
-from explorer.devices.cuda import driver
-from explorer.devices.cuda.driver import checked
+from explorer.backends.cuda import driver
+from explorer.backends.cuda.driver import checked
 from explorer.model.plan import Plan, ceil_div
 
 _ALIGNMENT = 256

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from explorer.devices.device import Device
+from explorer.measure.device import Device
 from explorer.model.config import Config
 from explorer.model.trial import Outcome, Status
 

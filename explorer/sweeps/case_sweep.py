@@ -10,26 +10,26 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from explorer.devices.device import Device, Stage
+from explorer.measure.device import Device, Stage
 from explorer.model.config import Config
 from explorer.model.trial import Outcome
 from explorer.results.index import Best
 from explorer.results.nearness import distance
 from explorer.results.schema import Row
 from explorer.results.standing import standings
-from explorer.results.summary import CaseResult
 from explorer.search.runoff import run_off
 from explorer.search.stopping import StoppingRule
 from explorer.search.warm_start import Precedent, hints, untried_values, with_default
 from explorer.sweeps.proposals import EveryConfig, Proposals, nothing_legal, ruled_out
 from explorer.sweeps.request import Job
 from explorer.sweeps.rows import CaseRows
+from explorer.sweeps.summary import CaseResult
 
 _EXPLAINED_SPACE = 2_000  # a space this small is listed, to say what was ruled out
 
 
 @dataclass(frozen=True)
-class Settings:
+class Run:
     run_id: str
     seed: int = 0
     sampler: str = "default"
@@ -47,7 +47,7 @@ class Observer(Protocol):
 
 class CaseSweep:
     def __init__(
-        self, job: Job, stage: Stage, device: Device, settings: Settings, store: Callable[..., None], observer: Observer
+        self, job: Job, stage: Stage, device: Device, settings: Run, store: Callable[..., None], observer: Observer
     ) -> None:
         """`store` takes rows. Those given together must be kept together."""
         self.job, self.device, self.settings, self.store, self.observer = job, device, settings, store, observer

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import track
 
 from explorer.catalog import ProblemLike, find_problem
-from explorer.devices.device import Device, open_device, resolve_device, sanitizers
 from explorer.errors import InputError
+from explorer.measure.device import Device, open_device, resolve_device, sanitizers
 from explorer.model.case import Case, Shape, as_list
 from explorer.model.config import Config
 from explorer.model.plan import Illegal, ignoring_preferences

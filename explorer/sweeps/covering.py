@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from explorer.devices.device import Device
 from explorer.errors import ExplorerError
+from explorer.measure.device import Device
 from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.paths import write_file
 from explorer.results.index import Best, configs_json
-from explorer.results.summary import CaseResult
-from explorer.results.wording import duration
 from explorer.search.cover import smallest_cover
 from explorer.search.runoff import FINAL_ROUNDS, FINAL_SECONDS, MARGIN, median_interval
 from explorer.sweeps.request import Job
+from explorer.sweeps.summary import CaseResult
+from explorer.units import duration
 
 ALL_ROUNDERS = 32  # tried on every case, besides each case's winner
 

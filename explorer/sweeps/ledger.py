@@ -9,23 +9,23 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from explorer.devices.device import Setting
 from explorer.locks import Claim
+from explorer.measure.device import Conditions
 from explorer.results.schema import CASE_COLUMNS, case_columns, to_table, where_equal
 from explorer.results.store import TrialReader, TrialWriter, WriteFailure
-from explorer.results.summary import CaseResult
 from explorer.search.warm_start import Precedent, precedents_in
-from explorer.sweeps.case_sweep import Settings
+from explorer.sweeps.case_sweep import Run
 from explorer.sweeps.request import Job
+from explorer.sweeps.summary import CaseResult
 
 
 class Ledger:
-    def __init__(self, reader: TrialReader, writer: TrialWriter, settings: Settings) -> None:
+    def __init__(self, reader: TrialReader, writer: TrialWriter, settings: Run) -> None:
         self._reader, self._writer = reader, writer
         self.precedents = [*precedents_in(reader.read()), *map(Precedent.of, settings.known)]
         self.add = writer.add
 
-    def claim(self, job: Job, setting: Setting) -> ExitStack | None:
+    def claim(self, job: Job, setting: Conditions) -> ExitStack | None:
         """None while another sweep is at this case, on this kind of device. Closing it first writes the case's
         rows, so that the next holder finds them all."""
         folder = self._writer.folder
@@ -41,7 +41,7 @@ class Ledger:
         held.callback(self._writer.flush)
         return held
 
-    def stored(self, job: Job, setting: Setting) -> pa.Table:
+    def stored(self, job: Job, setting: Conditions) -> pa.Table:
         """The case's trials as they are now, with those that other sweeps have added since this one began."""
         self._writer.flush()
         return self._reader.read(where_equal(CASE_COLUMNS, _case_key(job, setting)))
@@ -51,7 +51,7 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(folder: Path, jobs: Sequence[Job], settings: Settings, fresh: bool) -> Iterator[Ledger]:
+def open_ledger(folder: Path, jobs: Sequence[Job], settings: Run, fresh: bool) -> Iterator[Ledger]:
     relatives = pc.field("problem").isin(list({job.problem.name for job in jobs}))
     for root in {job.problem.family.split("/")[0] for job in jobs}:
         relatives |= pc.starts_with(pc.field("family"), root)
@@ -60,6 +60,6 @@ def open_ledger(folder: Path, jobs: Sequence[Job], settings: Settings, fresh: bo
         yield Ledger(reader, writer, settings)
 
 
-def _case_key(job: Job, setting: Setting) -> dict[str, str]:
+def _case_key(job: Job, setting: Conditions) -> dict[str, str]:
     columns = asdict(setting) | case_columns(job.case)
     return {column: columns[column] for column in CASE_COLUMNS}

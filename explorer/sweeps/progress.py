@@ -6,8 +6,8 @@ from collections.abc import Callable
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from explorer.results.wording import duration
 from explorer.sweeps.request import Job
+from explorer.units import duration
 
 _LOG_EVERY_SECONDS = 5.0
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Protocol
 
-from explorer.devices.device import Device
-from explorer.devices.live import LiveDevice
 from explorer.errors import InputError
+from explorer.measure.device import Device
+from explorer.measure.live import LiveDevice
 from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.space import Space

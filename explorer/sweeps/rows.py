@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from explorer.catalog import locator
-from explorer.devices.device import Stage
+from explorer.measure.device import Stage
 from explorer.model.case import shape_text
 from explorer.model.config import Config
 from explorer.model.floor import floor_of

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
-from explorer.devices.device import Device, Stage
 from explorer.errors import ExplorerError, InputError
+from explorer.measure.device import Device, Stage
 from explorer.results.store import WriteFailure
-from explorer.results.summary import CaseResult
-from explorer.sweeps.case_sweep import CaseSweep, Observer, Settings
+from explorer.sweeps.case_sweep import CaseSweep, Observer, Run
 from explorer.sweeps.ledger import open_ledger
 from explorer.sweeps.request import Job
+from explorer.sweeps.summary import CaseResult
 
 CLAIM_RETRY_SECONDS = 0.1
 
@@ -53,7 +53,7 @@ def stage_all(jobs: Sequence[Job], device: Device) -> list[Stage]:
 
 
 def sweep_jobs(
-    jobs: Sequence[Job], device: Device, settings: Settings, folder: Path, observer: Observer, fresh: bool
+    jobs: Sequence[Job], device: Device, settings: Run, folder: Path, observer: Observer, fresh: bool
 ) -> Generator[CaseResult, None, None]:
     """In order, except that a case which another sweep is at goes to the end."""
     waiting = deque(zip(jobs, stage_all(jobs, device), strict=True))

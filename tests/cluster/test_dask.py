@@ -16,7 +16,7 @@ from recorded import record, repeats
 from user_files import doubling, environment, run, start, sweep
 
 import explorer
-from explorer.devices.cuda import driver
+from explorer.backends.cuda import driver
 from explorer.sweeps.cluster import local
 
 LENGTHS = [11, 12, 13]

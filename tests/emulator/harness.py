@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from explorer.compiler.unit import Unit
-from explorer.devices.cpu.executor import Emulator
-from explorer.devices.cpu.toolchain import Gxx
+from explorer.backends.cuda.emulator.program import Emulator
+from explorer.backends.cuda.emulator.toolchain import Gxx
+from explorer.backends.cuda.unit import Unit
 from explorer.model.plan import Launch, Plan, Pointer
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from emulator.harness import build, ints, result, run
 
-from explorer.devices.cpu.toolchain import worker_environment
+from explorer.backends.cuda.emulator.toolchain import worker_environment
 from explorer.model.trial import Status, TrialFailure
 
 SOURCE = r"""#define TID threadIdx.x
@@ -84,7 +84,7 @@ OVERRUNS = r"""template <class T> __global__ void overrun(int where, int index, 
 }"""
 WORKER = """
 import os, pickle, sys, torch
-from explorer.devices.cpu.executor import Emulator
+from explorer.backends.cuda.emulator.program import Emulator
 from explorer.model.plan import Launch, Plan, Pointer
 binary, out = pickle.load(sys.stdin.buffer), torch.zeros(64, dtype=torch.int32)
 try:

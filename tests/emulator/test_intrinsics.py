@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from emulator.harness import build, ints, result, unit
 
-from explorer.compiler.nvrtc import Nvrtc
+from explorer.backends.cuda.nvrtc import Nvrtc
 from explorer.model.plan import Launch, Plan, Pointer
 
 HEAD = r"""
@@ -92,7 +92,7 @@ def on_emulator(source, out, **launch):
 def on_gpu(source, out, **launch):
     import torch
 
-    from explorer.devices.cuda.executor import Gpu
+    from explorer.measure.gpu.timer import Gpu
 
     gpu = Gpu(0)
     if gpu.hardware.arch < 90:

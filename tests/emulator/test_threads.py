@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from emulator.harness import build, ints, result, run
 
-from explorer.devices.cpu.executor import Emulator
+from explorer.backends.cuda.emulator.program import Emulator
 from explorer.model.plan import Launch, Number, Plan, Pointer, Struct, Zero
 
 SOURCE = r"""

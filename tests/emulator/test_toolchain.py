@@ -6,8 +6,8 @@ import sys
 import pytest
 from emulator.harness import build, ints, result, unit
 
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.devices.cpu.toolchain import Gxx
+from explorer.backends.cuda.emulator.toolchain import Gxx
+from explorer.backends.cuda.nvrtc import Nvrtc
 from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure
 
@@ -94,5 +94,5 @@ def test_the_sanitizer_is_part_of_the_cache_key():
 
 
 def test_the_emulator_imports_without_torch(pytestconfig):
-    code = "import sys, explorer.devices.cpu.executor; sys.exit('torch' in sys.modules)"
+    code = "import sys, explorer.backends.cuda.emulator.program; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=pytestconfig.rootpath).returncode == 0

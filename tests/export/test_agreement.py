@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from explorer import Config, Input, Launch, Output, Plan, Problem, Scalar, Struct, Workspace, Zero, ceil_div, require
+from explorer.backends.cuda.binary import Kind
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.packing import PackedArguments
+from explorer.build.cache import build_here
 from explorer.catalog import find_problem
-from explorer.compiler.cache import build_here
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.compiler.toolchain import Kind
-from explorer.devices.packing import PackedArguments
 from explorer.errors import InputError
 from explorer.export.examples import nearby_examples, other_examples
 from explorer.export.forms import Form

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from explorer.catalog import find_problem
-from explorer.devices.worker.makers import recipes
+from explorer.measure.worker.makers import recipes
 
 FPS = find_problem("fps")
 

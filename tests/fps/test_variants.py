@@ -6,10 +6,10 @@ import torch
 
 import explorer
 from explorer import paths
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.unit import make_unit
 from explorer.catalog import find_problem
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.compiler.unit import make_unit
-from explorer.devices.worker.makers import recipes
+from explorer.measure.worker.makers import recipes
 from explorer.model.config import Config
 from explorer.model.hardware import H100, T4
 from explorer.runtime.choice import choices

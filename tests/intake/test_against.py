@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from user_files import doubling, run, sweep
 
+from explorer.backends.pyfile.submission import Submission
 from explorer.catalog import find_problem
-from explorer.intake.submission import Submission
 
 MODEL = """
 import torch

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from explorer import InputError
-from explorer.intake.marks import MarkedFile
+from explorer.backends.pyfile.marks import MarkedFile
 
 
 def marked(text):

@@ -6,7 +6,7 @@ from user_files import run, sweep
 import explorer
 from explorer import Output, Problem
 from explorer.catalog import find_problem
-from explorer.intake.probing import new_name
+from explorer.formats.tasks.probing import new_name
 
 REFERENCE = """
 import torch

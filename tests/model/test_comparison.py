@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from explorer import Plan, Workspace, Zero
-from explorer.devices.worker import comparison
-from explorer.devices.worker.buffers import Checksum
-from explorer.devices.worker.comparison import Expected
-from explorer.devices.worker.workspaces import Workspaces
+from explorer.measure.worker import comparison
+from explorer.measure.worker.buffers import Checksum
+from explorer.measure.worker.comparison import Expected
+from explorer.measure.worker.workspaces import Workspaces
 
 NAN, INF = float("nan"), float("inf")
 

@@ -7,12 +7,11 @@ from user_files import ROOT
 
 import explorer
 from explorer import paths
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.unit import make_unit
+from explorer.build.cache import build_here
 from explorer.catalog import built_in_names, find_problem
-from explorer.compiler.cache import build_here
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.compiler.unit import make_unit
-from explorer.devices.cpu import EMULATED
-from explorer.model.hardware import H100, T4
+from explorer.model.hardware import EMULATED, H100, T4
 from explorer.results.index import read_index
 
 FAMILIES = {find_problem(name).family.split("/")[0]: name for name in reversed(built_in_names())}

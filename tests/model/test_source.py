@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from explorer import InputError
-from explorer.compiler.cache import cache_key
-from explorer.compiler.header_costs import slow_includes
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.compiler.std_headers import STD_HEADERS
-from explorer.compiler.unit import Unit, write_prelude
+from explorer.backends.cuda.header_costs import slow_includes
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.std_headers import STD_HEADERS
+from explorer.backends.cuda.unit import Unit, write_prelude
+from explorer.build.cache import cache_key
 from explorer.model.case import parse_shape
 from explorer.model.plan import alignment_of
 from explorer.model.source import MAX_SOURCE_BYTES, Source

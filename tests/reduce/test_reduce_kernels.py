@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import explorer
+from explorer.backends.cuda import driver
 from explorer.catalog import find_problem
-from explorer.devices.cpu import EMULATED
-from explorer.devices.cuda import driver
 from explorer.model.config import Config
+from explorer.model.hardware import EMULATED
 from explorer.model.plan import alignment_of
 
 OPS = ["sum", "mean", "prod", "min", "max", "argmin", "argmax", "minidx", "maxidx", "any", "all"]

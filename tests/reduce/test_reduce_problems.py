@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from explorer import InputError
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.unit import make_unit
 from explorer.catalog import find_problem
-from explorer.compiler.nvrtc import Nvrtc
-from explorer.compiler.unit import make_unit
 from explorer.model.hardware import H100, T4
 from explorer.paths import SHIPPED
 from explorer.results.index import read_index

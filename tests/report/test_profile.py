@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 from explorer.catalog import find_problem
 from explorer.cli.app import app
 from explorer.errors import ExplorerError, InputError
+from explorer.measure.gpu import nsight
+from explorer.measure.profiling import current_winner, profile_row
 from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import H100
-from explorer.report import nsight
 from explorer.report.page import render
-from explorer.report.profiling import current_winner, profile_row
 from explorer.results.standing import read_standings
 
 STALL = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio".format
@@ -107,8 +107,8 @@ def test_the_command_names_what_it_lacks(monkeypatch, tmp_path):
 
 @pytest.mark.gpu
 def test_a_real_profile_of_a_memory_bound_kernel(tmp_path):
-    from explorer.devices.cuda import driver
-    from explorer.devices.cuda.tools import find_tool
+    from explorer.backends.cuda import driver
+    from explorer.backends.cuda.tools import find_tool
 
     if find_tool("ncu") is None:
         pytest.skip("needs Nsight Compute")

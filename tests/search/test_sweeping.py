@@ -11,8 +11,8 @@ import pytest
 
 import explorer
 from explorer import Input, Output, Problem, api
-from explorer.devices.device import Setting, Stage
 from explorer.errors import InputError
+from explorer.measure.device import Conditions, Stage
 from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Outcome, Status
@@ -43,7 +43,7 @@ class Formula:
 
     def stage(self, problem, case):
         space = Space({"v": self.params}, lambda config: None if self.is_legal(case.n, config) else "no", [DEFAULT])
-        return Stage(Setting(self.name, "cold", "", "", ""), space, {"v": "digest"})
+        return Stage(Conditions(self.name, "cold", "", "", ""), space, {"v": "digest"})
 
     def open(self, problem, case, seed):
         self.n, self.best_us, self.submitted = case.n, None, []

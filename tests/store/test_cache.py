@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from explorer.compiler import cache_limit
-from explorer.compiler.cache import build_here
-from explorer.compiler.toolchain import Binary
-from explorer.compiler.unit import Unit
+from explorer.backends.cuda.binary import Binary
+from explorer.backends.cuda.unit import Unit
+from explorer.build import cache_limit
+from explorer.build.cache import build_here
 from explorer.errors import InputError
 
 

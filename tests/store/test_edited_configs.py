@@ -9,7 +9,7 @@ from user_files import doubling, environment
 
 import explorer
 from explorer.catalog import find_problem
-from explorer.devices.cpu import EMULATED
+from explorer.model.hardware import EMULATED
 from explorer.results.store import TrialWriter
 from explorer.runtime.choice import choices
 

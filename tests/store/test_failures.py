@@ -18,10 +18,10 @@ from user_files import doubling, environment, run, searched
 
 import explorer
 from explorer import paths
-from explorer.compiler import pool
-from explorer.devices.replay import ReplayDevice
+from explorer.build import pool
 from explorer.errors import ExplorerError
 from explorer.locks import Turns
+from explorer.measure.replay import ReplayDevice
 from explorer.results import parts, store
 
 RESULTS = Path("sweeps/results")
@@ -193,8 +193,8 @@ def test_those_who_take_turns_are_counted_while_they_live(tmp_path, monkeypatch)
 
 @pytest.mark.gpu
 def test_a_sweep_waits_while_another_has_the_gpu(tmp_path):
-    from explorer.devices.cuda import driver
-    from explorer.devices.device import open_device
+    from explorer.backends.cuda import driver
+    from explorer.measure.device import open_device
 
     problem = explorer.catalog.find_problem(doubling())
     case, device = problem.case([1000]), open_device("cuda:0")

@@ -5,8 +5,8 @@ import torch
 from user_files import doubling, run, searched, start, sweep, write_problem
 
 import explorer
+from explorer.backends.cuda import driver
 from explorer.catalog import find_problem
-from explorer.devices.cuda import driver
 
 
 @pytest.mark.parametrize(

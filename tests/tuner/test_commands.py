@@ -13,8 +13,8 @@ import explorer
 from explorer.catalog import find_problem
 from explorer.paths import read_file
 from explorer.results import parts
-from explorer.results.wording import rate, size
 from explorer.sweeps.request import cases_of
+from explorer.units import rate, size
 
 HEADLINE = ["sweep", "min_dim1", "--shape", "128,4096,4095", "--device", "replay", "--trials", 4, "--no-report"]
 

@@ -4,7 +4,7 @@ import pytest
 from user_files import run, write_problem
 
 from explorer import Input, InputError, Output, Problem
-from explorer.devices.device import resolve_device
+from explorer.measure.device import resolve_device
 from explorer.model.case import parse_shape
 
 PYTHON = """

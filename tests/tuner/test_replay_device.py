@@ -8,7 +8,7 @@ from user_files import run, searched, sweep
 
 import explorer
 from explorer import paths
-from explorer.devices.cuda.driver import gpu_is_present
+from explorer.backends.cuda.driver import gpu_is_present
 from explorer.results.index import user_index_path
 
 HEADLINE = ["sweep", "min_dim1", "--shape", "128,4096,4095"]

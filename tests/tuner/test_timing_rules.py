@@ -7,18 +7,18 @@ from concurrent.futures import Future
 import pytest
 
 from explorer import Input, Output, Problem
-from explorer.devices import sampling
-from explorer.devices.cuda.monitor import warnings_for
-from explorer.devices.device import Setting, Stage
+from explorer.measure import sampling
+from explorer.measure.device import Conditions, Stage
+from explorer.measure.gpu.monitor import warnings_for
 from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Outcome, Status
-from explorer.results.summary import summary
 from explorer.search.runoff import is_tie, median_interval
-from explorer.sweeps.case_sweep import Settings
+from explorer.sweeps.case_sweep import Run
 from explorer.sweeps.progress import ProgressDisplay
 from explorer.sweeps.request import Budget, Job
 from explorer.sweeps.session import sweep_jobs
+from explorer.sweeps.summary import summary
 
 PROBLEM = Problem("copy", axes=["n"], arguments={"x": Input("n"), "y": Output("n")}, reference=lambda x: x)
 
@@ -34,7 +34,7 @@ class Simulated:
         self.samples_taken = 0
 
     def stage(self, problem, case):
-        return Stage(Setting("simulated", "cold", "", "", ""), self.space, {"v": "digest"})
+        return Stage(Conditions("simulated", "cold", "", "", ""), self.space, {"v": "digest"})
 
     def open(self, problem, case, seed):
         self.best_us = None
@@ -67,9 +67,7 @@ class Simulated:
 
 def sweep_on(device, tmp_path, budget=None):
     job = Job(PROBLEM, PROBLEM.case([8]), budget or Budget(exhaustive=True))
-    (result,) = sweep_jobs(
-        [job], device, Settings("run"), tmp_path / "results", ProgressDisplay(quiet=True), fresh=True
-    )
+    (result,) = sweep_jobs([job], device, Run("run"), tmp_path / "results", ProgressDisplay(quiet=True), fresh=True)
     return result
 
 

@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from explorer.devices.device import CACHE_MODES
-from explorer.devices.outside import OutsideRival
 from explorer.errors import InputError, Unavailable, match_name
+from explorer.measure.device import CACHE_MODES
+from explorer.measure.outside import OutsideRival
 
 if TYPE_CHECKING:
     from explorer.sweeps.cluster.session import Cluster

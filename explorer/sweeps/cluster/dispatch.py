@@ -12,8 +12,8 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from explorer.devices.outside import OutsideRival
 from explorer.errors import ExplorerError, Unavailable
+from explorer.measure.outside import OutsideRival
 from explorer.model.problem import Problem
 from explorer.results.schema import Row
 from explorer.sweeps.cluster.line import Exchange, Message

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from explorer.compiler.pool import compiler_count
+from explorer.build.pool import compiler_count
 from explorer.errors import ExplorerError
 from explorer.processes import ChildDied, spawn_under
 

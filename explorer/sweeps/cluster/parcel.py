@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from explorer.build.cache_limit import note_growth
 from explorer.catalog import Bundle, Origin
-from explorer.compiler.cache_limit import note_growth
-from explorer.devices.outside import OutsideRival
 from explorer.errors import ExplorerError, InputError
+from explorer.measure.outside import OutsideRival
 from explorer.model.fingerprint import senders_digests, variant_digests
 from explorer.model.problem import Problem
 from explorer.model.source import Source

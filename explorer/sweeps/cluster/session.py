@@ -11,26 +11,26 @@ from typing import Any
 import pyarrow as pa
 from distributed import Client
 
-from explorer.devices.device import Setting
-from explorer.devices.outside import OutsideRival
 from explorer.errors import ExplorerError
+from explorer.measure.device import Conditions
+from explorer.measure.outside import OutsideRival
 from explorer.results.nearness import distance
 from explorer.results.schema import Row
-from explorer.results.summary import CaseResult
 from explorer.search.warm_start import MOST_PRECEDENTS, Precedent
-from explorer.sweeps.case_sweep import Observer, Settings
+from explorer.sweeps.case_sweep import Observer, Run
 from explorer.sweeps.cluster.dispatch import Dispatcher, Task
 from explorer.sweeps.cluster.tasks import Target, cover_cases, stage_cases, sweep_case
 from explorer.sweeps.covering import Served
 from explorer.sweeps.ledger import Ledger, open_ledger
 from explorer.sweeps.request import Job
 from explorer.sweeps.session import Setbacks
+from explorer.sweeps.summary import CaseResult
 
 
 @dataclass(frozen=True)
 class _Assignment:
     job: Job
-    setting: Setting
+    setting: Conditions
     ledger: Ledger
     observer: Observer
 
@@ -53,7 +53,7 @@ class Cluster:
         self._models: dict[str, str] = {}  # by the name of the device in the results
 
     def sweep_jobs(
-        self, jobs: Sequence[Job], settings: Settings, folder: Path, observer: Observer, fresh: bool
+        self, jobs: Sequence[Job], settings: Run, folder: Path, observer: Observer, fresh: bool
     ) -> Generator[CaseResult, None, None]:
         """In the order in which they finish."""
         setbacks = Setbacks(observer)

@@ -10,20 +10,20 @@ from typing import Any
 
 from distributed import Worker, WorkerPlugin
 
-from explorer.devices.device import Device, open_device
-from explorer.devices.outside import OutsideRival
-from explorer.devices.replay import recorded_devices
 from explorer.errors import ExplorerError
+from explorer.measure.device import Device, open_device
+from explorer.measure.outside import OutsideRival
+from explorer.measure.replay import recorded_devices
 from explorer.model.case import Case
 from explorer.results.schema import Row
 from explorer.results.standing import standings
-from explorer.results.summary import CaseResult
-from explorer.sweeps.case_sweep import CaseSweep, Settings
+from explorer.sweeps.case_sweep import CaseSweep, Run
 from explorer.sweeps.cluster.line import Abandoned, Line
 from explorer.sweeps.cluster.parcel import Parcel
 from explorer.sweeps.covering import cover
 from explorer.sweeps.request import Budget, Job, Narrowing
 from explorer.sweeps.session import stage_all
+from explorer.sweeps.summary import CaseResult
 
 STREAM_SECONDS = 0.25
 
@@ -84,7 +84,7 @@ class Enrolment(WorkerPlugin):
 
 
 def model_of(device: str) -> str:
-    from explorer.devices.cuda import driver
+    from explorer.backends.cuda import driver
 
     if device.startswith("cuda:"):
         return driver.describe(int(device.removeprefix("cuda:"))).name
@@ -119,7 +119,7 @@ def stage_cases(site: Site) -> Ending:
     return [stage.setting for stage in stage_all(site.jobs, site.device)], []
 
 
-def sweep_case(site: Site, settings: Settings) -> Ending:
+def sweep_case(site: Site, settings: Run) -> Ending:
     (job,) = site.jobs
     stage = site.device.stage(job.problem, job.case)
     with closing(_Stream(site)) as stream:

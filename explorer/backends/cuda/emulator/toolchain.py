@@ -1,0 +1,207 @@
+"""Builds a CUDA unit with g++ into a library that holds its kernels and the scheduler."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+
+from explorer.backends.cuda.binary import SIGNATURE_TEMPLATES, Binary, Kernel, Parameter
+from explorer.backends.cuda.emulator import dialect
+from explorer.backends.cuda.emulator.elf import Symbol, read_symbols
+from explorer.backends.cuda.nvrtc import Nvrtc, cuda_include_dirs
+from explorer.backends.cuda.std_headers import ALWAYS
+from explorer.backends.cuda.unit import Unit
+from explorer.build.cache import build_here
+from explorer.errors import Unavailable
+from explorer.model.trial import Status, TrialFailure
+from explorer.paths import cache_folder
+
+MAX_FRAME_BYTES = 64 << 10
+_MAX_STATIC_SHARED_BYTES = 48 << 10
+_HERE = Path(__file__).parent
+_COMMON = ["-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-fno-rtti", "-fcf-protection=none", "-U_FORTIFY_SOURCE"]
+_LIKE_A_GPU = [
+    *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fsigned-char", "-fno-math-errno", "-Wno-narrowing"),
+    *(f"-fno-builtin-{name}" for name in ("fmin", "fminf", "fmax", "fmaxf")),
+    "-fsanitize=alignment",
+    "-fno-ipa-reference-addressable",  # or shared memory that is never written would read as zero
+]
+_LIBRARY = [
+    *("-O1", "-pipe", "-shared", "-nostdlib", "-fno-threadsafe-statics", "-fno-gnu-unique"),
+    "-fwhole-program",  # drops unused functions, with any PTX in them, and lets AddressSanitizer guard templates' data
+    f"-Werror=frame-larger-than={MAX_FRAME_BYTES}",
+]
+# AddressSanitizer does not know the fibers' stacks.
+_SANITIZE = ["-fsanitize=address", "--param=asan-stack=0", "-g1", "-fno-omit-frame-pointer"]
+_ENTRY = """
+extern "C" EMULATOR_EXPORT void explorer_kernel_{index}(void** explorer_arguments) {{
+  emulator::detail::call({kernel}, explorer_arguments);
+}}
+EMULATOR_EXPORT void explorer_signature_{index}(decltype(explorer_signature::of({kernel}))) {{}}
+"""
+_MACRO_FLAG = re.compile(r"^(-[DU]|--(?:un)?define-macro)[=\s]?(\w+)(?:=(.*))?", re.MULTILINE)
+_INCLUDE_FLAG = re.compile(r"^(?:-I|--include-path)[=\s]?(.+)", re.MULTILINE)
+# g++ would take these headers' branches for the host, which do not do what those for a GPU do.
+_DEVICE_ONLY_HEADER = re.compile(
+    r'\n# 1 ".*/((?:cub|thrust)/[\w/]+\.c?u?h|cuda/(?:std/)?(?:barrier|latch|semaphore|pipeline|ptx))" 1 3'
+)
+
+
+class _Refused(Exception):
+    """g++ cannot build the unit, with its log or another reason."""
+
+
+class Gxx:
+    def __init__(self, sanitize: bool = False) -> None:
+        self.sanitize = sanitize
+
+    def identity(self) -> str:
+        return f"g++ {_version()} ({_digest()}){' sanitized' if self.sanitize else ''}"
+
+    def build(self, unit: Unit) -> Binary:
+        scheduler = _scheduler()
+        started = time.perf_counter()
+        try:
+            image = self._compile(unit, scheduler)
+        except _Refused as refusal:
+            build_here(Nvrtc(), unit)  # if the fault is the source's, this raises it as a GPU build would
+            raise TrialFailure(Status.NOT_EMULATED, _explain(str(refusal))) from None
+        symbols = read_symbols(image)
+        shared_bytes = sum(variable.size for variable in dialect.shared_variables(symbols))
+        if shared_bytes > _MAX_STATIC_SHARED_BYTES:
+            shared_bytes = build_here(Nvrtc(), unit).static_shared_bytes  # it knows which kernel uses which variable
+        kernels = {name: _describe(index, symbols) for index, name in enumerate(unit.kernels)}
+        return Binary(image, kernels, (time.perf_counter() - started) * 1e3, static_shared_bytes=shared_bytes)
+
+    def _compile(self, unit: Unit, scheduler: Path) -> bytes:
+        standard = re.findall(r"-std[= ](c\+\+\d+)", " ".join(unit.flags)) or ["c++17"]
+        common = [*_COMMON, f"-std={standard[-1]}", "-xc++"]
+        text = _preprocess(unit, common)
+        flags = [*common, "-fpreprocessed", *_LIKE_A_GPU, *_LIBRARY]
+        flags += _SANITIZE if self.sanitize else ["-Wl,-z,defs"]
+        if dialect.may_spin_on_loads(text):
+            flags.append("-fsanitize-coverage=trace-pc")
+        with tempfile.TemporaryDirectory(prefix="explorer-") as folder:
+            library = Path(folder, "unit.so")
+            _gxx(*flags, "-", "-xnone", scheduler, "-lm", "-lc", "-lgcc", "-o", library, stdin=dialect.to_cpp(text))
+            return library.read_bytes()
+
+
+class GxxAfterNvrtc(Gxx):
+    """For checks and sweeps: g++ takes some code that no GPU build would, and that must not pass."""
+
+    def identity(self) -> str:
+        return f"{super().identity()} after {Nvrtc().identity()}"
+
+    def build(self, unit: Unit) -> Binary:
+        build_here(Nvrtc(), unit)
+        return super().build(unit)
+
+
+def worker_environment(sanitize: bool) -> dict[str, str]:
+    """What a process must start with to load what `Gxx(sanitize)` builds."""
+    if not sanitize:
+        return {}
+    # AddressSanitizer looks for the C++ runtime as it starts; without it, torch's first exception is fatal.
+    libraries = [_gxx(f"-print-file-name={name}").strip() for name in ("libasan.so", "libstdc++.so")]
+    if not Path(libraries[0]).is_absolute():
+        raise Unavailable("--sanitize on the emulator needs g++'s AddressSanitizer library: install libasan")
+    # Wide red zones catch an access that is a row out, not only one that is an element out.
+    options = "detect_leaks=0:redzone=256:malloc_context_size=0:quarantine_size_mb=16:print_legend=0"
+    return {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": f"{options}:alloc_dealloc_mismatch=0"}
+
+
+def _wrap(unit: Unit) -> str:
+    # Of the unit's flags, only macros and include folders change the program; the rest steer a GPU's code generation.
+    # The macros come after the emulator's own headers, which -DT=128 would break.
+    macros = [
+        f"#undef {name}\n" if "U" in flag or "undefine" in flag else f"#define {name} {value or 1}\n"
+        for flag, name, value in _MACRO_FLAG.findall("\n".join(unit.flags))
+    ]
+    entries = "".join(_ENTRY.format(index=index, kernel=kernel) for index, kernel in enumerate(unit.kernels))
+    head = f"#include <emulator/cuda.h>\n{ALWAYS}{SIGNATURE_TEMPLATES}{''.join(macros)}#include <assert.h>\n"
+    return f'{head}{unit.text}\n#line 1 "the plan\'s kernel name"\n{entries}'
+
+
+def _preprocess(unit: Unit, flags: list[str]) -> str:
+    folders = [*unit.include_dirs, *_INCLUDE_FLAG.findall("\n".join(unit.flags))]
+    own = [f"-D__CUDA_ARCH__={re.sub('[^0-9]', '', unit.arch)}0", *(f"-I{folder}" for folder in folders)]
+    text = _gxx(*flags, "-E", "-ftrack-macro-expansion=0", *own, *_system_includes(), "-", stdin=_wrap(unit))
+    if header := _DEVICE_ONLY_HEADER.search(text):
+        raise _Refused(f"it includes <{header[1]}>")
+    return text
+
+
+def _system_includes() -> list[str]:
+    if not cuda_include_dirs():
+        raise Unavailable("the emulator needs CUDA's headers: install cuda-toolkit[cudart,cccl,crt]")
+    return [f"-isystem{folder}" for folder in (_HERE / "include", *cuda_include_dirs())]
+
+
+def _describe(index: int, symbols: dict[str, Symbol]) -> Kernel:
+    # The mangled name spells each parameter's code as Li<number>E.
+    signature = next(name for name in symbols if f"explorer_signature_{index}N" in name)
+    codes = re.findall(r"Li(\d+)E", signature)
+    return Kernel(f"explorer_kernel_{index}", tuple(Parameter.decode(int(code)) for code in codes))
+
+
+def _explain(log: str) -> str:
+    lines = log.splitlines()
+    first = next((line for line in lines if re.search(r"(?i)error|undefined reference", line)), log).strip()
+    # The assembler writes "Error", and the compiler "error".
+    is_ptx = re.search(r"Error: |'asm'|(in|out)put constraint", first)
+    return f"the emulator cannot run {'inline PTX' if is_ptx else 'this code'}: {first}"
+
+
+def _scheduler() -> Path:
+    """The scheduler's object file, which is built once for all units."""
+    path = cache_folder() / "emulator" / f"scheduler-{_version()}-{_digest()}.o"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            unfinished = path.with_suffix(".tmp")
+            source = _HERE / "scheduler" / "scheduler.cpp"
+            try:
+                _gxx(*_COMMON, "-std=c++17", "-O2", *_system_includes(), "-c", source, "-o", unfinished)
+            except _Refused as refusal:
+                raise Unavailable(f"g++ {_version()} cannot build the emulator:\n{refusal}") from None
+            unfinished.replace(path)
+    return path
+
+
+@cache
+def _digest() -> str:
+    files = sorted(path for path in _HERE.rglob("*") if path.suffix in (".py", ".h", ".cpp"))
+    texts = [ALWAYS, SIGNATURE_TEMPLATES, os.uname().machine, *(path.read_text() for path in files)]
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:8]
+
+
+@cache
+def _version() -> str:
+    version = _gxx("-dumpfullversion", "-dumpversion").strip()
+    if int(version.split(".")[0]) < 11:
+        raise Unavailable(f"the emulator needs g++ 11 or later, and this is {version}")
+    return version
+
+
+def _gxx(*arguments: str | Path, stdin: str = "") -> str:
+    if not shutil.which("g++"):
+        raise Unavailable("the emulator needs g++, which is not on the PATH")
+    done = subprocess.run(
+        ["g++", *arguments],
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        env={**os.environ, "LC_ALL": "C", "LD_PRELOAD": ""},
+    )
+    if done.returncode:
+        raise _Refused(done.stderr)
+    return done.stdout

@@ -1,1 +1,0 @@
-"""Where trials run: a CUDA GPU, the CPU emulator or a recording."""

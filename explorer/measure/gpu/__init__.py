@@ -1,0 +1,1 @@
+"""The timer of a real GPU, and the tools that watch one."""

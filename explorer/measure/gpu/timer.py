@@ -1,0 +1,132 @@
+"""Loads and times programs on a GPU, inside the worker."""
+
+import ctypes
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from explorer.backends.cuda import driver
+from explorer.backends.cuda.binary import Binary
+from explorer.backends.cuda.driver import checked
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.program import CudaProgram, Module
+from explorer.build.cache import build_here
+from explorer.errors import Unavailable
+from explorer.locks import Turns
+from explorer.measure.gpu.monitor import Monitor
+from explorer.measure.gpu.timing_kernels import FLOOR_SHAPES, FloorShape, timing_unit
+from explorer.measure.sampling import Timed, interleaved, nothing
+from explorer.model.plan import Launch, Number, Plan, Pointer, ceil_div
+from explorer.model.trial import Outcome
+
+GATE_PATIENCE_NS = 10_000_000
+L2_EVICTION_FACTOR = 4
+_DATA, _OUT = Pointer("data", 0, 16), Pointer("out", 0, 16)
+
+
+class Gpu:
+    runs_per_check = 1
+
+    def __init__(self, index: int, cold: bool = True) -> None:
+        self.hardware = driver.describe(index)
+        if not torch.cuda.is_available():
+            raise Unavailable(f"torch {torch.__version__} cannot use the {self.hardware.name}: install a CUDA build")
+        self.torch_device = f"cuda:{index}"
+        self._cu = driver.api()
+        self._turns = Turns(driver.uuid(index))
+        torch.cuda.set_device(index)
+        checked(self._cu.cuCtxSetCurrent(driver.primary_context(index)))
+        self._monitor = Monitor(index, self._turns.takers)
+        self._events: list[Any] = []
+
+        self._kernels = Module(build_here(Nvrtc(), timing_unit(self.hardware)))
+        self._queued = ctypes.c_int64.from_address(checked(self._cu.cuMemAllocHost(8)))
+        self._queued.value = 0
+        self._gate = self._program(Launch("gate", grid=1, block=1, args=[_DATA, Number("ticket"), GATE_PATIENCE_NS]))
+        self._evictor = torch.ones(self.hardware.l2_bytes * L2_EVICTION_FACTOR * cold, dtype=torch.uint8, device=index)
+        self._evict = self._move(self._evictor, None, FloorShape(4, False), 512, 4)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._turns.take():
+            yield
+            self.synchronize()
+
+    def load(self, binary: Binary, plan: Plan) -> CudaProgram:
+        module = Module(binary)
+        try:
+            return CudaProgram(module, plan, self.hardware)
+        except Exception:
+            module.unload()
+            raise
+
+    def time(self, calls: Sequence[Timed]) -> list[float]:
+        cu = self._cu
+        self._events += [checked(cu.cuEventCreate(0)) for _ in range(2 * len(calls) - len(self._events))]
+        pairs = list(zip(self._events[: 2 * len(calls) : 2], self._events[1 : 2 * len(calls) : 2], strict=True))
+        waits_for_gpu: set[Callable[[], object]] = set()
+        for (prepare, call), (start, end) in zip(calls, pairs, strict=True):
+            prepare()
+            if call not in waits_for_gpu:
+                self._gate.run({"data": ctypes.addressof(self._queued), "ticket": self._queued.value + 1})
+            try:
+                self._evict()
+                checked(cu.cuEventRecord(start, 0))
+                began = time.perf_counter_ns()
+                call()
+                if time.perf_counter_ns() - began > GATE_PATIENCE_NS // 2 and not cu.cuEventQuery(start)[0]:
+                    waits_for_gpu.add(call)
+                checked(cu.cuEventRecord(end, 0))
+            finally:
+                self._queued.value += 1
+        self.synchronize()
+        return [checked(cu.cuEventElapsedTime(start, end)) * 1e3 for start, end in pairs]
+
+    def idle(self) -> None:
+        self._gate.run({"data": ctypes.addressof(self._queued), "ticket": 0})
+
+    def synchronize(self) -> None:
+        checked(self._cu.cuCtxSynchronize())
+
+    def floor(self, source: torch.Tensor, target: torch.Tensor | None) -> Callable[[], None]:
+        nbytes = source.nbytes + (0 if target is None else target.nbytes)
+        shapes = itertools.product(FLOOR_SHAPES, (256, 1024), (self.hardware.threads_per_sm // 1024, None))
+        reads = [
+            self._move(source, target, shape, block, fill and fill * 1024 // block) for shape, block, fill in shapes
+        ]
+        for rounds, kept in ((1 if nbytes > 1 << 30 else 5, 4), (3 if nbytes > 1 << 30 else 15, 1)):
+            samples = interleaved(self.time, self.idle, [(nothing, read) for read in reads], rounds)
+            medians = dict(zip(reads, map(statistics.median, samples), strict=True))
+            reads = sorted(reads, key=medians.__getitem__)[:kept]
+        return reads[0]
+
+    def note_conditions(self, outcome: Outcome) -> None:
+        self._monitor.note(outcome)
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+
+    def _move(
+        self, source: torch.Tensor, target: torch.Tensor | None, shape: FloorShape, block: int, per_sm: int | None
+    ) -> Callable[[], None]:
+        """With no blocks `per_sm`, a block for each tile."""
+        (data, read), (out, written) = _whole_vectors(source), (0, 0) if target is None else _whole_vectors(target)
+        tiles = ceil_div(max(read, written), block * shape.unroll)
+        grid = max(min(tiles, self.hardware.sm_count * per_sm) if per_sm else tiles, source.nbytes > 0)
+        launch = Launch(shape.kernel(target is not None), grid=grid, block=block, args=[_DATA, read, _OUT, written])
+        return partial(self._program(launch).run, {"data": data, "out": out})
+
+    def _program(self, launch: Launch) -> CudaProgram:
+        return CudaProgram(self._kernels, Plan([launch]), self.hardware)
+
+
+def _whole_vectors(tensor: torch.Tensor) -> tuple[int, int]:
+    """The address and the count of the aligned 16-byte vectors inside it."""
+    skipped = -tensor.data_ptr() % 16
+    return tensor.data_ptr() + skipped, max(tensor.nbytes - skipped, 0) // 16

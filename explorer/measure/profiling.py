@@ -1,0 +1,92 @@
+"""Runs a case's winner once under Nsight Compute, and stores the figures as a row beside its trials."""
+
+import json
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from explorer.backends.cuda import driver
+from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.unit import make_unit
+from explorer.catalog import Bundle
+from explorer.errors import ExplorerError, InputError
+from explorer.measure.backends import BENCH, GPU_EXECUTOR
+from explorer.measure.gpu import nsight
+from explorer.model.case import Case
+from explorer.model.fingerprint import variant_digests
+from explorer.model.problem import Problem
+from explorer.model.trial import Phase, TrialFailure
+from explorer.processes import ChildDied, ChildTimedOut, spawn_under
+from explorer.results.schema import Row
+from explorer.results.standing import read_standings
+from explorer.results.store import TrialWriter
+
+TIMEOUT_S = 600  # it replays each kernel a dozen times or more, and restores the GPU's memory in between
+
+
+def profile_winners(
+    program: str, problem: Problem, cases: list[Case], results: Path, gpu: int, cache: str
+) -> Iterator[Row]:
+    """Each case's row, once stored. Its `extra` holds a KernelProfile for each launch, under "profile"."""
+    device = driver.describe(gpu).name
+    winners = [current_winner(problem, case, results, device, cache) for case in cases]  # refuse before any has run
+    for case, winner in zip(cases, winners, strict=True):
+        with TrialWriter(results) as writer:
+            row = profile_row(winner, _run(program, problem, case, winner, gpu))
+            writer.add(row)
+        yield row
+
+
+def current_winner(problem: Problem, case: Case, results: Path, device: str, cache: str) -> Row:
+    """Refuses one whose source has changed: its profile would sit beside the time of another kernel."""
+    for standing in read_standings(results, problem.name):
+        winner = standing.winner
+        if (winner.case, winner.device, winner.cache_mode) == (case, device, cache):
+            if variant_digests(problem).get(winner.variant) != winner.source_digest:
+                raise InputError(f"{winner.variant} has changed since it won {case}: sweep again first")
+            return winner
+    raise InputError(f"{results} has no winner for {case} on {device} with a {cache} cache: sweep it first")
+
+
+def profile_row(winner: Row, kernels: list[nsight.KernelProfile]) -> Row:
+    """It has no time: what a kernel takes under the profiler must not pass for a trial's."""
+    return replace(
+        winner,
+        trial_id=uuid.uuid4().hex,
+        run_id=uuid.uuid4().hex,
+        timestamp=time.time(),
+        phase=Phase.PROFILE.value,
+        time_us=None,
+        time_low_us=None,
+        time_high_us=None,
+        samples_us=[],
+        warnings=[],
+        extra=json.dumps({"profile": [asdict(kernel) for kernel in kernels]}),
+    )
+
+
+def _run(program: str, problem: Problem, case: Case, winner: Row, gpu: int) -> list[nsight.KernelProfile]:
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "ncu.csv")
+        child = spawn_under([program, *nsight.options(log, winner.cache_mode)], nsight.ENVIRONMENT)
+        try:
+            bound = problem.bind(case, driver.describe(gpu))
+            plan = problem.plan(bound, winner.config)
+            binary = Nvrtc().build(make_unit(problem.variants[winner.variant], bound, winner.config, plan))
+            child.create(f"{BENCH}:Bench", GPU_EXECUTOR, (gpu, False), False)
+            child.call("open", Bundle.of(problem), case, 0, TIMEOUT_S)
+            child.call("run_for_profiler", binary, plan)
+            child.finish()
+        except (ChildDied, ChildTimedOut, TrialFailure) as error:
+            cause = error.message if isinstance(error, TrialFailure) else str(error) or "it did not end in time"
+            raise ExplorerError(f"profiling {winner.config} failed: {nsight.complaints(_text(log)) or cause}") from None
+        finally:
+            child.kill()
+        return nsight.parse(_text(log))
+
+
+def _text(log: Path) -> str:
+    return log.read_text(errors="replace") if log.exists() else ""

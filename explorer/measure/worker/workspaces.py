@@ -1,0 +1,39 @@
+"""The workspaces of one plan, or of several that run one after another."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import torch
+
+from explorer.measure.worker.buffers import Guarded
+from explorer.measure.worker.fixture import Verdict, stray_write
+from explorer.model.plan import Plan
+from explorer.model.trial import Status, TrialFailure
+
+
+class Workspaces:
+    """Plans share the largest of each name, so that a run-off of hundreds needs no more memory than its greediest."""
+
+    def __init__(self, plans: Iterable[Plan], device: str, guard: int) -> None:
+        wanted = sorted((each for plan in plans for each in plan.workspaces), key=lambda each: each.nbytes)
+        sizes = {(each.name, each.zeroed): each.nbytes for each in wanted}
+        try:
+            self._buffers = {key: Guarded((nbytes,), torch.uint8, device, guard) for key, nbytes in sizes.items()}
+        except torch.OutOfMemoryError:
+            message = f"no memory is left for {sum(sizes.values()):,} bytes of workspace"
+            raise TrialFailure(Status.LAUNCH_ERROR, message) from None
+
+    def addresses(self, plan: Plan) -> dict[str, int]:
+        return {each.name: self._buffers[each.name, each.zeroed].address for each in plan.workspaces}
+
+    def poison(self, byte: int) -> None:
+        for (_, zeroed), buffer in self._buffers.items():
+            buffer.poison(byte)
+            if zeroed:
+                buffer.bytes.zero_()
+
+    def verdicts(self) -> Iterator[Verdict]:
+        for (name, zeroed), buffer in self._buffers.items():
+            yield stray_write(f"the workspace {name}", buffer)
+            if zeroed:
+                yield buffer.bytes.any(), partial("left the zeroed workspace {} dirty".format, name)

@@ -1,0 +1,84 @@
+"""What a sweep prints for a case when it is done."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from explorer.model.case import Case
+from explorer.model.hardware import DeviceKind, gpu_name
+from explorer.model.trial import Status
+from explorer.results.history import group_failures
+from explorer.results.schema import Row
+from explorer.results.standing import Standing
+from explorer.units import duration, rate, size
+
+_MOST_CAUSES = 5
+_MESSAGE_LINES = 6
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    case: Case
+    trials: list[Row]  # the last word on each config
+    reused: int  # how many of them came from earlier runs
+    standing: Standing | None  # None if no config was right
+    left_out: Mapping[str, str]  # rivals, with the reason
+    ruled_out: Mapping[str, int]  # combinations, by constraint; only for a small space
+
+
+def summary(result: CaseResult) -> str:
+    device = result.trials[0].device
+    lines = [*(_standing_lines(result.standing) if result.standing else [("winner", "none: no config was right")])]
+    lines += [("left out", f"{name}: {reason}") for name, reason in result.left_out.items()]
+    lines += _trial_lines(result)
+    finals = [*result.standing.finalists, *result.standing.rivals] if result.standing else []
+    warnings = Counter(warning for row in result.trials + finals for warning in row.warnings)
+    lines += [("warning", f"{warning} during {count} of the timings") for warning, count in warnings.items()]
+    if DeviceKind.of(device) is DeviceKind.REPLAY:
+        lines.append(("replay", f"these times were recorded on an {gpu_name(device)}, not measured here"))
+    if DeviceKind.of(device) is DeviceKind.EMULATOR:
+        lines.append(("emulated", "these are the emulator's times, which say nothing of a GPU's"))
+    body = (f"  {label:<10}{textwrap.indent(text, ' ' * 12).lstrip()}" for label, text in lines)
+    return "\n".join([f"{result.case} on {device}, {result.trials[0].cache_mode} cache", *body])
+
+
+def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
+    winner = standing.winner
+    yield "winner", str(winner.config)
+    interval = f"{duration(winner.time_low_us or 0)} to {duration(winner.time_high_us or 0)}"
+    ties = f"; too close to call against {len(standing.ties)} more" if standing.ties else ""
+    yield "time", f"{duration(standing.time_us)} (95%: {interval}){ties}"
+    if standing.teraflops:
+        yield "speed", f"{rate(standing.teraflops)} TFLOP/s"
+    else:
+        share, read = standing.share_of_read_speed, standing.read
+        speed = f"{rate(standing.gigabytes_per_s)} GB/s"
+        if share and read:
+            speed += (
+                f", {share:.1%} of a {read.variant}'s ({size(read.bytes_moved or 0)} in {duration(read.time_us or 0)})"
+            )
+        yield "speed", speed
+    others = [(rival.variant, rival) for rival in standing.rivals]
+    others += [("the default config", standing.default)] if standing.default and standing.default is not winner else []
+    for name, row in others:
+        speedup = standing.speedup_over(row)
+        fault = "" if row.status == Status.OK else f", which is {row.status}: {row.message}"
+        yield "against", f"{speedup:.2f}x {name} ({duration(row.time_us or 0)}){fault}" if speedup else f"{name}{fault}"
+
+
+def _trial_lines(result: CaseResult) -> Iterator[tuple[str, str]]:
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(r.status for r in result.trials).most_common())
+    yield (
+        "configs",
+        f"{len(result.trials)}: {counts}" + (f" ({result.reused} from earlier runs)" if result.reused else ""),
+    )
+    groups = group_failures(result.trials)
+    for group in groups[:_MOST_CAUSES]:
+        first = group.rows[0]
+        message = "\n".join(first.message.splitlines()[:_MESSAGE_LINES])
+        yield "failed", f"{len(group.rows)} {group.status}, such as {first.config}\n{message}"
+    if len(groups) > _MOST_CAUSES:
+        yield "failed", f"{sum(len(group.rows) for group in groups[_MOST_CAUSES:])} more: see the report"
+    for reason, count in Counter(result.ruled_out).most_common(_MOST_CAUSES):
+        yield "ruled out", f"{count}: {reason}"
