@@ -10,10 +10,10 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-
 from explorer.backends.cuda.binary import Binary
-from explorer.backends.cuda.emulator.program import Emulator
 from explorer.backends.cuda.emulator.toolchain import Gxx
+
+from explorer.backends.cuda.emulator.program import Emulator
 from explorer.backends.cuda.unit import Unit
 from explorer.model.plan import Launch, Plan, Pointer
 

@@ -10,12 +10,15 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from explorer.backends.cuda.driver import gpu_count
 from explorer.backends.pyfile.submission import read_submissions
 from explorer.catalog import ProblemLike, find_problem
 from explorer.errors import ExplorerError, InputError, match_name
-from explorer.measure.device import open_device, resolve_device
+from explorer.measure.device import DeviceSpec
+from explorer.measure.opening import open_device
 from explorer.model.case import as_list
 from explorer.model.fingerprint import variant_digests
+from explorer.model.hardware import DeviceKind
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
 from explorer.sweeps.proposals import give_head_start
@@ -62,8 +65,8 @@ def sweep(
 ) -> list["Standing"]:
     """Tunes a problem at each shape, dtype and set of options, or every case of a TOML plan, and returns the winners.
     If a case has no right config, the others still run, and then ExplorerError is raised."""
-    device_name, gpus = _device_and_count(device, scheduler)
     sampler, timeout_s = match_name("sampler", sampler, SAMPLERS), parse_seconds("timeout", timeout)
+    spec, gpus = _device_and_count(device, scheduler, cache, timeout_s)
     budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
     require_seed(seed)
     percent = None if within is None else parse_percentage("within", within)
@@ -72,7 +75,7 @@ def sweep(
     with ExitStack() as stack:
         opened = None
         if scheduler is None and gpus == 1:  # first, so that the worker imports torch while the user's file does
-            opened = open_device(device_name, cache=cache, timeout_s=timeout_s, against=rivals)
+            opened = open_device(spec, rivals)
             stack.callback(opened.close)
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
         if opened:
@@ -82,10 +85,9 @@ def sweep(
         from explorer.sweeps.case_sweep import Run
         from explorer.sweeps.progress import ProgressDisplay
         from explorer.sweeps.session import sweep_jobs
-        from explorer.sweeps.summary import summary
 
         def on_start() -> None:
-            if device is None and device_name == "replay":
+            if device is None and spec.kind is DeviceKind.REPLAY:
                 progress.notice("This machine has no NVIDIA GPU, so the sweep replays recorded trials.")
             if report:
                 _preload_report()
@@ -98,15 +100,12 @@ def sweep(
         else:
             from explorer.sweeps.cluster.connect import open_cluster
 
-            cluster = stack.enter_context(open_cluster(scheduler, gpus, device_name, cache, timeout_s, rivals))
+            cluster = stack.enter_context(open_cluster(scheduler, gpus, spec, rivals))
             case_results = cluster.sweep_jobs(jobs, settings, folder, progress, fresh)
-        with closing(progress), closing(case_results):
-            for result in case_results:
-                progress.close()
+        with closing(progress.showing(case_results)) as shown:
+            for result in shown:
                 # Only `within` looks at the trials again, and a night's worth of them would fill the memory.
                 finished.append(result if percent is not None else replace(result, trials=result.trials[:1]))
-                if not quiet:
-                    print(summary(result), flush=True)
                 _remember(jobs[places[result.case.identity]], result)
         finished.sort(key=lambda result: places[result.case.identity])
         if percent is not None:
@@ -128,16 +127,12 @@ def sweep(
     return [result.standing for result in finished if result.standing]
 
 
-def _device_and_count(device: object, scheduler: str | None) -> tuple[str, int]:
+def _device_and_count(device: object, scheduler: str | None, cache: str, timeout_s: float) -> tuple[DeviceSpec, int]:
     """What this process or each worker opens, and how many GPUs of this machine are used."""
     is_all = str(device).strip().lower() == "all"
-    if scheduler is not None:
-        return resolve_device("cuda" if is_all or device is None else device, without_gpu="replay"), 0
-    if is_all:
-        from explorer.backends.cuda.driver import gpu_count
-
-        return "cuda:0", gpu_count()
-    return resolve_device(device, without_gpu="replay"), 1
+    name = DeviceKind.GPU if is_all or (device is None and scheduler is not None) else device
+    spec = DeviceSpec.parse(name, DeviceKind.REPLAY, cache, timeout_s=timeout_s)
+    return spec, 0 if scheduler is not None else gpu_count() if is_all else 1
 
 
 def _jobs(

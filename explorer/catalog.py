@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from copy import copy as shallow_copy
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from weakref import WeakKeyDictionary
 from explorer.errors import InputError, did_you_mean, match_name
 from explorer.model.problem import Family, Problem
 from explorer.model.user_code import blaming_user_code
+from explorer.model.variant import Variant
 from explorer.paths import VARIANTS, cache_folder, read_file, write_atomically
 
 ProblemLike = Problem | str | os.PathLike[str]
@@ -29,6 +31,7 @@ class Origin:
     python_files: dict[Path, bytes]
 
 
+_judges: WeakKeyDictionary[Problem, Problem] = WeakKeyDictionary()  # A worker opens the original of each.
 _origins: WeakKeyDictionary[Problem, Origin] = WeakKeyDictionary()
 _built_in: dict[str, Problem] = {}
 
@@ -85,6 +88,7 @@ class Bundle:
 
     @classmethod
     def of(cls, problem: Problem) -> "Bundle":
+        problem = _judges.get(problem, problem)
         if problem in _origins or _built_in.get(problem.name) is problem:
             return cls(problem.name, _origins.get(problem))
         import cloudpickle
@@ -106,6 +110,14 @@ class Bundle:
                 write_atomically(copy / file.relative_to(path.parent), content)
             path = copy / path.name
         return _pick(_load_file(path), path, self.name)
+
+
+def with_variant(problem: Problem, variant: Variant) -> Problem:
+    """The problem as the judge of one variant from elsewhere, with the reference as its only rival."""
+    judge = shallow_copy(problem)
+    judge.variants, judge.rivals = {variant.name: variant}, {}
+    _judges[judge] = problem
+    return judge
 
 
 def _not_found(text: str) -> InputError:

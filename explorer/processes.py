@@ -23,11 +23,17 @@ from typing import IO, Any, NoReturn
 from explorer.errors import ExplorerError
 
 _parent: Connection | None = None  # set in a child
+_limit_s: float | None = None
 _servers: dict[object, "ForkServer"] = {}
 
 
 class ChildDied(Exception):
-    """With how it ended, and the last of what it wrote to standard error."""
+    """Its text says how the child ended, and the last of what it wrote to standard error."""
+
+    @property
+    def is_from_outside(self) -> bool:
+        """No fault in a program raises these signals. The kernel sends the first when memory runs out."""
+        return str(self).startswith(("was killed by SIGKILL", "was killed by SIGTERM", "was killed by SIGHUP"))
 
 
 class ChildTimedOut(Exception):
@@ -145,14 +151,17 @@ def spawn_under(tool: Sequence[str], environment: Mapping[str, str]) -> Child:
 
 @contextmanager
 def deadline(seconds: float) -> Iterator[None]:
-    """In a child: the parent kills this process unless the block ends in time."""
+    """In a child: the parent kills this process unless the block ends in time. An outer limit then starts afresh."""
+    global _limit_s
+    outer, _limit_s = _limit_s, seconds
     if _parent:
         _parent.send(("deadline", seconds))
     try:
         yield
     finally:
+        _limit_s = outer
         if _parent:
-            _parent.send(("deadline", None))
+            _parent.send(("deadline", outer))
 
 
 def _import_path() -> list[str]:

@@ -4,80 +4,63 @@ import hashlib
 import math
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from explorer.backends.pyfile.extensions import most_builds
 from explorer.backends.pyfile.marks import MarkedFile
 from explorer.backends.pyfile.python_files import bound_names, parse
 from explorer.backends.pyfile.submission import Submission
-from explorer.catalog import find_problem
+from explorer.backends.pyfile.variant import FileVariant
+from explorer.catalog import Bundle, find_problem, with_variant
 from explorer.errors import ExplorerError, InputError
-from explorer.file_device import FileDevice
-from explorer.measure.backends import cuda_backend, emulator_backend
+from explorer.measure.device import DeviceSpec
+from explorer.measure.opening import open_device
+from explorer.model.case import Case
 from explorer.model.config import Config
+from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
 from explorer.paths import cache_folder, write_atomically
 from explorer.sweeps.case_sweep import Run
 from explorer.sweeps.progress import ProgressDisplay
-from explorer.sweeps.request import Budget, Job, cases_of, require_seed
+from explorer.sweeps.request import Budget, Job, require_seed
 from explorer.sweeps.session import sweep_jobs
-from explorer.sweeps.summary import CaseResult, summary
+from explorer.sweeps.summary import CaseResult
 
 DEFAULT_TRIALS = 48
 
 
-@dataclass(frozen=True)
-class Cases:
-    """As the user gave them."""
-
-    problem: str | None
-    shapes: Any
-    dtypes: Any
-    options: Mapping[str, Any]
-
-
 def tune(
     file: Submission,
-    cases: Cases,
+    problem: str | None,
+    cases_of: Callable[[Problem], list[Case]],
     budget: Budget,
-    settings: Run,
-    device: str,
+    spec: DeviceSpec,
+    seed: int,
     folder: Path,
     fresh: bool,
     command: str,
 ) -> tuple[Config, bytes]:
     """The best values, and the file with them."""
-    marked = MarkedFile(file.path, file.content)
-    if device.startswith("replay"):
-        raise InputError(f"{file.name} is in no recording: use --device cuda or --device cpu")
-    # First, so that the worker imports torch while the reference is read.
-    backend = emulator_backend(False) if device == "cpu" else cuda_backend(int(device.partition(":")[2]), "cold", None)
-    judge = find_problem(cases.problem) if cases.problem else _own_problem(file)
-    name = "file-" + re.sub(r"[^A-Za-z0-9_-]", "_", file.path.stem)
-    problem = replace(judge, name=name, family=name)
-    problem.bytes_moved, problem.flops = (_as_judge(judge, each) for each in (judge.bytes_moved, judge.flops))
-    results = []
-    with closing(FileDevice(backend, settings.timeout_s, file, marked, judge, command)) as opened:
-        if not budget.is_given:
-            budget = Budget(exhaustive=True) if opened.space.size <= DEFAULT_TRIALS else Budget(DEFAULT_TRIALS)
-        listed = cases_of(judge, cases.shapes, cases.dtypes, cases.options)
-        jobs = [Job(problem, replace(case, problem=name), budget) for case in listed]
-        progress = ProgressDisplay(False)
-        with closing(progress), closing(sweep_jobs(jobs, opened, settings, folder, progress, fresh)) as swept:
-            for result in swept:
-                progress.close()
-                print(summary(result), flush=True)
-                results.append(result)
-    best = best_for_all(results, opened.default)
-    return best, marked.with_values(best.params)
-
-
-def new_settings(seed: int, timeout_s: float) -> Run:
     require_seed(seed)
-    return Run(uuid.uuid4().hex, seed, timeout_s=timeout_s)
+    marked = MarkedFile(file.path, file.content)
+    if spec.kind is DeviceKind.REPLAY:
+        raise InputError(f"{file.name} is in no recording: use --device cuda or --device cpu")
+    if not budget.is_given:
+        is_small = math.prod(map(len, marked.params.values())) <= DEFAULT_TRIALS
+        budget = Budget(exhaustive=True) if is_small else Budget(DEFAULT_TRIALS)
+    # The device opens first, so that the worker imports torch while the reference is read.
+    with closing(open_device(replace(spec, most_compilers=most_builds()))) as device:
+        found = find_problem(problem) if problem else _own_problem(file)
+        variant = FileVariant(file, marked, Bundle.of(found).open)
+        judge, name = with_variant(found, variant), "file-" + re.sub(r"[^A-Za-z0-9_-]", "_", file.path.stem)
+        jobs = [Job(judge, case, budget, stored_as=name, command=command) for case in cases_of(judge)]
+        run, progress = Run(uuid.uuid4().hex, seed, timeout_s=spec.timeout_s), ProgressDisplay(quiet=False)
+        results = list(progress.showing(sweep_jobs(jobs, device, run, folder, progress, fresh)))
+    best = best_for_all(results, variant.default_config(jobs[0].case))
+    return best, marked.with_values(best.params)
 
 
 def best_for_all(results: Sequence[CaseResult], default: Config) -> Config:
@@ -98,10 +81,6 @@ def best_for_all(results: Sequence[CaseResult], default: Config) -> Config:
     if not common:
         raise ExplorerError("no version was right in every case: tune for fewer shapes")
     return min(common, key=lambda config: (math.prod(times[config] for times in tables), config != default))
-
-
-def _as_judge(judge: Problem, function: Any) -> Any:
-    return function and (lambda case: function(replace(case, problem=judge.name)))
 
 
 def _own_problem(file: Submission) -> Problem:

@@ -1,1 +1,25 @@
 """The kinds of variant, one folder each. A backend owns how its variants are built and run."""
+
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from explorer.errors import InputError
+from explorer.model.variant import Variant
+
+
+def make_variant(source: Any, plan: Callable[..., Any], folder: Path, **keywords: Any) -> Variant:
+    """Asks each backend in turn. Its own `make_variant` returns None for a source of another kind."""
+    for make in _makers():
+        if variant := make(source, plan, folder, **keywords):
+            return variant
+    raise InputError(f"variant {plan.__name__}: its source must be the path of a CUDA file, not {source!r}")
+
+
+@cache
+def _makers() -> list[Callable[..., Variant | None]]:
+    backends = (import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
+    return [each.make_variant for each in backends if hasattr(each, "make_variant")]

@@ -1,1 +1,1 @@
-"""From a source and a config to a binary, in parallel and cached."""
+"""The interface that every backend meets, and the pool and the cache that compile for all of them."""

@@ -7,10 +7,9 @@ import threading
 from collections import OrderedDict
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
-from explorer.backends.cuda.binary import Binary, Toolchain
-from explorer.backends.cuda.unit import Unit
-from explorer.build.cache import build_and_keep, cache_key, cached
+from explorer.build.cache import cached, compiled
 from explorer.build.cache_limit import limit_bytes
+from explorer.build.interface import Artifact, Build
 from explorer.errors import ExplorerError, InputError
 from explorer.model.trial import Status, TrialFailure
 from explorer.processes import Child, ChildDied, ChildTimedOut, deadline, fork_server
@@ -29,25 +28,27 @@ def compiler_count() -> int:
 
 
 class CompilePool:
-    def __init__(self, toolchain: Toolchain) -> None:
-        limit_bytes()  # a mistake in it is refused now, and not in a compile process
-        self.size = compiler_count()
-        self._server = fork_server(__name__, type(toolchain).__module__, **_KEEP_FREED_MEMORY)
-        self._toolchain = toolchain
-        self.identity = toolchain.identity()
+    def __init__(self, *preload: str, size: int | None = None) -> None:
+        """`preload` names the modules that compiles are likely to need."""
+        limit_bytes()  # A mistake in it is refused now, and not in a compile process.
+        self.size = min(compiler_count(), size or compiler_count())
+        self._server = fork_server(__name__, *preload, **_KEEP_FREED_MEMORY)
         self._threads = ThreadPoolExecutor(self.size, thread_name_prefix="compile")
         self._local = threading.local()
         self._children: set[Child] = set()
         self._closed = False
         # A compile process that is killed cannot clear up after itself.
         self._scratch = tempfile.TemporaryDirectory(prefix="explorer-", ignore_cleanup_errors=True)
-        self._recent: OrderedDict[str, Future[Binary]] = OrderedDict()
+        self._recent: OrderedDict[str, Future[Artifact]] = OrderedDict()
 
-    def submit(self, unit: Unit) -> Future[Binary]:
+    def submit(self, build: Build) -> Future[Artifact]:
         """Configs that differ only at launch time share one compile. The future raises TrialFailure."""
-        key = cache_key(self.identity, unit)
+        if (key := build.key) is None:
+            nothing: Future[Artifact] = Future()
+            nothing.set_result(None)
+            return nothing
         if key not in self._recent:
-            self._recent[key] = self._threads.submit(lambda: cached(key) or self._build(unit, key))
+            self._recent[key] = self._threads.submit(lambda: cached(key) or self._compile(build))
             if len(self._recent) > _KEPT_IN_MEMORY:
                 self._recent.popitem(last=False)
         return self._recent[key]
@@ -59,16 +60,16 @@ class CompilePool:
             child.kill()
         self._scratch.cleanup()
 
-    def _build(self, unit: Unit, key: str, may_retry: bool = True) -> Binary:
+    def _compile(self, build: Build, may_retry: bool = True) -> Artifact:
         try:
-            return self._child().call("build", unit, key)
+            return self._child().call("compile", build)
         except (ChildDied, ChildTimedOut) as death:
             self._children.discard(vars(self._local).pop("child"))
             if isinstance(death, ChildTimedOut):
                 raise TrialFailure(Status.COMPILE_ERROR, f"the compiler took over {COMPILE_SECONDS} s") from None
             if may_retry:
-                return self._build(unit, key, may_retry=False)
-            if "SIGKILL" in str(death):  # from outside, as when memory runs out: no fault of this config
+                return self._compile(build, may_retry=False)
+            if death.is_from_outside:
                 raise ExplorerError(f"a compile process {death}, twice in a row") from None
             raise TrialFailure(Status.COMPILE_ERROR, f"the compiler {death}") from None
 
@@ -76,7 +77,7 @@ class CompilePool:
         if not hasattr(self._local, "child") and not self._closed:
             self._local.child = self._server.spawn()
             self._children.add(self._local.child)
-            self._local.child.create(f"{__name__}:Compiler", self._toolchain, self._scratch.name)
+            self._local.child.create(f"{__name__}:Compiler", self._scratch.name)
         if self._closed:
             if hasattr(self._local, "child"):
                 self._local.child.kill()
@@ -85,13 +86,12 @@ class CompilePool:
 
 
 class Compiler:
-    """Lives in a compile process."""
+    """This is the object that a compile process holds."""
 
-    def __init__(self, toolchain: Toolchain, scratch: str) -> None:
-        self.toolchain = toolchain
+    def __init__(self, scratch: str) -> None:
         tempfile.tempdir = scratch
-        os.nice(5)  # the process that feeds the GPU comes first
+        os.nice(5)  # The process that feeds the GPU comes first.
 
-    def build(self, unit: Unit, key: str) -> Binary:
+    def compile(self, build: Build) -> Artifact:
         with deadline(COMPILE_SECONDS):
-            return build_and_keep(self.toolchain, unit, key)
+            return compiled(build, pooled=True)

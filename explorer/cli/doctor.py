@@ -68,17 +68,17 @@ def _torch(has_gpu: bool) -> str:
 
 
 def _nvrtc() -> str:
-    from explorer.backends.cuda.nvrtc import Nvrtc
+    from explorer.backends.cuda import nvrtc
     from explorer.backends.cuda.unit import Unit
     from explorer.model.trial import TrialFailure
 
     source = "#include <cstdint>\n#include <cuda_fp16.h>\n__global__ void probe(__half* x) { *x = 1.f; }"
     try:
-        Nvrtc().build(Unit("", source, ("probe",), (), (), "sm_75"))
+        nvrtc.compile_unit(Unit("", source, ("probe",), (), (), "sm_75"))
     except TrialFailure as failure:
         cause = failure.message.splitlines()[0]
         raise Unavailable(f"{cause}; install cuda-toolkit[nvrtc,cudart,cccl,crt]") from None
-    return Nvrtc().identity()
+    return nvrtc.identity()
 
 
 def _tool(path: str | None, purpose: str) -> str:

@@ -6,7 +6,7 @@ from typer import Option
 
 from explorer.cli import options as shared
 from explorer.cli.tables import case_record, config_record, print_table
-from explorer.errors import InputError, match_name
+from explorer.errors import InputError
 from explorer.paths import existing_results
 
 if TYPE_CHECKING:
@@ -27,19 +27,19 @@ def profile(
     """Run each case's winner under Nsight Compute, and add the figures to the report."""
     from explorer.backends.cuda.tools import require_tool
     from explorer.catalog import find_problem
-    from explorer.measure.device import CACHE_MODES, resolve_device
+    from explorer.measure.device import DeviceSpec
     from explorer.measure.profiling import profile_winners
+    from explorer.model.hardware import DeviceKind
     from explorer.sweeps.request import cases_of
 
     definition = find_problem(problem)
     cases = cases_of(definition, shape, shared.split_commas(dtype), shared.assignments("--option", option))
-    cache = match_name("cache mode", cache, CACHE_MODES)
-    kind, _, index = resolve_device(device, without_gpu="cuda:0").partition(":")
-    if kind != "cuda":
-        raise InputError(f"Nsight Compute profiles a GPU, and --device {kind} is not one")
+    spec = DeviceSpec.parse(device, DeviceKind.GPU, cache)
+    if spec.kind is not DeviceKind.GPU:
+        raise InputError(f"Nsight Compute profiles a GPU, and --device {spec.kind} is not one")
     program, folder = require_tool("ncu"), existing_results(results)
     rows = []
-    for row in profile_winners(program, definition, cases, folder, int(index), cache):
+    for row in profile_winners(program, definition, cases, folder, spec.index, spec.cache):
         rows.append(row)
         if not as_json:
             _print_profile(row)

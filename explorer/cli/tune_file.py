@@ -29,9 +29,10 @@ def tune_file(
     """Tune the marked constants of a file, and write a copy with the best values."""
     from explorer import tune_file as tuning
     from explorer.backends.pyfile.submission import Submission
-    from explorer.measure.device import resolve_device
+    from explorer.measure.device import DeviceSpec
+    from explorer.model.hardware import DeviceKind
     from explorer.paths import results_folder, write_file
-    from explorer.sweeps.request import Budget, parse_seconds
+    from explorer.sweeps.request import Budget, cases_of, parse_seconds
 
     submission = Submission.read(file)
     output = output or file.with_stem(f"{file.stem}_tuned")
@@ -42,10 +43,11 @@ def tune_file(
     with shared.resumable():
         best, content = tuning.tune(
             submission,
-            tuning.Cases(problem, shape, shared.split_commas(dtype), shared.assignments("--option", option)),
+            problem,
+            lambda judge: cases_of(judge, shape, shared.split_commas(dtype), shared.assignments("--option", option)),
             Budget.of(trials, time, exhaustive),
-            tuning.new_settings(seed, parse_seconds("timeout", timeout)),
-            resolve_device(device, without_gpu="cpu"),
+            DeviceSpec.parse(device, DeviceKind.EMULATOR, timeout_s=parse_seconds("timeout", timeout)),
+            seed,
             results_folder(results),
             fresh,
             shlex.join(["explorer", "tune-file", str(file), *words]),

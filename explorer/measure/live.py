@@ -2,48 +2,51 @@
 
 import functools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
-from explorer.backends.cuda.binary import Binary
-from explorer.backends.cuda.unit import make_unit
+from explorer.backends.cuda import driver
+from explorer.build.interface import Build
 from explorer.build.pool import CompilePool
 from explorer.catalog import Bundle
-from explorer.errors import ExplorerError, InputError
-from explorer.measure.backends import Backend
-from explorer.measure.device import Conditions, Stage
-from explorer.measure.outside import OutsideRival
+from explorer.errors import ExplorerError, InputError, Unavailable
+from explorer.measure.device import Conditions, Device, DeviceSpec, Stage
+from explorer.measure.gpu.timing_kernels import timing_build
+from explorer.measure.input_sets import InputSet, SetNames
+from explorer.measure.rivals import rivals_of
 from explorer.measure.worker_handle import WorkerHandle
 from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.dtypes import DTYPES
 from explorer.model.fingerprint import variant_digests
-from explorer.model.plan import MAX_ALIGNMENT, Plan
+from explorer.model.hardware import EMULATED, DeviceKind
+from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import Problem
-from explorer.model.trial import PLAIN_READ, Outcome, Status, TrialFailure
+from explorer.model.trial import FLOORS, PLAIN_READ, Outcome, Status, TrialFailure
 
-Compiling = tuple[Future[Binary], Plan]
-_AHEAD_FOR_EACH_COMPILER = 16  # about a second's work
+_AHEAD_FOR_EACH_COMPILER = 16  # That is about a second's work.
 
 
-class LiveDevice:
-    def __init__(self, backend: Backend, cache: str, timeout_s: float, against: Sequence[OutsideRival] = ()) -> None:
-        self._against = {rival.name: rival for rival in against}
-        self.hardware = backend.hardware
-        self._pool = CompilePool(backend.toolchain)
-        for unit in backend.own_units:
-            self._pool.submit(unit)
-        self._setting = Conditions(self.hardware.name, cache, backend.driver, self._pool.identity, version("torch"))
-        self._worker = WorkerHandle(backend, timeout_s)
-        self._lane = ThreadPoolExecutor(1, thread_name_prefix="device")  # every call to the worker goes through it
-        self.depth = self._pool.size + 4
-        self.greatest_depth = 128 * self._pool.size
+class LiveDevice(Device):
+    def __init__(self, spec: DeviceSpec, against: Mapping[str, Build]) -> None:
+        self._spec, self._against = spec, against
+        self._worker = WorkerHandle(spec)  # It starts first, since its import of torch is the longest wait.
+        self.hardware = driver.describe(spec.index) if spec.kind is DeviceKind.GPU else EMULATED
+        self._pool = CompilePool("explorer.backends.cuda", size=spec.most_compilers)
+        self._driver = ""
+        if spec.kind is DeviceKind.GPU:
+            from explorer.measure.gpu.monitor import driver_version
+
+            self._pool.submit(timing_build(self.hardware))
+            self._driver = driver_version()
+        self._lane = ThreadPoolExecutor(1, thread_name_prefix="device")  # Every call to the worker goes through it.
+        self.depth, self.greatest_depth = self._pool.size + 4, 128 * self._pool.size
         self.best_us: float | None = None
-        self._digests = functools.cache(variant_digests)
+        self._versions = functools.cache(self._read_variants)
 
     def stage(self, problem: Problem, case: Case) -> Stage:
         bound = problem.bind(case, self.hardware)
@@ -52,82 +55,112 @@ class LiveDevice:
         if needed > self.hardware.memory_bytes:
             sizes = f"{needed / 1e9:,.1f} GB, and {self.hardware.name} has {self.hardware.memory_bytes / 1e9:,.1f} GB"
             raise InputError(f"{case} needs {sizes}")
-        return Stage(self._setting, problem.space(bound), self._digests(problem), self.hardware)
+        conditions, digests = self._versions(problem)
+        return Stage(conditions, problem.space(bound), digests, self.hardware)
 
     def compile_ahead(self, problem: Problem, case: Case, configs: Iterable[Config]) -> None:
-        """Starts on the first few of these, which will be submitted later."""
         bound = problem.bind(case, self.hardware)
         for config in islice(configs, _AHEAD_FOR_EACH_COMPILER * self._pool.size):
-            self._compile(problem, bound, config)
+            self._pool.submit(problem.lower(bound, config, bool(self._spec.sanitizer)))
 
     def open(self, problem: Problem, case: Case, seed: int) -> None:
         self._problem, self._case, self.best_us = problem, case, None
         self._bound = problem.bind(case, self.hardware)
-        self._opened = self._lane.submit(self._worker.open, Bundle.of(problem), case, seed)
+        self._rivals = {**rivals_of(problem, case, self._spec.kind), **self._against}
+        is_general = all(variant.is_general for variant in problem.variants.values())
+        self._opened = self._lane.submit(self._open, Bundle.of(problem), case, seed, is_general)
 
     def submit(self, config: Config) -> Future[Outcome]:
         outcome: Future[Outcome] = Future()
-        compiling = self._compile(self._problem, self._bound, config)
+        build, opened = self._build(config), self._opened
+        compiling = self._pool.submit(build)
+
+        def run() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    result = self._attempt("trial", build, compiling, opened.result().resident, self.best_us)
+                    if result.status is Status.UNAVAILABLE:
+                        raise Unavailable(f"{config}: {result.message}")
+                    outcome.set_result(result)
+                except Exception as error:
+                    outcome.set_exception(error)
 
         def enqueue(_: object) -> None:
-            with suppress(RuntimeError):  # closed meanwhile
-                self._lane.submit(self._run_trial, outcome, compiling, self._opened)
+            with suppress(RuntimeError):  # The device has been closed meanwhile.
+                self._lane.submit(run)
 
-        compiling[0].add_done_callback(enqueue)
+        compiling.add_done_callback(enqueue)
         return outcome
 
     def verify(self, configs: Sequence[Config]) -> dict[Config, Outcome]:
-        aligned = {config: self._compile(self._problem, self._bound, config) for config in configs}
+        aligned = {config: self._build(config) for config in configs}
         itemsizes = {name: DTYPES[tensor.dtype(self._case)].size for name, tensor in self._problem.tensors.items()}
         off_alignment = self._problem.bind(self._case, self.hardware, itemsizes)
         shifted = {
-            config: self._compile(self._problem, off_alignment, config)
+            config: self._build(config, off_alignment)
             for config in configs
             if self._problem.variants[config.variant].alignment < MAX_ALIGNMENT
             and self._problem.why_illegal(off_alignment, config) is None
         }
+        for build in (*aligned.values(), *shifted.values()):
+            self._pool.submit(build)
+        passes = [(InputSet(name), aligned) for name in self._opened.result().every]
+        passes.append((InputSet(shifted=True), shifted))
         outcomes = dict.fromkeys(configs, Outcome(Status.OK))
-        names = self._opened.result()
-        passes = [*((name, aligned) for name in names), (names[0], shifted)]  # a huge set is made again for each
-        for inputs, group in passes:
-            for config, compiling in group.items():
-                if outcomes[config].status.is_right:
-                    call = self._lane.submit(self._attempt, "check", compiling, inputs, group is shifted)
-                    outcomes[config] = call.result()
+        for together in _by_process(aligned):
+            for inputs, builds in passes:  # This loop is the outer one, since a huge set is slow to make.
+                for config in together:
+                    if config in builds and outcomes[config].status.is_right:
+                        outcomes[config] = self._check(builds[config], inputs) or outcomes[config]
         return outcomes
 
+    def probe(self, config: Config, other: Case) -> Outcome | None:
+        build, outcome = self._build(config, self._problem.bind(other, self.hardware)), None
+        for name in self._opened.result().every[:2]:
+            if outcome is None or outcome.status.is_right:
+                outcome = self._check(build, InputSet(name, case=other)) or outcome
+        return outcome
+
     def read_us(self) -> float | None:
-        return self.race([PLAIN_READ], 0, 5, 5)[0].time_us if PLAIN_READ in self._call("rival_names") else None
+        return self.race([PLAIN_READ], 0, 5, 5)[0].time_us if PLAIN_READ in self._rivals else None
 
-    def rivals(self) -> dict[str, Outcome | str]:
-        found: dict[str, Outcome | str] = {}
-        for name in [*self._call("rival_names"), *self._against]:
-            try:
-                found[name] = self._call("check_rival", self._against.get(name, name))
-            except TrialFailure as failure:
-                found[name] = Outcome(failure.status, failure.message)
-        return found
+    def rivals(self) -> dict[str, Outcome]:
+        unchecked = Outcome(Status.OK)
+        return {
+            name: unchecked if name in FLOORS else self._check(build, InputSet()) or unchecked
+            for name, build in self._rivals.items()
+        }
 
-    def race(self, entrants: Sequence[Config | str], seconds: float, least: int, most: int) -> list[Outcome]:
-        def run(some: Sequence[Config | str], *rounds: float) -> list[Outcome]:
-            return self._call("race", self._for_worker(some), *rounds) if some else []
-
+    def race(
+        self, entrants: Sequence[Config | str], seconds: float, least: int, most: int, recheck: bool = False
+    ) -> list[Outcome]:
+        builds = {each: self._rivals[each] if isinstance(each, str) else self._build(each) for each in entrants}
+        compiling = {each: self._pool.submit(build) for each, build in builds.items()}
         outcomes: dict[Config | str, Outcome] = {}
-        try:
-            return run(entrants, seconds, least, most)
-        except TrialFailure:
-            for entrant in entrants:  # one of them fails only now and then: find which
+        self._opened.result()
+
+        def run(some: Sequence[Config | str]) -> list[Outcome]:
+            ready = [(builds[each], compiling[each].result()) for each in some]
+            self._worker.make_room_for(builds[each] for each in some)
+            return self._worker.call("race", ready, seconds, least, most, recheck) if some else []
+
+        def run_together(some: Sequence[Config | str]) -> None:
+            with suppress(TrialFailure):
+                return outcomes.update(zip(some, run(some), strict=True))
+            for entrant in some:  # One of them fails only now and then.
                 try:
-                    run([entrant], seconds, least, most)
+                    run([entrant])
                 except TrialFailure as failure:
                     outcomes[entrant] = Outcome(failure.status, failure.message)
-        survivors = [entrant for entrant in entrants if entrant not in outcomes]
-        try:
-            outcomes |= zip(survivors, run(survivors, seconds, least, most), strict=True)
-        except TrialFailure as failure:
-            raise ExplorerError(
-                f"the run-off failed twice, though each entrant runs alone: {failure.message}"
-            ) from None
+            survivors = [entrant for entrant in some if entrant not in outcomes]
+            try:
+                outcomes.update(zip(survivors, run(survivors), strict=True))
+            except TrialFailure as failure:
+                cause = f"though each entrant runs alone: {failure.message}"
+                raise ExplorerError(f"the run-off failed twice, {cause}") from None
+
+        for together in _by_process(builds):
+            self._lane.submit(run_together, together).result()
         return [outcomes[entrant] for entrant in entrants]
 
     def close(self) -> None:
@@ -135,42 +168,47 @@ class LiveDevice:
         self._pool.close()
         self._worker.close(orderly=sys.exception() is None)
 
-    def _for_worker(self, entrants: Sequence[Config | str]) -> list[Any]:
-        compiling = {
-            each: self._compile(self._problem, self._bound, each) for each in entrants if isinstance(each, Config)
-        }
-        return [
-            self._against.get(each, each)
-            if isinstance(each, str)
-            else (compiling[each][0].result(), compiling[each][1])
-            for each in entrants
-        ]
+    def _read_variants(self, problem: Problem) -> tuple[Conditions, dict[str, str]]:
+        """The files are read once for each sweep, so that an edit counts in the next and cannot split this one."""
+        for variant in problem.variants.values():
+            variant.reload()
+        compilers = ", ".join(sorted({variant.compiler(self.hardware) for variant in problem.variants.values()}))
+        conditions = Conditions(self.hardware.name, self._spec.cache, self._driver, compilers, version("torch"))
+        return conditions, variant_digests(problem)
 
-    def _compile(self, problem: Problem, bound: Case, config: Config) -> Compiling:
-        plan = problem.plan(bound, config)
-        return self._pool.submit(make_unit(problem.variants[config.variant], bound, config, plan)), plan
+    def _build(self, config: Config, bound: Case | None = None) -> Build:
+        return self._problem.lower(bound or self._bound, config, bool(self._spec.sanitizer))
 
-    def _call(self, method: str, *args: Any) -> Any:
+    def _open(self, *opening: Any) -> SetNames:
+        names = self._worker.open(*opening)
+        return names._replace(resident=[name for name in names.resident if self._worker.prepare(InputSet(name))])
+
+    def _check(self, build: Build, inputs: InputSet) -> Outcome | None:
+        """None if these inputs can prove nothing."""
+        compiling = self._pool.submit(build)
         self._opened.result()
-        return self._lane.submit(self._worker.call, method, *args).result()
 
-    def _run_trial(self, outcome: Future[Outcome], compiling: Compiling, opened: Future[list[str]]) -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                opened.result()
-                outcome.set_result(self._attempt("trial", compiling, self.best_us))
-            except Exception as error:
-                outcome.set_exception(error)
+        def run() -> Outcome | None:
+            self._worker.make_room_for([build])
+            return self._attempt("check", build, compiling, inputs) if self._worker.prepare(inputs) else None
 
-    def _attempt(self, method: str, compiling: Compiling, *args: Any) -> Outcome:
-        binary, plan = None, compiling[1]
+        return self._lane.submit(run).result()
+
+    def _attempt(self, method: str, build: Build, compiling: Future[Any], *args: Any) -> Outcome:
+        artifact = None
         try:
-            binary = compiling[0].result()
-            outcome = self._worker.call(method, binary, plan, *args)
+            artifact = compiling.result()
+            self._worker.make_room_for([build])
+            outcome = self._worker.call(method, (build, artifact), *args)
         except TrialFailure as failure:
             outcome = Outcome(failure.status, failure.message)
-        if binary:
-            outcome.registers, outcome.spill_bytes = binary.registers, binary.spill_bytes
-            outcome.shared_bytes = binary.static_shared_bytes + max((each.shared for each in plan.launches), default=0)
-            outcome.compile_ms = binary.compile_ms
+        if artifact:
+            build.note_resources(artifact, outcome)
         return outcome
+
+
+def _by_process(builds: Mapping[Any, Build]) -> list[list[Any]]:
+    """The keys, in groups that one worker can hold at once."""
+    alone = [[key] for key, build in builds.items() if build.needs_own_process]
+    others = [key for key, build in builds.items() if not build.needs_own_process]
+    return [[*alone[0], *others], *alone[1:]] if alone else [others]

@@ -9,14 +9,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from explorer.backends.cuda import driver
-from explorer.backends.cuda.nvrtc import Nvrtc
-from explorer.backends.cuda.unit import make_unit
+from explorer.build.cache import compiled
 from explorer.catalog import Bundle
 from explorer.errors import ExplorerError, InputError
-from explorer.measure.backends import BENCH, GPU_EXECUTOR
+from explorer.measure.device import DeviceSpec
 from explorer.measure.gpu import nsight
+from explorer.measure.worker_handle import BENCH
 from explorer.model.case import Case
 from explorer.model.fingerprint import variant_digests
+from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
 from explorer.model.trial import Phase, TrialFailure
 from explorer.processes import ChildDied, ChildTimedOut, spawn_under
@@ -73,12 +74,11 @@ def _run(program: str, problem: Problem, case: Case, winner: Row, gpu: int) -> l
         log = Path(folder, "ncu.csv")
         child = spawn_under([program, *nsight.options(log, winner.cache_mode)], nsight.ENVIRONMENT)
         try:
-            bound = problem.bind(case, driver.describe(gpu))
-            plan = problem.plan(bound, winner.config)
-            binary = Nvrtc().build(make_unit(problem.variants[winner.variant], bound, winner.config, plan))
-            child.create(f"{BENCH}:Bench", GPU_EXECUTOR, (gpu, False), False)
-            child.call("open", Bundle.of(problem), case, 0, TIMEOUT_S)
-            child.call("run_for_profiler", binary, plan)
+            build = problem.lower(problem.bind(case, driver.describe(gpu)), winner.config)
+            # Nsight Compute flushes the caches itself.
+            child.create(f"{BENCH}:Bench", DeviceSpec(DeviceKind.GPU, gpu, cache="hot", timeout_s=TIMEOUT_S))
+            child.call("open", Bundle.of(problem), case, 0)
+            child.call("run_for_profiler", (build, compiled(build)))
             child.finish()
         except (ChildDied, ChildTimedOut, TrialFailure) as error:
             cause = error.message if isinstance(error, TrialFailure) else str(error) or "it did not end in time"

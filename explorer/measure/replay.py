@@ -9,7 +9,7 @@ from pathlib import Path
 
 from explorer import paths
 from explorer.errors import InputError
-from explorer.measure.device import Conditions, Stage
+from explorer.measure.device import Conditions, Device, Stage
 from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.problem import Problem
@@ -18,7 +18,7 @@ from explorer.results.recording import Recording
 from explorer.results.schema import Row
 
 
-class ReplayDevice:
+class ReplayDevice(Device):
     depth = greatest_depth = 8
 
     def __init__(self, cache: str) -> None:
@@ -46,10 +46,12 @@ class ReplayDevice:
     def read_us(self) -> float | None:
         return read.time_us if (read := self._recording.rivals.get(PLAIN_READ)) else None
 
-    def rivals(self) -> dict[str, Outcome | str]:
+    def rivals(self) -> dict[str, Outcome]:
         return {name: _outcome(row) for name, row in self._recording.rivals.items()}
 
-    def race(self, entrants: Sequence[Config | str], seconds: float, least: int, most: int) -> list[Outcome]:
+    def race(
+        self, entrants: Sequence[Config | str], seconds: float, least: int, most: int, recheck: bool = False
+    ) -> list[Outcome]:
         outcomes = [_outcome(self._row(entrant)) for entrant in entrants]
         for outcome in outcomes:
             outcome.status = Status.OK if outcome.samples_us else outcome.status
@@ -85,7 +87,9 @@ class PacedReplayDevice(ReplayDevice):
     def submit(self, config: Config) -> Future[Outcome]:
         return self._lane.submit(_paced, super().submit(config).result())
 
-    def race(self, entrants: Sequence[Config | str], seconds: float, least: int, most: int) -> list[Outcome]:
+    def race(
+        self, entrants: Sequence[Config | str], seconds: float, least: int, most: int, recheck: bool = False
+    ) -> list[Outcome]:
         return list(map(_paced, super().race(entrants, seconds, least, most)))
 
     def close(self) -> None:

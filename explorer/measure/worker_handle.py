@@ -1,37 +1,63 @@
 """The sweep's end of the worker. A crash or a hang becomes a trial's status, and the next call gets a new worker."""
 
 import time
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
+from functools import partial
 from typing import Any
 
+from explorer.build.interface import Build
 from explorer.errors import ExplorerError
-from explorer.measure.backends import BENCH, Backend
+from explorer.measure.device import DeviceSpec
+from explorer.measure.gpu import sanitizer
+from explorer.measure.input_sets import InputSet, SetNames
+from explorer.model.hardware import DeviceKind
 from explorer.model.trial import Status, TrialFailure
-from explorer.processes import Child, ChildDied, ChildTimedOut
+from explorer.processes import Child, ChildDied, ChildTimedOut, fork_server, spawn_under
 
+BENCH = "explorer.measure.worker.bench"
+# The worker's tensors live on the GPU or are tiny, and idle threads would take cores from the compilers.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _MESSAGE_LINES = 12
-_TOOL_OUTPUT_DELAY_S = 0.03  # a sanitizer prints from another process
+_TOOL_OUTPUT_DELAY_S = 0.03  # A sanitizer prints from another process.
 
 
 class WorkerHandle:
-    def __init__(self, backend: Backend, timeout_s: float) -> None:
-        self._backend = backend
-        self._timeout_s = timeout_s
+    def __init__(self, spec: DeviceSpec) -> None:
+        self._spec, self._spawn = spec, _spawner(spec)
+        self._is_under_tool = spec.kind is DeviceKind.GPU and spec.sanitizer is not None
         self._child: Child | None = None
         self._opening: tuple[Any, ...] = ()
-        self._inputs: list[str] | None = None
+        self._opened: Any = None  # This is the worker's answer to `open`.
+        self._void: list[InputSet] = []
+        self._sole_build: Build | None = None
         self._closed = False
 
-    def open(self, *opening: Any) -> list[str]:
-        self._opening, self._inputs = (*opening, self._timeout_s), None
-        return self.input_names()
-
-    def input_names(self) -> list[str]:
+    def open(self, *opening: Any) -> SetNames:
+        """Each new worker opens this case again."""
+        self._opening, self._opened, self._void = opening, None, []
         self._ready()
-        assert self._inputs is not None
-        return self._inputs
+        return self._opened
 
-    def call(self, method: str, *args: Any) -> Any:
+    def prepare(self, inputs: InputSet) -> bool:
+        """Whether the set can prove anything. This is a call of its own, so that no config is blamed for a
+        reference that crashes."""
+        try:
+            if inputs not in self._void and self.call("prepare", inputs):
+                return True
+        except TrialFailure as failure:
+            if inputs.case is None and inputs.name in self._opened.declared:
+                raise ExplorerError(f"making the inputs '{inputs.name}' failed: {failure.message}") from None
+        self._void.append(inputs)
+        return False
+
+    def make_room_for(self, builds: Iterable[Build]) -> None:
+        for build in builds:
+            if build.needs_own_process and build != self._sole_build:
+                self._replace()
+                self._sole_build = build
+
+    def call(self, method: str, *args: Any, may_retry: bool = True) -> Any:
         """Raises TrialFailure."""
         child = self._ready()
         failure = None
@@ -40,55 +66,58 @@ class WorkerHandle:
         except TrialFailure as raised:
             failure = raised
         except ChildTimedOut:
-            failure = TrialFailure(Status.TIMEOUT, f"still running after {self._timeout_s:g} s")
+            failure = TrialFailure(Status.TIMEOUT, f"still running after {self._spec.timeout_s:g} s")
         except ChildDied as death:
             if self._closed:
                 raise CancelledError from None
+            if death.is_from_outside:  # That says nothing of the config.
+                self._replace()
+                if may_retry:
+                    return self.call(method, *args, may_retry=False)
+                raise ExplorerError("the worker was killed twice in a row: is the machine out of memory?") from None
             failure = TrialFailure(Status.CRASHED, _shorten(f"the worker {death}"))
         is_lost = failure is not None and failure.status in (Status.CRASHED, Status.TIMEOUT)
         if found := self._finding(child, said_before=failure.message if failure else ""):
             failure = TrialFailure(Status.CRASHED if is_lost else Status.WRONG, found)
-            is_lost = True  # so that the rest of that report is not laid on the next config
+            is_lost = True  # Otherwise the rest of that report would be laid on the next config.
         if is_lost:
-            self.replace()
+            self._replace()
         if failure:
             raise failure
         return result
 
-    def replace(self) -> None:
-        """The next call gets a new worker."""
-        if self._child:
-            self._child.kill()
-        self._child = None
-
     def close(self, orderly: bool) -> None:
         self._closed = True
         child = self._child
-        if child and orderly and self._backend.finding:
+        if child and orderly and self._is_under_tool:
             child.finish()
             if found := self._finding(child):
                 raise ExplorerError(f"the sanitizer found a fault in one of these configs:\n{found}")
         elif child:
             child.kill()
 
+    def _replace(self) -> None:
+        if self._child:
+            self._child.kill()
+        self._child = None
+
     def _finding(self, child: Child, said_before: str = "") -> str | None:
-        if self._backend.finding is None:
+        if not self._is_under_tool:
             return None
         time.sleep(_TOOL_OUTPUT_DELAY_S)
-        return self._backend.finding(f"{said_before}\n{child.new_output()}")
+        return sanitizer.finding(f"{said_before}\n{child.new_output()}")
 
     def _ready(self) -> Child:
-        backend = self._backend
         try:
             if self._child is None:
-                self._child, self._inputs = backend.spawn(), None
+                self._child, self._opened = self._spawn(), None
                 if self._closed:
                     self._child.kill()
-                self._child.create(f"{BENCH}:Bench", backend.executor, backend.executor_arguments, backend.sanitized)
-            if self._inputs is None:
-                self._inputs = self._child.call("open", *self._opening)
+                self._child.create(f"{BENCH}:Bench", self._spec)
+            if self._opened is None:
+                self._opened = self._child.call("open", *self._opening)
         except (ChildDied, TrialFailure, ExplorerError) as error:
-            self.replace()
+            self._replace()
             if self._closed:
                 raise CancelledError from None
             if isinstance(error, ExplorerError):
@@ -96,6 +125,17 @@ class WorkerHandle:
             cause = error.message if isinstance(error, TrialFailure) else f"it {error}"
             raise ExplorerError(_shorten(f"the worker could not prepare the case: {cause}")) from None
         return self._child
+
+
+def _spawner(spec: DeviceSpec) -> Callable[[], Child]:
+    if spec.kind is DeviceKind.EMULATOR:
+        from explorer.backends.cuda.emulator.gxx import worker_environment
+
+        environment = _ONE_THREAD | worker_environment(spec.sanitizer is not None)
+        return fork_server(BENCH, "explorer.backends.cuda.emulator.program", **environment).spawn
+    if spec.sanitizer:
+        return partial(spawn_under, sanitizer.command(spec.sanitizer), sanitizer.ENVIRONMENT | _ONE_THREAD)
+    return fork_server(BENCH, "explorer.measure.gpu.timer", **_ONE_THREAD).spawn
 
 
 def _shorten(message: str) -> str:

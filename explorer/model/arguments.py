@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from explorer.model.case import Case, Shape, as_list
+from explorer.model.config import plain
 from explorer.model.dtypes import DTYPES, dtype_name
 
 Dimension = str | int | Callable[[Case], int | Sequence[int]]
@@ -32,7 +33,7 @@ class Tensor:
             else:
                 size = dimension(case) if callable(dimension) else dimension
                 sizes += size if isinstance(size, Sequence) else [size]
-        return tuple(sizes)
+        return tuple(map(plain, sizes))
 
     def dtype(self, case: Case) -> str:
         declared = self.declared_dtype(case) if callable(self.declared_dtype) else self.declared_dtype
@@ -63,3 +64,6 @@ class Scalar:
     """A number that the caller passes. Sweeps, and calls that leave it out, use the default."""
 
     default: int | float | bool
+
+    def __post_init__(self) -> None:
+        vars(self)["default"] = plain(self.default)

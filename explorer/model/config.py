@@ -9,6 +9,11 @@ from typing import Any
 Value = int | float | bool | str
 
 
+def plain(value: Any) -> Any:
+    """A NumPy scalar as Python's own number or text. Anything else stays as it is."""
+    return value.item() if type(value).__module__ == "numpy" and value.ndim == 0 else value
+
+
 @dataclass(frozen=True, eq=False)
 class Config:
     variant: str

@@ -42,17 +42,10 @@ def variant_digests(problem: Problem) -> dict[str, str]:
     shared = list(_describe(definition, {id(problem): (0, problem)}))
     digests = {}
     for name, variant in problem.variants.items():
-        libraries = [folder_stamp(folder) for folder in variant.include_dirs]
-        own = [variant.source.text, variant.plan_function, variant.arch, list(variant.flags), libraries]
+        own = variant.dependencies()
         words = "\0".join([*shared, *_describe(own, {id(problem): (0, problem)})])
         digests[name] = hashlib.sha256(words.encode()).hexdigest()[:16]
     return digests
-
-
-def folder_stamp(folder: Path) -> str:
-    """Changes when any file under a folder of library headers does."""
-    stats = sorted((str(path), path.stat()) for path in folder.rglob("*") if path.is_file())
-    return hashlib.sha256(repr([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats]).encode()).hexdigest()
 
 
 def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str]:

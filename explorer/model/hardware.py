@@ -33,6 +33,10 @@ class Hardware:
     l2_bytes: int
     memory_bytes: int
 
+    @property
+    def kind(self) -> DeviceKind:
+        return DeviceKind.of(self.name)
+
 
 # What `list` and the compile tests assume where there is no GPU to ask.
 H100 = Hardware("NVIDIA H100 80GB HBM3", 90, 132, 2048, 232_448, 233_472, 50 << 20, 85_017_493_504)

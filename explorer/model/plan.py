@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from explorer.errors import InputError
-from explorer.model.config import Value
+from explorer.model.config import Value, plain
 from explorer.model.hardware import Hardware
 
 MAX_ALIGNMENT = 16
@@ -98,7 +98,7 @@ class Zero:
 
 
 def _three(sizes: int | Sequence[int]) -> tuple[int, ...]:
-    return (*sizes, 1, 1)[:3] if isinstance(sizes, Sequence) else (sizes, 1, 1)
+    return (*map(plain, sizes), 1, 1)[:3] if isinstance(sizes, Sequence) else (plain(sizes), 1, 1)
 
 
 class Launch:
@@ -120,7 +120,7 @@ class Launch:
         self.grid = _three(grid)
         self.block = _three(block)
         self.args = tuple(args)
-        self.shared = shared  # dynamic shared memory, in bytes
+        self.shared = plain(shared)  # dynamic shared memory, in bytes
         self.cluster = _three(cluster)
         self.cooperative = cooperative
         self.overlap = overlap  # a programmatic dependent launch: it may start before the previous kernel ends

@@ -3,25 +3,29 @@
 import inspect
 import math
 import re
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from types import NoneType
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from explorer.errors import InputError, match_name
 from explorer.model.arguments import Scalar, Tensor
 from explorer.model.case import Case, Shape, as_list, parse_shape, shape_text
-from explorer.model.config import Config, Value
+from explorer.model.config import Config, Value, plain
 from explorer.model.dtypes import dtype_name
 from explorer.model.hardware import Hardware
-from explorer.model.plan import MAX_ALIGNMENT, Illegal, Number, Plan, Pointer, require
+from explorer.model.plan import MAX_ALIGNMENT, Illegal, Number, Pointer, require
 from explorer.model.space import Space
 from explorer.model.user_code import blaming_user_code
-from explorer.model.variant import Default, PlanFunction, Variant, distinct_values
+from explorer.model.variant import Default, Variant, distinct_values
 
+if TYPE_CHECKING:
+    from explorer.build.interface import Build
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 TAKEN_BY_CASE = {each.name for each in fields(Case)} | {*vars(Case), "case", "device"}
 
@@ -52,7 +56,7 @@ class Option:
     def of(cls, name: str, given: Any) -> "Option":
         if isinstance(given, Option):
             return given
-        if not (values := given if isinstance(given, range) else as_list(given)):
+        if not (values := given if isinstance(given, range) else list(map(plain, as_list(given)))):
             raise InputError(f"the option {name} needs at least one value")
         return cls(values[0], values)
 
@@ -117,7 +121,7 @@ class Problem:
         self.dtypes = [dtype_name(dtype) for dtype in as_list(self.dtypes)]
         self.options = {name: Option.of(name, given) for name, given in self.options.items()}
         shapes = as_list(self.shapes)
-        is_one = len(self.axes) > 1 and all(isinstance(size, int) for size in shapes)
+        is_one = len(self.axes) > 1 and all(isinstance(plain(size), int) for size in shapes)
         self.shapes = [parse_shape(shape) for shape in ([shapes] if shapes and is_one else shapes)]
         for name, argument in self.arguments.items():
             if not isinstance(argument, Tensor | Scalar):
@@ -136,27 +140,29 @@ class Problem:
 
     def variant(
         self,
-        source: str | Path,
+        source: Any,
         params: Mapping[str, Iterable[Value] | Value] | None = None,
         *,
         default: Default | None = None,
         arch: str | int = "sm_75",
         alignment: int = MAX_ALIGNMENT,
-        flags: Sequence[str] = (),
-        include_dirs: Sequence[str | Path] = (),
-    ) -> Callable[[PlanFunction], PlanFunction]:
-        """Decorates a launch plan, whose name becomes the variant's. Paths are relative to the plan's file."""
+        **keywords: Any,
+    ) -> Callable[[Function], Function]:
+        """Decorates a launch plan, whose name becomes the variant's. Paths are relative to the plan's file.
+        The source picks the backend, which gets the other keywords."""
 
-        def register(plan: PlanFunction) -> PlanFunction:
+        def register(plan: Function) -> Function:
             home = Path(inspect.getfile(plan))
-            folder = home.resolve().parent if home.is_file() else Path.cwd()  # a notebook's cell is no file
-            values = {name: distinct_values(each) for name, each in (params or {}).items()}
-            includes = [folder / each for each in as_list(include_dirs)]
-            words = shlex.split(flags) if isinstance(flags, str) else flags
-            name, target = plan.__name__, f"sm_{str(arch).removeprefix('sm_')}"
-            self.variants[name] = Variant(
-                name, folder / source, values, plan, default or {}, target, alignment, words, includes
-            )
+            folder = home.resolve().parent if home.is_file() else Path.cwd()  # A notebook's cell is no file.
+            common = {
+                "name": plan.__name__,
+                "params": {name: distinct_values(each) for name, each in (params or {}).items()},
+                "default": default or {},
+                "arch": f"sm_{str(arch).removeprefix('sm_')}",
+                "alignment": alignment,
+            }
+            backends = import_module("explorer.backends")  # They are plug-ins, and depend on this layer.
+            self.variants[plan.__name__] = backends.make_variant(source, plan, folder, **common, **keywords)
             return plan
 
         return register
@@ -210,9 +216,13 @@ class Problem:
                     bound[name] = Pointer(name, argument.nbytes(case), (alignments or {}).get(name, MAX_ALIGNMENT))
         return replace(case, bound=bound)
 
-    def plan(self, case: Case, config: Config) -> Plan:
+    def plan(self, case: Case, config: Config) -> Any:
         require(config.variant in self.variants, "the variant no longer exists")
         return self.variants[config.variant].plan(case, config.params)
+
+    def lower(self, case: Case, config: Config, sanitized: bool = False) -> "Build":
+        require(config.variant in self.variants, "the variant no longer exists")
+        return self.variants[config.variant].lower(case, config.params, sanitized)
 
     def why_illegal(self, case: Case, config: Config) -> str | None:
         try:

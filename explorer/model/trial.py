@@ -4,8 +4,13 @@ import re
 import statistics
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TypedDict
 
-PLAIN_READ, PLAIN_COPY = FLOORS = ("plain read", "plain copy")  # timed with the rivals; see floor.py
+PLAIN_READ, PLAIN_COPY = FLOORS = ("plain read", "plain copy")  # They are timed with the rivals; see floor.py.
+_MACHINES_FAULT = re.compile(
+    "SIGKILL|Killed signal|signal 9|No space left on device|Disk quota exceeded|File too large|Input/output error"
+    "|Read-only file system|Cannot allocate memory|out of memory|OUT_OF_MEMORY|no memory is left|the compiler took over"
+)
 
 
 class Status(StrEnum):
@@ -17,6 +22,7 @@ class Status(StrEnum):
     CRASHED = "crashed"
     TIMEOUT = "timeout"
     NOT_EMULATED = "not_emulated"  # the emulator cannot run this code, so it has neither passed nor failed
+    UNAVAILABLE = "unavailable"  # a rival that this machine cannot run; it is never stored
 
     @property
     def is_right(self) -> bool:
@@ -56,6 +62,18 @@ class Outcome:
     @property
     def time_us(self) -> float | None:
         return statistics.median(self.samples_us) if self.samples_us else None
+
+
+class FailedShape(TypedDict):
+    """A shape that a winner's plan calls legal, and at which it fails."""
+
+    shape: list[int]
+    reason: str
+
+
+def is_machines_fault(message: str) -> bool:
+    """Whether a failure says nothing of the config: a process was killed from outside, or a disk or memory was full."""
+    return bool(_MACHINES_FAULT.search(message))
 
 
 def cause_of(message: str) -> str:

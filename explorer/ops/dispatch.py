@@ -12,10 +12,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
+
+from explorer.torch_internals import is_intercepted
 
 LIBRARY = torch.library.Library("explorer", "DEF")
 
@@ -48,9 +48,6 @@ def is_plain(tensor: Any) -> bool:
         is_dynamo_compiling()  # first, so that torch.compile reads no further
         or (type(tensor) is not Tensor and type(tensor) is not Parameter)
         or (tensor.requires_grad and is_grad_enabled())
-        or _len_torch_dispatch_stack()
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _is_tracing()
+        or is_intercepted()
         or tensor.is_neg()
     )

@@ -1,8 +1,7 @@
 """`explorer.kernel`: a problem as a function of tensors."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,12 +10,13 @@ from explorer.catalog import ProblemLike, built_in, definition_path, find_proble
 from explorer.errors import ExplorerError, InputError
 from explorer.model.case import Case
 from explorer.model.config import Config
+from explorer.model.hardware import EMULATED
 from explorer.model.problem import Problem
 from explorer.model.trial import TrialFailure
 from explorer.results.index import read_user_index
 from explorer.runtime.call import Call, read_call
 from explorer.runtime.choice import Choice, choices, forget_choices, new_cache
-from explorer.runtime.launcher import CudaLauncher, EmulatedLauncher, Launcher
+from explorer.runtime.launcher import Launcher
 from explorer.runtime.prepared import PreparedCall, traits
 
 _MOST_ATTEMPTS = 4  # a config tuned for another dtype or older source may no longer compile
@@ -85,20 +85,17 @@ class Kernel:
         return self._launcher(read_call(self.problem, operands, keywords))
 
     def _launcher(self, call: Call) -> Launcher:
-        build: Callable[[Problem, Case, Choice], Launcher]
         if call.device.type == "cuda":
-            hardware, build = driver.describe(call.device.index), partial(CudaLauncher, index=call.device.index)
+            hardware = driver.describe(call.device.index)
         elif call.device.type == "cpu" and _emulating:
-            from explorer.model.hardware import EMULATED
-
-            hardware, build = EMULATED, EmulatedLauncher
+            hardware = EMULATED
         else:
             raise InputError(f"{self.problem.name} takes CUDA tensors, and these are on {call.device}")
         case = self.problem.bind(call.case, hardware, call.alignments)
         first_failure = None
         for choice in islice(self._choices(case), _MOST_ATTEMPTS):
             try:
-                return build(self.problem, case, choice)
+                return Launcher(self.problem, case, choice, call.device)
             except TrialFailure as failure:
                 first_failure = first_failure or ExplorerError(f"{case}, {choice.config}: {failure.message}")
         space = self.problem.space(case)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 import torch
 
 from explorer.backends.cuda import driver
 from explorer.backends.cuda.driver import checked
-from explorer.model.plan import Plan, ceil_div
+from explorer.model.plan import Workspace, ceil_div
+from explorer.torch_internals import current_device_index, empty_on_current_device
 
 _ALIGNMENT = 256
 _SMALLEST_KEPT = 1 << 16
@@ -19,6 +20,7 @@ _RESERVE_FOR_GRAPHS = 8 << 20
 # None of this is ever freed, because a queued launch or a captured graph may still use it. It comes from the driver:
 # under torch.compile's CUDA graphs, torch's allocator would take it from a graph's pool.
 _kept: dict[tuple[int, int, bool], tuple[int, int]] = {}  # (device, stream, zeroed) -> (address, bytes)
+_dirty: set[tuple[int, int]] = set()  # On each (device, stream) here, a call was cut short between its launches.
 _reserves: dict[int, range] = {}  # device -> the zeroed addresses that no graph has yet
 
 
@@ -29,49 +31,50 @@ def allocator(shape: Sequence[int], dtype: torch.dtype, device: torch.device) ->
     if device.type != "cuda":
         return on_any_device
     strides = tuple(math.prod(max(size, 1) for size in sizes[dim + 1 :]) for dim in range(len(sizes)))
-    # What torch.compile's own code allocates with: it takes a third of the time, but only the current device.
-    on_current_device = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
-    index, current_index = device.index, torch._C._cuda_getDevice
-    return lambda: on_current_device(sizes, strides, dtype) if current_index() == index else on_any_device()
-
-
-class _Group(NamedTuple):
-    zeroed: bool
-    offsets: list[tuple[str, int]]
-    nbytes: int
-    allocate: Callable[[], torch.Tensor]
+    index = device.index
+    return lambda: (
+        empty_on_current_device(sizes, strides, dtype) if current_device_index() == index else on_any_device()
+    )
 
 
 class Workspaces:
-    """A plan's workspaces. Calls on one stream run in turn, so they share memory. A captured call has its own, since
-    a graph may be replayed beside anything else."""
+    """A program's workspaces. Calls on one stream run in turn, so they share memory. A captured call has its own,
+    since a graph may be replayed beside anything else."""
 
-    def __init__(self, plan: Plan, device: torch.device) -> None:
-        self._index, self._is_capturing = device.index, driver.api().cuStreamIsCapturing
+    def __init__(self, workspaces: Sequence[Workspace], device: torch.device) -> None:
+        self._index = device.index
+        self._is_capturing: Any = driver.api().cuStreamIsCapturing if device.type == "cuda" else None
         self._groups = []
-        for zeroed in {each.zeroed for each in plan.workspaces}:
+        for zeroed in {each.zeroed for each in workspaces}:
             offsets, end = [], 0
-            for workspace in plan.workspaces:
+            for workspace in workspaces:
                 if workspace.zeroed == zeroed:
                     offsets.append((workspace.name, end))
                     end += ceil_div(workspace.nbytes, _ALIGNMENT) * _ALIGNMENT
-            self._groups.append(_Group(zeroed, offsets, end, allocator([end], torch.uint8, device)))
+            is_kept = device.type == "cuda" and (zeroed or end <= _LARGEST_KEPT_SCRATCH)
+            self._groups.append((zeroed, is_kept, offsets, end, allocator([end], torch.uint8, device)))
 
-    def place(self, addresses: dict[str, int | float], stream: int) -> list[torch.Tensor]:
-        """Adds each one's address. Hold the device's lock, and the tensors returned, until the launches are queued."""
+    def lend(self, enqueue: Callable[..., Any], arguments: dict[str, Any], stream: int) -> Any:
+        """Queues a call with each workspace's address among its arguments. The caller holds the device's lock."""
         is_captured = stream and checked(self._is_capturing(stream))
-        tensors = []
-        for zeroed, offsets, nbytes, allocate in self._groups:
+        tensors, in_use = [], None
+        for zeroed, is_kept, offsets, nbytes, allocate in self._groups:
             if is_captured:
                 start = zeroed and _from_reserve(self._index, nbytes)
-            else:
-                start = (zeroed or nbytes <= _LARGEST_KEPT_SCRATCH) and _of_stream(self._index, stream, zeroed, nbytes)
+            elif start := is_kept and _of_stream(self._index, stream, zeroed, nbytes):
+                in_use = (self._index, stream) if zeroed else in_use
             if not start:
                 tensors.append(allocate().zero_() if zeroed else allocate())
                 start = tensors[-1].data_ptr()
             for name, offset in offsets:
-                addresses[name] = start + offset
-        return tensors
+                arguments[name] = start + offset
+        if in_use is None:
+            return enqueue(arguments, stream)
+        # The mark stays unless every launch is queued, so no moment of an interrupt can lose it.
+        _dirty.add(in_use)
+        returned = enqueue(arguments, stream)
+        _dirty.discard(in_use)
+        return returned
 
 
 def _of_stream(index: int, stream: int, zeroed: bool, nbytes: int) -> int:
@@ -80,6 +83,8 @@ def _of_stream(index: int, stream: int, zeroed: bool, nbytes: int) -> int:
         size = max(2 * nbytes, _SMALLEST_KEPT)
         address = _zeros(size, stream)
         _kept[index, stream, zeroed] = address, size
+    elif _dirty and zeroed and (index, stream) in _dirty:
+        checked(driver.api().cuMemsetD8Async(address, 0, size, stream))
     return address
 
 

@@ -25,7 +25,6 @@ class RunOff:
     finalists: dict[Config, Outcome] = field(default_factory=dict)  # the winner first
     failed: dict[Config, Outcome] = field(default_factory=dict)
     rivals: dict[str, Outcome] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)  # rivals, with the reason
 
 
 def run_off(device: Device, times_us: Mapping[Config, float], default: Config | None = None) -> RunOff:
@@ -34,15 +33,14 @@ def run_off(device: Device, times_us: Mapping[Config, float], default: Config | 
     waiting = dict(sorted(times_us.items(), key=lambda item: item[1]))
     while waiting and not result.finalists:
         survivors = _heats(device, _contenders(waiting), result)
-        ranked = [config for config in dict.fromkeys([*survivors, *waiting]) if config not in result.failed]
-        leaders: list[Config] = []
-        while ranked and not leaders:
-            leaders = _verified(device, ranked[:FINALISTS], default if default in waiting else None, result)
-            ranked = [config for config in ranked[FINALISTS:] if config not in result.failed]
+        leaders = _verified(device, list(dict.fromkeys([*survivors, *waiting])), default, result)
         if leaders:
             with_default = [default] if default in waiting and default not in (*result.failed, *leaders) else []
             _final(device, leaders + with_default, result)
         waiting = {config: time_us for config, time_us in waiting.items() if config not in result.failed}
+        # A leader that failed after its timing may have kept a sound config out of the heats.
+        if not result.failed.keys().isdisjoint(leaders) and len(waiting) > len(result.finalists):
+            result.finalists = {}
     return result
 
 
@@ -78,29 +76,32 @@ def _heats(device: Device, entrants: list[Config], result: RunOff) -> list[Confi
     return entrants + dropped
 
 
-def _verified(device: Device, leaders: list[Config], default: Config | None, result: RunOff) -> list[Config]:
-    also = [default] if default and default not in (*leaders, *result.failed) else []
-    verdicts = device.verify(leaders + also)
-    result.failed |= {config: outcome for config, outcome in verdicts.items() if not outcome.status.is_right}
-    return [config for config in leaders if config not in result.failed]
+def _verified(device: Device, ranked: list[Config], default: Config | None, result: RunOff) -> list[Config]:
+    """The first few that pass on every input set. The default is checked with them."""
+    passed: set[Config] = set()
+    while True:
+        leaders = [config for config in ranked if config not in result.failed][:FINALISTS]
+        also = [default] if default in ranked and default not in (*leaders, *result.failed) else []
+        if not (unchecked := [config for config in leaders + also if config not in passed]):
+            return leaders
+        passed.update(_rank(device.verify(unchecked), result))
 
 
 def _final(device: Device, finalists: list[Config], result: RunOff) -> None:
-    checked = device.rivals()
-    result.left_out = {name: reason for name, reason in checked.items() if isinstance(reason, str)}
-    result.rivals = {name: outcome for name, outcome in checked.items() if isinstance(outcome, Outcome)}
+    result.rivals = device.rivals()
     timed = [name for name, outcome in result.rivals.items() if outcome.status in (Status.OK, Status.WRONG)]
-    outcomes = device.race([*finalists, *timed], FINAL_SECONDS, *FINAL_ROUNDS)
+    outcomes = device.race([*finalists, *timed], FINAL_SECONDS, *FINAL_ROUNDS, recheck=True)
     result.finalists = _rank(dict(zip(finalists, outcomes, strict=False)), result)
     for name, outcome in zip(timed, outcomes[len(finalists) :], strict=True):
-        verdict = result.rivals[name]  # one that disagrees with the reference keeps its flag
-        is_flagged = verdict.status == Status.WRONG
-        result.rivals[name] = (
-            replace(outcome, status=verdict.status, message=verdict.message) if is_flagged else outcome
-        )
+        verdict = result.rivals[name]
+        if verdict.status is Status.WRONG:  # It keeps its flag beside its time.
+            outcome = replace(outcome, status=verdict.status, message=verdict.message)
+        result.rivals[name] = outcome
 
 
 def _rank(outcomes: dict[Config, Outcome], result: RunOff) -> dict[Config, Outcome]:
-    result.failed |= {config: outcome for config, outcome in outcomes.items() if not outcome.status.is_right}
+    result.failed |= {
+        config: replace(each, samples_us=[]) for config, each in outcomes.items() if not each.status.is_right
+    }
     right = ((config, outcome) for config, outcome in outcomes.items() if outcome.status.is_right)
     return dict(sorted(right, key=lambda item: item[1].time_us or 0.0))

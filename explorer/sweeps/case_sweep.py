@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from explorer.measure.device import Device, Stage
 from explorer.model.config import Config
-from explorer.model.trial import Outcome
+from explorer.model.hardware import DeviceKind
+from explorer.model.trial import Outcome, Status
 from explorer.results.index import Best
 from explorer.results.nearness import distance
 from explorer.results.schema import Row
@@ -20,6 +21,7 @@ from explorer.results.standing import standings
 from explorer.search.runoff import run_off
 from explorer.search.stopping import StoppingRule
 from explorer.search.warm_start import Precedent, hints, untried_values, with_default
+from explorer.sweeps.probes import failed_shapes
 from explorer.sweeps.proposals import EveryConfig, Proposals, nothing_legal, ruled_out
 from explorer.sweeps.request import Job
 from explorer.sweeps.rows import CaseRows
@@ -30,6 +32,8 @@ _EXPLAINED_SPACE = 2_000  # a space this small is listed, to say what was ruled 
 
 @dataclass(frozen=True)
 class Run:
+    """What all the cases of one sweep share."""
+
     run_id: str
     seed: int = 0
     sampler: str = "default"
@@ -51,6 +55,7 @@ class CaseSweep:
     ) -> None:
         """`store` takes rows. Those given together must be kept together."""
         self.job, self.device, self.settings, self.store, self.observer = job, device, settings, store, observer
+        self.stage = stage
         self.space = job.narrowing.apply(stage.space)
         self.default = next(stage.space.untuned(), None)
         self.rows = CaseRows(job, stage, settings.run_id, settings.timeout_s)
@@ -74,13 +79,16 @@ class CaseSweep:
 
         self.observer.running_off(job)
         result = run_off(self.device, self._times_us(), self.default)
-        final = self.rows.run_off(result, self.default, self.tried)
+        winner, hardware = next(iter(result.finalists), None), self.stage.hardware
+        fails_at = failed_shapes(self.device, job.problem, job.case, hardware, winner) if winner and hardware else []
+        final = self.rows.run_off(result, self.default, self.tried, fails_at)
         self.store(*final)
         verdicts = self.tried | {row.config: row for row in final[: len(result.failed)]}
-        is_replay = self.rows.columns["device"].startswith("replay:")  # a recording keeps no reasons
+        is_replay = DeviceKind.of(self.stage.setting.device) is DeviceKind.REPLAY  # A recording keeps no reasons.
         reasons = ruled_out(space) if space.size <= _EXPLAINED_SPACE and not is_replay else {}
         standing = next(iter(standings(final)), None)
-        return CaseResult(job.case, list(verdicts.values()), reused, standing, result.left_out, reasons)
+        left_out = {name: each.message for name, each in result.rivals.items() if each.status is Status.UNAVAILABLE}
+        return CaseResult(job.stored_case, list(verdicts.values()), reused, standing, left_out, reasons)
 
     def _proposals(self, precedents: Sequence[Precedent]) -> Proposals:
         if self.job.budget.exhaustive:

@@ -4,7 +4,7 @@ import random
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rich.console import Console
@@ -12,9 +12,12 @@ from rich.progress import track
 
 from explorer.catalog import ProblemLike, find_problem
 from explorer.errors import InputError
-from explorer.measure.device import Device, open_device, resolve_device, sanitizers
+from explorer.measure.device import Device, DeviceSpec
+from explorer.measure.gpu import sanitizer
+from explorer.measure.opening import open_device
 from explorer.model.case import Case, Shape, as_list
 from explorer.model.config import Config
+from explorer.model.hardware import DeviceKind
 from explorer.model.plan import Illegal, ignoring_preferences
 from explorer.model.problem import Problem
 from explorer.model.space import Space
@@ -51,13 +54,15 @@ def check(
     """Checks up to `configs` configs of each variant on each case: its default, and others drawn at random."""
     if configs < 1:
         raise InputError(f"configs must be at least 1, not {configs}")
-    name, timeout_s = resolve_device(device, without_gpu="cpu"), parse_seconds("timeout", timeout)
-    tools = sanitizers(name)
+    spec = DeviceSpec.parse(device, DeviceKind.EMULATOR, timeout_s=parse_seconds("timeout", timeout))
+    if spec.kind is DeviceKind.REPLAY:
+        raise InputError("a recording cannot be checked again: use --device cuda or --device cpu")
+    tools = sanitizer.TOOLS if spec.kind is DeviceKind.GPU else ["address"]
     given, narrowing = as_shapes(shapes), Narrowing(as_list(variants), params or {})
     found = None
     results: dict[tuple[int, Config], Checked] = {}
     for tool in tools if sanitize else [None]:
-        with closing(open_device(name, timeout_s=timeout_s, sanitizer=tool)) as opened:
+        with closing(open_device(replace(spec, sanitizer=tool))) as opened:
             found = found or find_problem(problem)  # only now, so that the worker imports torch while the file does
             cases = cases_of(found, given, dtypes, options) if given else _small_cases(found, dtypes, options)
             for index, config, outcome in _check_on(opened, found, cases, narrowing, configs, seed, bool(given)):

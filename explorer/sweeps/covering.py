@@ -106,8 +106,10 @@ def _measure(
             losses[config] = outcome.time_us / winner_us - 1
     close = [config for config in candidates if config in losses and 1 + losses[config] <= (1 + allowed) * MARGIN]
     right = [config for config, verdict in device.verify(close).items() if verdict.status.is_right]
-    outcomes = zip(right, device.race(right, FINAL_SECONDS, *FINAL_ROUNDS), strict=True)
-    timed = {config: (each.time_us, each.samples_us) for config, each in outcomes if each.time_us}
+    outcomes = zip(right, device.race(right, FINAL_SECONDS, *FINAL_ROUNDS, recheck=True), strict=True)
+    timed = {
+        config: (each.time_us, each.samples_us) for config, each in outcomes if each.time_us and each.status.is_right
+    }
     if not timed:
         raise ExplorerError(f"the winner of {case.job.case} failed when it ran again: {case.winner.config}")
     best_us = min(time_us for time_us, _ in timed.values())

@@ -52,7 +52,7 @@ class Ledger:
 
 @contextmanager
 def open_ledger(folder: Path, jobs: Sequence[Job], settings: Run, fresh: bool) -> Iterator[Ledger]:
-    relatives = pc.field("problem").isin(list({job.problem.name for job in jobs}))
+    relatives = pc.field("problem").isin(list({job.stored_case.problem for job in jobs}))
     for root in {job.problem.family.split("/")[0] for job in jobs}:
         relatives |= pc.starts_with(pc.field("family"), root)
     reader = TrialReader(folder, pc.field("run_id") == settings.run_id if fresh else relatives)
@@ -61,5 +61,5 @@ def open_ledger(folder: Path, jobs: Sequence[Job], settings: Run, fresh: bool) -
 
 
 def _case_key(job: Job, setting: Conditions) -> dict[str, str]:
-    columns = asdict(setting) | case_columns(job.case)
+    columns = asdict(setting) | case_columns(job.stored_case)
     return {column: columns[column] for column in CASE_COLUMNS}

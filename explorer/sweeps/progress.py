@@ -1,12 +1,14 @@
 """Progress, on standard error: a bar on a terminal, and a line now and then in a log."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from explorer.sweeps.request import Job
+from explorer.sweeps.summary import CaseResult, summary
 from explorer.units import duration
 
 _LOG_EVERY_SECONDS = 5.0
@@ -44,6 +46,15 @@ class ProgressDisplay:
 
     def notice(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
+
+    def showing(self, results: Generator[CaseResult, None, None]) -> Generator[CaseResult, None, None]:
+        """Passes each result on, once its summary has taken the place of the bar."""
+        with closing(self), closing(results):
+            for result in results:
+                self.close()
+                if not self._console.quiet:
+                    print(summary(result), flush=True)
+                yield result
 
     def close(self) -> None:
         if self._has_bar:

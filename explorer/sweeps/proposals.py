@@ -7,7 +7,6 @@ from typing import Protocol
 
 from explorer.errors import InputError
 from explorer.measure.device import Device
-from explorer.measure.live import LiveDevice
 from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.space import Space
@@ -52,7 +51,7 @@ class EveryConfig:
 
 def give_head_start(job: Job, device: Device) -> None:
     """Compiling sets the pace of an exhaustive sweep, so it need not wait for the stored trials to be read."""
-    if job.budget.exhaustive and isinstance(device, LiveDevice):
+    if job.budget.exhaustive:
         space = job.narrowing.apply(device.stage(job.problem, job.case).space)
         if space.size <= MOST_TO_LIST:
             device.compile_ahead(job.problem, job.case, space.legal_configs())

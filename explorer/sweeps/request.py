@@ -68,6 +68,12 @@ class Job:
     case: Case
     budget: Budget = field(default_factory=Budget)
     narrowing: Narrowing = field(default_factory=Narrowing)
+    stored_as: str = ""  # The trials of a file that the problem only judges are stored under a name of their own.
+    command: str = ""  # This repeats the trials, where `explorer sweep` does not.
+
+    @property
+    def stored_case(self) -> Case:
+        return replace(self.case, problem=self.stored_as) if self.stored_as else self.case
 
 
 def cases_of(problem: Problem, shapes: Any, dtypes: Any, options: Mapping[str, Any] | None) -> list[Case]:

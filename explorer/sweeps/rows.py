@@ -16,7 +16,8 @@ from explorer.measure.device import Stage
 from explorer.model.case import shape_text
 from explorer.model.config import Config
 from explorer.model.floor import floor_of
-from explorer.model.trial import FLOORS, Outcome, Phase, Status
+from explorer.model.hardware import DeviceKind
+from explorer.model.trial import FLOORS, FailedShape, Outcome, Phase, Status, is_machines_fault
 from explorer.model.user_code import blaming_user_code
 from explorer.results.schema import CASE_COLUMNS, Row, case_columns, to_rows, where_equal
 from explorer.search.runoff import RunOff, is_tie, median_interval
@@ -34,9 +35,9 @@ class CaseRows:
             flops = float(problem.flops(case)) if problem.flops else None
         self.columns: dict[str, Any] = {
             **asdict(stage.setting),
-            **case_columns(case),
+            **case_columns(job.stored_case),
             "run_id": run_id,
-            "family": problem.family,
+            "family": job.stored_as or problem.family,
             "bytes_moved": problem.traffic(case),
             "flops": flops,
         }
@@ -53,7 +54,11 @@ class CaseRows:
         had_less_time = {
             c for c, row in latest.items() if row.extras.get("timeout_s", self._timeout_s) < self._timeout_s
         }
-        return {config: row for config, row in latest.items() if config not in had_less_time}
+        return {
+            config: row
+            for config, row in latest.items()
+            if config not in had_less_time and not is_machines_fault(row.message)
+        }
 
     def trial(self, config: Config, outcome: Outcome, phase: Phase = Phase.SEARCH, **extra: Any) -> Row:
         if outcome.status == Status.TIMEOUT:
@@ -65,23 +70,28 @@ class CaseRows:
         }
         return self._row(phase, config.variant, outcome, **own)
 
-    def run_off(self, result: RunOff, default: Config | None, searched: dict[Config, Row]) -> list[Row]:
+    def run_off(
+        self, result: RunOff, default: Config | None, searched: dict[Config, Row], fails_at: list[FailedShape]
+    ) -> list[Row]:
         rows = [self.trial(config, outcome, Phase.RUNOFF) for config, outcome in result.failed.items()]
         winner = next(iter(result.finalists.values()), None)
         for rank, (config, outcome) in enumerate(result.finalists.items()):
             assert winner
             for fact in ("registers", "spill_bytes", "shared_bytes", "occupancy", "compile_ms"):
                 setattr(outcome, fact, getattr(searched[config], fact))
-            extra = {
+            extra: dict[str, Any] = {
                 "rank": rank,
                 "tie": rank > 0 and is_tie(winner.samples_us, outcome.samples_us),
                 "default": config == default,
-                "command": self._stage.command or self._command(config),
+                "command": self._job.command or self._command(config),
                 "hardware": self._stage.hardware and asdict(self._stage.hardware),
                 "definition": locator(self._job.problem),
             }
+            extra |= {"fails_at": fails_at} if fails_at and not rank else {}
             rows.append(self.trial(config, outcome, Phase.RUNOFF, **extra))
         for name, outcome in result.rivals.items():
+            if outcome.status is Status.UNAVAILABLE:
+                continue
             floor = floor_of(self._job.problem, self._job.case) if name in FLOORS else None
             rows.append(self._row(Phase.RIVAL, name, outcome, **({"bytes_moved": floor.nbytes} if floor else {})))
         return rows
@@ -113,6 +123,7 @@ class CaseRows:
         ]
         words += [word for name, value in case.options.items() for word in ("--option", f"{name}={value}")]
         words += ["--cache", "hot"] if self.columns["cache_mode"] == "hot" else []
+        words += ["--device", "cpu"] if DeviceKind.of(self.columns["device"]) is DeviceKind.EMULATOR else []
         words += ["--variant", config.variant]
         words += [word for name, value in config.params.items() for word in ("--param", f"{name}={value}")]
         return shlex.join(words)

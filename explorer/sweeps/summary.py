@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from explorer.model.case import Case
+from explorer.model.case import Case, shape_text
 from explorer.model.hardware import DeviceKind, gpu_name
 from explorer.model.trial import Status
 from explorer.results.history import group_failures
@@ -59,6 +59,13 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
                 f", {share:.1%} of a {read.variant}'s ({size(read.bytes_moved or 0)} in {duration(read.time_us or 0)})"
             )
         yield "speed", speed
+    for failed in winner.extras.get("fails_at", []):
+        yield "warning", f"the winner fails at the shape {shape_text(failed['shape'])}: {failed['reason']}"
+    if winner.extras.get("fails_at"):
+        yield (
+            "warning",
+            "until its plan states that with `require`, this variant serves only the shapes that were swept",
+        )
     others = [(rival.variant, rival) for rival in standing.rivals]
     others += [("the default config", standing.default)] if standing.default and standing.default is not winner else []
     for name, row in others:

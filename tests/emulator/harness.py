@@ -3,9 +3,9 @@
 from functools import cache
 
 import numpy as np
+from explorer.backends.cuda.emulator.toolchain import Gxx
 
 from explorer.backends.cuda.emulator.program import Emulator
-from explorer.backends.cuda.emulator.toolchain import Gxx
 from explorer.backends.cuda.unit import Unit
 from explorer.model.plan import Launch, Plan, Pointer
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from emulator.harness import build, ints, result, run
-
 from explorer.backends.cuda.emulator.toolchain import worker_environment
+
 from explorer.model.trial import Status, TrialFailure
 
 SOURCE = r"""#define TID threadIdx.x

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 from emulator.harness import build, ints, result, unit
-
 from explorer.backends.cuda.emulator.toolchain import Gxx
+
 from explorer.backends.cuda.nvrtc import Nvrtc
 from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
+from explorer.backends.cuda.binary import Kind
 
 from explorer import Config, Input, Launch, Output, Plan, Problem, Scalar, Struct, Workspace, Zero, ceil_div, require
-from explorer.backends.cuda.binary import Kind
 from explorer.backends.cuda.nvrtc import Nvrtc
 from explorer.backends.cuda.packing import PackedArguments
 from explorer.build.cache import build_here

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from explorer.model.source import MAX_SOURCE_BYTES, Source
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,7 +13,6 @@ from explorer.backends.cuda.unit import Unit, write_prelude
 from explorer.build.cache import cache_key
 from explorer.model.case import parse_shape
 from explorer.model.plan import alignment_of
-from explorer.model.source import MAX_SOURCE_BYTES, Source
 from explorer.model.trial import TrialFailure
 
 

@@ -2,8 +2,8 @@ import os
 from pathlib import Path
 
 import pytest
-
 from explorer.backends.cuda.binary import Binary
+
 from explorer.backends.cuda.unit import Unit
 from explorer.build import cache_limit
 from explorer.build.cache import build_here

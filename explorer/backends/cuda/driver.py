@@ -1,7 +1,8 @@
 """The CUDA driver: whether there is a GPU, what it is, and errors by name."""
 
+import math
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -64,14 +65,23 @@ def _handle(index: int) -> Any:
     return checked(api().cuDeviceGet(index))
 
 
+def _attribute(index: int, name: str) -> int:
+    return checked(
+        api().cuDeviceGetAttribute(getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), _handle(index))
+    )
+
+
+def peak_bytes_per_us(index: int) -> float:
+    """The memory moves a bus width on each edge of its clock. A GPU that does not report these gets no limit."""
+    return (
+        2 * _attribute(index, "MEMORY_CLOCK_RATE") / 1e3 * _attribute(index, "GLOBAL_MEMORY_BUS_WIDTH") / 8 or math.inf
+    )
+
+
 @cache
 def describe(index: int) -> Hardware:
-    """Needs no context, so the sweep's own process can ask."""
-    cu, device = api(), _handle(index)
-
-    def attribute(name: str) -> int:
-        return checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
-
+    """It needs no context, so the sweep's own process can ask."""
+    cu, device, attribute = api(), _handle(index), partial(_attribute, index)
     return Hardware(
         name=checked(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
         arch=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),

@@ -3,8 +3,8 @@
 import re
 from itertools import takewhile
 
+from explorer.backends.cuda.source import Source
 from explorer.backends.cuda.std_headers import STD_HEADERS, USE_LIBCUDACXX
-from explorer.model.source import Source
 
 _INCLUDED = re.compile(r'#\s*include\s*["<]?([^">\n]*)')
 _LIBRARIES = ("cub/", "cuda/", "thrust/", "cooperative_groups")

@@ -3,16 +3,20 @@
 import difflib
 import re
 
-from explorer.model.source import Source
+from explorer.backends.cuda.source import Source
+from explorer.errors import InputError
 
 _NOISE = r"ptxas info|\s*#pragma nv_mangled|.* bytes stack frame"
 _MAX_LINES = 30
 _UNDEFINED_KERNEL = re.compile(r'__nv_name_map\(\d+\): error: .*?Input name expression was: " *([\w:]+)')
+_HIDDEN_PARAMETER = re.compile(r'^(.*\)): .*#error directive: "(.* hides the parameter .*)"', re.MULTILINE)
 _HOST_CODE = re.compile(r"<<<|\bcudaMalloc\b|\bint\s+main\s*\(|#\s*include\s*[<\"](?:torch/|ATen/|iostream|vector)")
 
 
 def explain(log: str, text: str) -> str:
     """The log from its first error on, without what the signature probe adds to it."""
+    if hidden := _HIDDEN_PARAMETER.search(log):  # This is a fault of the definition, whichever config met it first.
+        raise InputError(f"{hidden[1]}: {hidden[2]}")
     blocks = [block.strip() for block in log.rstrip("\0").split("\n\n")]
     errors = [block for block in blocks if re.search(r"\b(error|fatal)\b ?\S* ?:", block)]
     own = [block for block in errors if "explorer_signature" not in block] or errors or blocks

@@ -6,45 +6,46 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO, Any
 
-from explorer.backends.cuda.binary import SIGNATURE_TEMPLATES, Binary, Kernel, Parameter
 from explorer.backends.cuda.header_costs import needs_runtime_api, slow_includes
 from explorer.backends.cuda.messages import explain
+from explorer.backends.cuda.signatures import probe_expression, probe_templates, read_parameters
 from explorer.backends.cuda.std_headers import ALWAYS_INCLUDED, STD_HEADERS
-from explorer.backends.cuda.unit import Unit
+from explorer.backends.cuda.unit import Binary, Kernel, Unit
 from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure
 
-_PROBE = "template <class Codes> __device__ char explorer_signature_probe;\n"
-_PRECOMPILED_KEPT = 4  # of up to 200 MB each
+_PRECOMPILED_KEPT = 4  # Each takes up to 200 MB.
+_VERSIONED_HEADERS = ("cuda_runtime_api.h", "cuda/std/__cccl/version.h")
 
 
-class Nvrtc:
-    def __init__(self, precompiles: bool = False, line_info: bool = False) -> None:
-        """`precompiles` is for a process that builds many configs, and `line_info` for a sanitizer's messages."""
-        self._precompiles = precompiles
-        self._line_info = ["-lineinfo"] * line_info
+@cache
+def identity() -> str:
+    """The compiler's version, and a digest of the headers and options that it runs with."""
+    versioned = (folder / name for folder in cuda_include_dirs() for name in _VERSIONED_HEADERS)
+    ours = [STD_HEADERS, probe_templates(1), _options(), [path.read_bytes() for path in versioned if path.is_file()]]
+    return f"nvrtc {'.'.join(map(str, _version()))} ({hashlib.sha256(repr(ours).encode()).hexdigest()[:8]})"
 
-    def identity(self) -> str:
-        ours = repr([STD_HEADERS, SIGNATURE_TEMPLATES, _options(), self._line_info])
-        return f"nvrtc {'.'.join(map(str, _version()))} ({hashlib.sha256(ours.encode()).hexdigest()[:8]})"
 
-    def build(self, unit: Unit) -> Binary:
-        nvrtc = _library()
-        started = time.perf_counter()
-        slow = slow_includes(unit.text)
-        opening = ALWAYS_INCLUDED + slow + SIGNATURE_TEMPLATES + _PROBE
-        includes = [f"-I{folder}" for folder in (*unit.include_dirs, *cuda_include_dirs())]
-        options = [f"-arch={unit.arch}", *_options(), *self._line_info, *includes, *unit.flags]
-        if _version() >= (12, 8):
-            if slow and self._precompiles and (headers := _precompiled(opening, *options)):
-                options.append(f"--use-pch=/proc/self/fd/{headers.fileno()}")
-            if not needs_runtime_api(" ".join([unit.text, *unit.kernels, *unit.flags])):
-                options.append("--minimal")
-        names = [name for kernel in unit.kernels for name in (kernel, _probe(kernel))]
+def compile_unit(unit: Unit, precompiles: bool = False, line_info: bool = False) -> Binary:
+    """`precompiles` is for a process that builds many configs, and `line_info` for a sanitizer's messages."""
+    nvrtc = _library()
+    started = time.perf_counter()
+    slow = slow_includes(unit.text)
+    opening = ALWAYS_INCLUDED + slow + probe_templates(unit.struct_members)
+    includes = [f"-I{folder}" for folder in (*unit.include_dirs, *cuda_include_dirs())]
+    options = [f"-arch={unit.arch}", *_options(), *["-lineinfo"] * line_info, *includes, *unit.flags]
+    if _version() >= (12, 8):
+        if slow and precompiles and (headers := _precompiled(opening, *options)):
+            options.append(f"--use-pch=/proc/self/fd/{headers.fileno()}")
+        if not needs_runtime_api(" ".join([unit.text, *unit.kernels, *unit.flags])):
+            options.append("--minimal")
+    names = [name for kernel in unit.kernels for name in (kernel, probe_expression(kernel))]
+    try:
         with _compiled(opening + unit.text, names, options) as (program, log):
             return Binary(
                 image=_fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program),
@@ -54,6 +55,11 @@ class Nvrtc:
                 spill_bytes=_most(r"(\d+) bytes spill stores", log),
                 static_shared_bytes=_most(r"(\d+) bytes smem", log),
             )
+    except TrialFailure as failure:
+        if not unit.struct_members or not re.search("explorer_signature|explorer_unit.cu", failure.message):
+            raise
+    # The probe cannot open a struct with a base class or a nameless union, nor any before C++17.
+    return compile_unit(replace(unit, struct_members=0), precompiles, line_info)
 
 
 @contextmanager
@@ -114,14 +120,10 @@ def _options() -> list[str]:
     return ["-default-device", "--device-int128", "--ptxas-options=-v", *uncached]
 
 
-def _probe(kernel: str) -> str:
-    return f"&explorer_signature_probe<decltype(explorer_signature::of({kernel}))>"
-
-
 def _describe(program: Any, kernel: str) -> Kernel:
-    symbol, probe = (_library().nvrtcGetLoweredName(program, name.encode())[1] for name in (kernel, _probe(kernel)))
-    # The probe's mangled name spells each code as Li<number>E.
-    return Kernel(symbol.decode(), tuple(Parameter.decode(int(code)) for code in re.findall(rb"Li(\d+)E", probe)))
+    names = (kernel, probe_expression(kernel))
+    symbol, probe = (_library().nvrtcGetLoweredName(program, name.encode())[1] for name in names)
+    return Kernel(symbol.decode(), read_parameters(probe))
 
 
 def _fetch(get_size: Any, get: Any, program: Any) -> bytes:

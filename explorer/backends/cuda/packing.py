@@ -2,20 +2,23 @@
 
 import ctypes
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from explorer.backends.cuda.binary import Kernel, Kind, Parameter
+from explorer.backends.cuda.signatures import Kind, Parameter
+from explorer.backends.cuda.unit import Kernel
+from explorer.build.interface import Arguments
 from explorer.model.plan import Launch, Number, Pointer, Struct, Workspace
 from explorer.model.trial import Status, TrialFailure
 
+BFLOAT16 = "E"  # Python's `struct` has no code for it.
 _CODES = {
-    Kind.POINTER: {8: "Q"},
+    Kind.POINTER: {8: "P"},
     Kind.SIGNED: {1: "b", 2: "h", 4: "i", 8: "q"},
     Kind.UNSIGNED: {1: "B", 2: "H", 4: "I", 8: "Q"},
-    Kind.FLOAT: {4: "f", 8: "d"},
+    Kind.FLOAT: {2: "e", 4: "f", 8: "d"},
+    Kind.BFLOAT: {2: BFLOAT16},
     Kind.BOOL: {1: "?"},
-    Kind.STRUCT: {},
 }
 
 
@@ -34,27 +37,30 @@ class PackedArguments:
         self.buffer = ctypes.create_string_buffer(end or 1)
         self._pointer_array = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(self.buffer) + at for at in offsets))
         self.pointers = ctypes.addressof(self._pointer_array)
-        self.slots: list[tuple[str, Any, int]] = []  # name, pack_into, offset
+        self.slots: list[tuple[str, Callable[..., None], int, bool]] = []  # name, pack_into, offset, is a tensor
         for position, (arg, parameter, offset) in enumerate(zip(launch.args, kernel.parameters, offsets, strict=True)):
             for value, code, at in self._fields(position + 1, arg, parameter):
                 self._place(position + 1, value, code, offset + at)
 
-    def fill(self, values: Mapping[str, int | float]) -> None:
-        for name, pack_into, offset in self.slots:
+    def fill(self, arguments: Arguments) -> None:
+        for name, pack_into, offset, is_tensor in self.slots:
+            value = arguments[name]
+            if is_tensor:
+                value = 0 if value is None else value.data_ptr()
             try:
-                pack_into(self.buffer, offset, values[name])
+                pack_into(self.buffer, offset, value)
             except (struct.error, OverflowError) as error:
-                raise self._error(f"cannot take {name}={values[name]!r}: {error}") from None
+                raise self._error(f"cannot take {name}={value!r}: {error}") from None
 
     def _fields(self, position: int, arg: Any, parameter: Parameter) -> list[tuple[Any, str, int]]:
+        """Each value with its code and its offset."""
         if not isinstance(arg, Struct):
-            if parameter.size not in _CODES[parameter.kind]:
+            if (code := code_of(parameter)) is None:
                 raise self._error(f"takes a struct of {parameter.size} bytes as argument {position}: pass a Struct")
-            is_pointer = arg is None or isinstance(arg, Pointer | Workspace)
-            if is_pointer != (parameter.kind == Kind.POINTER):
-                wanted = "a number" if is_pointer else "a pointer"
+            if _is_pointer(arg) != (code == "P"):
+                wanted = "a pointer" if code == "P" else "a number"
                 raise self._error(f"takes {wanted} as argument {position}, and the plan passes {arg}")
-            return [(arg, _CODES[parameter.kind][parameter.size], 0)]
+            return [(arg, code, 0)]
         try:
             ends = [struct.calcsize(arg.layout[: index + 1]) for index in range(len(arg.layout))]
         except struct.error:
@@ -64,17 +70,59 @@ class PackedArguments:
         if ends[-1] + -ends[-1] % parameter.alignment != parameter.size:
             raise self._error(f"takes {parameter.size} bytes as argument {position}, and {arg.layout!r} has {ends[-1]}")
         placed = zip(arg.fields, arg.layout, ends, strict=True)
-        return [(field, code, end - struct.calcsize(code)) for field, code, end in placed]
+        given = {end - struct.calcsize(code): (value, code) for value, code, end in placed}
+        for offset, declared in _declared_codes(parameter):
+            value, code = given.get(offset, (None, "x"))
+            if not _stands_for(code, value, declared):
+                layout = "".join(code for _, code in _declared_codes(parameter)).replace(BFLOAT16, "e")
+                cause = f"its field at byte {offset} is not what the plan passes in {arg.layout!r}"
+                raise self._error(f"takes a struct like {layout!r} as argument {position}, and {cause}")
+            given[offset] = value, declared if code == "e" else code
+        return [(value, code, offset) for offset, (value, code) in given.items()]
 
     def _place(self, position: int, value: Any, code: str, offset: int) -> None:
-        packer = struct.Struct("=Q" if code == "P" else f"={code}" if code not in "lLnN" else code)
+        native = "=Q" if code == "P" else code if code in "lLnN" else f"={code}"
+        pack_into: Callable[..., None] = _pack_bfloat16 if code == BFLOAT16 else struct.Struct(native).pack_into
         if isinstance(value, Pointer | Workspace | Number):
-            self.slots.append((value.name, packer.pack_into, offset))
+            self.slots.append((value.name, pack_into, offset, isinstance(value, Pointer)))
             return
         try:
-            packer.pack_into(self.buffer, offset, 0 if value is None else value)
+            pack_into(self.buffer, offset, 0 if value is None else value)
         except (struct.error, OverflowError) as error:
             raise self._error(f"cannot take {value!r} as argument {position}: {error}") from None
 
     def _error(self, reason: str) -> TrialFailure:
         return TrialFailure(Status.LAUNCH_ERROR, f"{self.kernel_name} {reason}")
+
+
+def code_of(parameter: Parameter) -> str | None:
+    """The `struct` code of a pointer or a number."""
+    return _CODES.get(parameter.kind, {}).get(parameter.size)
+
+
+def _declared_codes(parameter: Parameter) -> Iterator[tuple[int, str]]:
+    """Single bytes are left out, since they are often padding, and a plan may fill several with one number."""
+    for offset, field in parameter.fields or [(0, parameter)]:
+        if field.size > 1 and (code := code_of(field)):
+            yield offset, code
+
+
+def _stands_for(code: str, value: Any, declared: str) -> bool:
+    """Signs may differ, an address may be a 64-bit integer, and a 16-bit float may come as its bits."""
+    if code == "x" or struct.calcsize(code) != struct.calcsize(declared.replace(BFLOAT16, "e")):
+        return False
+    if declared == "P":
+        return code != "d" and (_is_pointer(value) or isinstance(value, int))
+    if declared in ("e", BFLOAT16):
+        return code in "eH"
+    return (code in "efd") == (declared in "fd") and not (declared == "d" and _is_pointer(value))
+
+
+def _is_pointer(arg: Any) -> bool:
+    return arg is None or isinstance(arg, Pointer | Workspace)
+
+
+def _pack_bfloat16(buffer: Any, offset: int, value: float) -> None:
+    """It rounds a float32 to the nearest even, as torch does."""
+    (bits,) = struct.unpack("=I", struct.pack("=f", value))
+    struct.pack_into("=H", buffer, offset, 0x7FC0 if value != value else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import linecache
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from explorer.errors import InputError
 from explorer.paths import read_file
 
 MAX_BYTES = 16 << 20
+_SOURCE_SUFFIXES = {".py", ".cu", ".cuh", ".cpp", ".h", ".hpp"}
 # KernelBench's harness varies the sizes through this. A sweep settles them itself.
 HARNESS = "popcorn_pri"
 HARNESS_STAND_IN = f"import types\n{HARNESS} = types.SimpleNamespace(jitter_int=lambda size, *_, **__: size)"
@@ -69,3 +71,17 @@ def beside(path: Path) -> Iterator[None]:
         yield
     finally:
         sys.path[:] = before
+
+
+def neighbours(path: Path, content: bytes) -> list[Path]:
+    """The modules and sources beside a file that it names, directly or through one another."""
+    nearby = [each for each in sorted(path.parent.iterdir()) if each.suffix in _SOURCE_SUFFIXES and each != path]
+    found, unread = [], [content]
+    while unread:
+        words = set(re.findall(r"[\w-]+(?:\.\w+)?", unread.pop().decode("latin-1")))
+        for each in nearby:
+            is_named = each.name in words or (each.suffix == ".py" and each.stem in words)
+            if is_named and each not in found and each.is_file():
+                found.append(each)
+                unread.append(each.read_bytes())
+    return found

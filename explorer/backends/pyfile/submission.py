@@ -3,32 +3,35 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from explorer.backends.pyfile.extensions import BUILD_SECONDS, cached_load_inline, load_extension
 from explorer.backends.pyfile.python_files import MAX_BYTES, beside, bound_names, execute, parse
+from explorer.build.interface import Arguments, Artifact, Build, Program
 from explorer.errors import InputError
-from explorer.measure.outside import Deferred
 from explorer.model.case import Case
 from explorer.model.problem import Problem
+from explorer.model.user_code import failing_the_trial
 from explorer.paths import read_file
 
-_BUILD_SECONDS = 900
 _WANTS_FEWER = re.compile(r"too many values to unpack|\btuple\b|Invoked with: \(")
 _modules: dict[tuple[Path, bytes], ModuleType] = {}
 
 
 @dataclass(frozen=True)
-class Submission:
+class Submission(Build):
+    """A file as it stands. Its extensions are built when it first runs."""
+
     name: str
     path: Path
     content: bytes
-    setup_seconds: float = _BUILD_SECONDS
-    defers_builds: bool = False  # to the sweep, which runs many at once
+
+    runs_host_code = True
+    setup_s = float(BUILD_SECONDS)
 
     @classmethod
     def read(cls, given: str | os.PathLike[str]) -> "Submission":
@@ -38,77 +41,82 @@ class Submission:
             raise InputError(f"{path} defines neither ModelNew (KernelBench) nor custom_kernel (GPU MODE)")
         return cls(path.name, path.resolve(), content)
 
-    def bind(self, problem: Problem, case: Case, arguments: Mapping[str, Any]) -> Callable[[], Any]:
-        from explorer.backends.pyfile.builds import build_here, cached_load_inline
-
-        operands = [arguments[name] for name in problem.operands if arguments[name] is not None]
-        written = [arguments[name] for name in problem.results]
-        outputs = [arguments[name] for name in problem.results if name not in problem.operands]
-        try:
-            with beside(self.path), cached_load_inline(_defer if self.defers_builds else build_here):
-                key = (self.path, self.content)
-                module = _modules[key] = _modules.get(key) or execute(*key)
-                if hasattr(module, "ModelNew"):
-                    call = _model_call(module, problem, case, operands, written[0].device)
-                    first = call()  # it may build its extension only now
-                else:
-                    call, first = _kernel_call(module.custom_kernel, operands, outputs)
-        except SystemExit as leaving:
-            raise InputError(f"{self.name} exits with {leaving.code}") from None
-        shape = written[0].shape
-        keeps_an_axis = len(written) == 1 and hasattr(first, "squeeze") and first.shape != shape
-        if keeps_an_axis and first.squeeze().shape == written[0].squeeze().shape:
-            return lambda: call().reshape(shape)
-        return call
+    def load(self, artifact: Artifact, problem: Problem, case: Case) -> "FileProgram":
+        return FileProgram(self, problem, case)
 
 
-def read_submissions(paths: Iterable[str | os.PathLike[str]]) -> list[Submission]:
+class FileProgram(Program):
+    def __init__(
+        self, file: Submission, problem: Problem, case: Case, get_extension: Callable[..., Any] = load_extension
+    ) -> None:
+        self._file, self._problem, self._case, self._get_extension = file, problem, case, get_extension
+        self._operands, self._results = problem.operands, problem.results
+        self._outputs = [name for name in problem.results if name not in problem.operands]
+        self._call: Callable[[list[Any], list[Any]], Any] | None = None
+        self._copied: dict[str, Any] = {}
+        self.weights = self._copied.keys()
+
+    def run(self, arguments: Arguments, stream: int = 0) -> Any:
+        operands = {name: arguments[name] for name in self._operands if arguments[name] is not None}
+        outputs, written = [arguments[name] for name in self._outputs], arguments[self._results[0]]
+        with failing_the_trial(self._file.name):
+            if self._call and all(arguments[name] is tensor for name, tensor in self._copied.items()):
+                returned = self._call(list(operands.values()), outputs)
+            else:
+                returned = self._first_call(operands, outputs, written.device)
+        keeps_an_axis = len(self._results) == 1 and hasattr(returned, "squeeze") and returned.shape != written.shape
+        if keeps_an_axis and returned.squeeze().shape == written.squeeze().shape:
+            return returned.reshape(written.shape)
+        return returned
+
+    def _first_call(self, operands: dict[str, Any], outputs: list[Any], device: Any) -> Any:
+        """A file may build its extensions at any point up to the end of this call."""
+        key = (self._file.path, self._file.content)
+        with beside(self._file.path), cached_load_inline(self._get_extension):
+            module = _modules[key] = _modules.get(key) or execute(*key)
+            if hasattr(module, "ModelNew"):
+                self._call = self._model_call(module, operands, device)
+                return self._call(list(operands.values()), outputs)
+            kernel = module.custom_kernel
+            self._call = lambda inputs, outputs: kernel((*inputs, *outputs))
+            try:
+                return self._call(list(operands.values()), outputs)
+            except (ValueError, TypeError, AttributeError) as error:
+                if not _WANTS_FEWER.search(str(error)):
+                    raise
+            # GPU MODE's older tasks give no outputs, and a lone input bare.
+            self._call = lambda inputs, _: kernel(inputs[0] if len(inputs) == 1 else tuple(inputs))
+            return self._call(list(operands.values()), outputs)
+
+    def _model_call(self, module: ModuleType, operands: dict[str, Any], device: Any) -> Callable[..., Any]:
+        import torch
+
+        model = module.ModelNew(*_constructor_arguments(module, self._problem, self._case))
+        self._copied.clear()
+        if isinstance(model, torch.nn.Module):
+            model.to(device)
+            # A problem made from a model lists the weights after the inputs.
+            weights = [each for each in model.state_dict().values() if each.is_floating_point()]
+            last = dict(list(operands.items())[len(operands) - len(weights) :])
+            shapes_agree = [each.shape for each in weights] == [getattr(each, "shape", None) for each in last.values()]
+            if 0 < len(weights) < len(operands) and shapes_agree:
+                for weight, given in zip(weights, last.values(), strict=True):
+                    weight.copy_(given)
+                self._copied |= last
+        count = len(operands) - len(self._copied)
+        return lambda inputs, _: model(*inputs[:count])
+
+
+def read_submissions(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Submission]:
     """Each is named by its file, or by its path where several share a name."""
     given = {Path(path).expanduser().resolve(): path for path in paths}
     found = {os.fspath(path): Submission.read(path) for path in given.values()}
     names = [each.name for each in found.values()]
-    return [
+    named = (
         replace(each, name=path) if names.count(each.name) > 1 or "." not in each.name else each
         for path, each in found.items()
-    ]
-
-
-def _defer(folder: Path) -> None:
-    raise Deferred(folder)
-
-
-def _kernel_call(
-    kernel: Callable[[Any], Any], operands: list[Any], outputs: list[Any]
-) -> tuple[Callable[[], Any], Any]:
-    """With its first result. GPU MODE's older tasks give no outputs, and a lone input bare."""
-    call = partial(kernel, (*operands, *outputs))
-    try:
-        return call, call()
-    except (ValueError, TypeError, AttributeError) as error:
-        if not _WANTS_FEWER.search(str(error)):
-            raise
-    call = partial(kernel, operands[0] if len(operands) == 1 else tuple(operands))
-    return call, call()
-
-
-def _model_call(
-    module: ModuleType, problem: Problem, case: Case, operands: list[Any], device: Any
-) -> Callable[[], Any]:
-    import torch
-
-    model = module.ModelNew(*_constructor_arguments(module, problem, case))
-    if not isinstance(model, torch.nn.Module):
-        return partial(model, *operands)
-    model.to(device)
-    # A problem made from a model lists the weights after the inputs.
-    weights = [each for each in model.state_dict().values() if each.is_floating_point()]
-    last = operands[len(operands) - len(weights) :]
-    shapes_agree = [each.shape for each in weights] == [getattr(each, "shape", None) for each in last]
-    if 0 < len(weights) < len(operands) and shapes_agree:
-        for weight, given in zip(weights, last, strict=True):
-            weight.copy_(given)
-        operands = operands[: -len(weights)]
-    return partial(model, *operands)
+    )
+    return {each.name: each for each in named}
 
 
 def _constructor_arguments(module: ModuleType, problem: Problem, case: Case) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Loads and times programs on a GPU, inside the worker."""
+"""Times calls on a GPU, inside the worker."""
 
 import ctypes
 import itertools
@@ -7,31 +7,33 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import torch
 
 from explorer.backends.cuda import driver
-from explorer.backends.cuda.binary import Binary
 from explorer.backends.cuda.driver import checked
-from explorer.backends.cuda.nvrtc import Nvrtc
-from explorer.backends.cuda.program import CudaProgram, Module
-from explorer.build.cache import build_here
+from explorer.backends.cuda.program import CudaProgram
+from explorer.build.cache import compiled
 from explorer.errors import Unavailable
 from explorer.locks import Turns
 from explorer.measure.gpu.monitor import Monitor
-from explorer.measure.gpu.timing_kernels import FLOOR_SHAPES, FloorShape, timing_unit
+from explorer.measure.gpu.timing_kernels import FLOOR_SHAPES, FloorShape, timing_build
 from explorer.measure.sampling import Timed, interleaved, nothing
-from explorer.model.plan import Launch, Number, Plan, Pointer, ceil_div
+from explorer.measure.worker.timer import Timer
+from explorer.model.plan import Launch, Number, Plan, Workspace, ceil_div
 from explorer.model.trial import Outcome
 
 GATE_PATIENCE_NS = 10_000_000
 L2_EVICTION_FACTOR = 4
-_DATA, _OUT = Pointer("data", 0, 16), Pointer("out", 0, 16)
+_DATA, _OUT = Workspace("data", 0), Workspace("out", 0)
+_CONTEXT_EVENTS_SINCE = 12050  # Older drivers cannot record an event for a whole context.
+_HIDDEN_SHARE, _HIDDEN_US = 0.03, 3.0  # A smaller difference between the two ways of timing is noise.
 
 
-class Gpu:
-    runs_per_check = 1
+class GpuTimer(Timer):
+    latest: ClassVar["GpuTimer"]  # A process has one, and the floor runs its kernels.
 
     def __init__(self, index: int, cold: bool = True) -> None:
         self.hardware = driver.describe(index)
@@ -41,11 +43,17 @@ class Gpu:
         self._cu = driver.api()
         self._turns = Turns(driver.uuid(index))
         torch.cuda.set_device(index)
-        checked(self._cu.cuCtxSetCurrent(driver.primary_context(index)))
+        self._context = driver.primary_context(index)
+        checked(self._cu.cuCtxSetCurrent(self._context))
         self._monitor = Monitor(index, self._turns.takers)
         self._events: list[Any] = []
+        self._every_stream = checked(self._cu.cuEventCreate(self._cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self._spanning_streams: WeakSet[Callable[[], object]] = WeakSet()
+        self._floors: dict[object, Callable[[], None]] = {}
+        self._peak_bytes_per_us = driver.peak_bytes_per_us(index)
+        GpuTimer.latest = self
 
-        self._kernels = Module(build_here(Nvrtc(), timing_unit(self.hardware)))
+        self._kernels = compiled(timing_build(self.hardware))
         self._queued = ctypes.c_int64.from_address(checked(self._cu.cuMemAllocHost(8)))
         self._queued.value = 0
         self._gate = self._program(Launch("gate", grid=1, block=1, args=[_DATA, Number("ticket"), GATE_PATIENCE_NS]))
@@ -57,14 +65,6 @@ class Gpu:
         with self._turns.take():
             yield
             self.synchronize()
-
-    def load(self, binary: Binary, plan: Plan) -> CudaProgram:
-        module = Module(binary)
-        try:
-            return CudaProgram(module, plan, self.hardware)
-        except Exception:
-            module.unload()
-            raise
 
     def time(self, calls: Sequence[Timed]) -> list[float]:
         cu = self._cu
@@ -78,15 +78,39 @@ class Gpu:
             try:
                 self._evict()
                 checked(cu.cuEventRecord(start, 0))
+                if spans_streams := call in self._spanning_streams:
+                    checked(cu.cuCtxWaitEvent(self._context, start))
                 began = time.perf_counter_ns()
                 call()
                 if time.perf_counter_ns() - began > GATE_PATIENCE_NS // 2 and not cu.cuEventQuery(start)[0]:
                     waits_for_gpu.add(call)
+                if spans_streams:
+                    checked(cu.cuCtxRecordEvent(self._context, self._every_stream))
+                    checked(cu.cuStreamWaitEvent(0, self._every_stream, 0))
                 checked(cu.cuEventRecord(end, 0))
             finally:
                 self._queued.value += 1
         self.synchronize()
         return [checked(cu.cuEventElapsedTime(start, end)) * 1e3 for start, end in pairs]
+
+    def watch_streams(self, timed: Timed) -> None:
+        """Joining every stream takes time too, so it is kept only for a call in which it finds more work."""
+        if checked(self._cu.cuDriverGetVersion()) < _CONTEXT_EVENTS_SINCE:
+            return
+        prepare, call = timed
+
+        def gain_us(run: Callable[[], object]) -> float:
+            spanning = partial(run)
+            self._spanning_streams.add(spanning)
+            plain_us, spanning_us = (min(self.time([(prepare, each)] * 3)) for each in (run, spanning))
+            return spanning_us - plain_us * (1 + _HIDDEN_SHARE)
+
+        if gain_us(call) > max(gain_us(self.idle), 0) + _HIDDEN_US:
+            self._spanning_streams.add(call)
+
+    def least_us(self, nbytes: int) -> float:
+        """L2 may hold some of the inputs before the call, and some of the outputs after it."""
+        return max(nbytes - 2 * self.hardware.l2_bytes, 0) / self._peak_bytes_per_us
 
     def idle(self) -> None:
         self._gate.run({"data": ctypes.addressof(self._queued), "ticket": 0})
@@ -95,16 +119,20 @@ class Gpu:
         checked(self._cu.cuCtxSynchronize())
 
     def floor(self, source: torch.Tensor, target: torch.Tensor | None) -> Callable[[], None]:
-        nbytes = source.nbytes + (0 if target is None else target.nbytes)
-        shapes = itertools.product(FLOOR_SHAPES, (256, 1024), (self.hardware.threads_per_sm // 1024, None))
-        reads = [
-            self._move(source, target, shape, block, fill and fill * 1024 // block) for shape, block, fill in shapes
-        ]
-        for rounds, kept in ((1 if nbytes > 1 << 30 else 5, 4), (3 if nbytes > 1 << 30 else 15, 1)):
-            samples = interleaved(self.time, self.idle, [(nothing, read) for read in reads], rounds)
-            medians = dict(zip(reads, map(statistics.median, samples), strict=True))
-            reads = sorted(reads, key=medians.__getitem__)[:kept]
-        return reads[0]
+        """The fastest way found to read one tensor, fill the other, and do nothing else."""
+        key = (_whole_vectors(source), None if target is None else _whole_vectors(target))
+        if key not in self._floors:
+            is_huge = source.nbytes + (0 if target is None else target.nbytes) > 1 << 30
+            shapes = itertools.product(FLOOR_SHAPES, (256, 1024), (self.hardware.threads_per_sm // 1024, None))
+            reads = [
+                self._move(source, target, shape, block, fill and fill * 1024 // block) for shape, block, fill in shapes
+            ]
+            for rounds, kept in ((1 if is_huge else 5, 4), (3 if is_huge else 15, 1)):
+                samples = interleaved(self.time, self.idle, [(nothing, read) for read in reads], rounds)
+                medians = dict(zip(reads, map(statistics.median, samples), strict=True))
+                reads = sorted(reads, key=medians.__getitem__)[:kept]
+            self._floors = {key: reads[0]}
+        return self._floors[key]
 
     def note_conditions(self, outcome: Outcome) -> None:
         self._monitor.note(outcome)
@@ -115,7 +143,7 @@ class Gpu:
     def _move(
         self, source: torch.Tensor, target: torch.Tensor | None, shape: FloorShape, block: int, per_sm: int | None
     ) -> Callable[[], None]:
-        """With no blocks `per_sm`, a block for each tile."""
+        """If `per_sm` is None, each tile gets a block."""
         (data, read), (out, written) = _whole_vectors(source), (0, 0) if target is None else _whole_vectors(target)
         tiles = ceil_div(max(read, written), block * shape.unroll)
         grid = max(min(tiles, self.hardware.sm_count * per_sm) if per_sm else tiles, source.nbytes > 0)

@@ -46,5 +46,8 @@ class Checksum:
     def changed(self) -> torch.Tensor:
         return (self._take() != self._taken).any()
 
+    def matches(self, other: torch.Tensor) -> bool:
+        return torch.equal(Checksum(other)._taken, self._taken)
+
     def _take(self) -> torch.Tensor:
         return self._rest.clone() if self._rows is None else torch.cat([as_bytes(self._rows.sum(1)), self._rest])

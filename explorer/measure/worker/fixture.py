@@ -1,105 +1,155 @@
 """One set of inputs on the device, with its expected results and the buffers that a check watches."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 
 from explorer.errors import InputError
 from explorer.measure.worker.buffers import Checksum, Guarded
+from explorer.measure.worker.changes import nudged
 from explorer.measure.worker.comparison import Expected
-from explorer.measure.worker.makers import Recipe, with_arguments
 from explorer.model.case import Case
-from explorer.model.problem import Problem
-from explorer.model.user_code import blaming_user_code
+from explorer.model.problem import Problem, Tolerance
+from explorer.model.trial import Status, TrialFailure
+from explorer.model.user_code import blaming_user_code, in_declared_order, passing_arguments
+from explorer.processes import deadline
 
 NAN_BYTE = 0xFF
+_MOST_NUDGES = 12
+_NUDGE_SECONDS = 60
 
-Verdict = tuple[torch.Tensor, Callable[[], str]]  # whether something is amiss, and how to say so
+# The flag says whether something may be amiss. The function then says what, or gives None if all is well after all.
+Verdict = tuple[torch.Tensor, Callable[[], str | None]]
 
 
 class Fixture:
-    def __init__(
-        self,
-        problem: Problem,
-        case: Case,
-        recipe: Recipe,
-        device: str,
-        seed: int,
-        guard: int,
-        *,
-        roomy: bool,
-        shifted: bool,
-    ) -> None:
-        """Inputs are copied between guard bands only if memory is `roomy`. `shifted` starts each an element late."""
-        self.problem = problem
-        self.case = case
-        self.operands = recipe.make(problem, case, device, seed)
-        self.written: dict[str, Guarded] = {}
-        self._pristine: dict[str, torch.Tensor] = {}
-        self._checksums: dict[str, Checksum] = {}
+    def __init__(self, problem: Problem, case: Case, device: str, guard: int, roomy: bool, shifted: bool) -> None:
+        """Inputs are copied between guard bands only if memory is `roomy`."""
+        self.problem, self.case = problem, case
+        self._reference = passing_arguments(problem.reference, problem, case)
+        self._buffers: dict[str, Guarded] = {}
         for name, argument in problem.tensors.items():
-            made: Any = self.operands.get(name)
-            if argument.reads and made is None:
-                continue
             if argument.writes or roomy:
                 dtype = getattr(torch, argument.dtype(case))
-                buffer = Guarded(argument.shape(case), dtype, device, guard, dtype.itemsize * shifted)
-                buffer.poison(NAN_BYTE)  # a read past the end then spoils the result
-            if argument.writes:
-                self.written[name] = buffer
-                if made is not None:
-                    self._pristine[name], self.operands[name] = made, buffer.tensor
+                self._buffers[name] = Guarded(argument.shape(case), dtype, device, guard, dtype.itemsize * shifted)
+                self._buffers[name].poison(NAN_BYTE)  # A read past the end then spoils the result.
+        self.arguments: dict[str, Any] = {}
+        self.clear()
+
+    def clear(self) -> None:
+        """Frees the memory of the values, and keeps the buffers."""
+        self.arguments.clear()
+        self.operands: dict[str, Any] = {}  # In-place tensors are here as they were before any call.
+        self.expected: list[Expected] = []
+        self._checksums: dict[str, Checksum] = {}
+        self._own_checksums: list[Checksum] = []
+        self._written: dict[str, Guarded] = {}
+
+    def fill(
+        self,
+        operands: dict[str, Any],
+        tolerance: Tolerance | float | None,
+        lenient: bool = False,
+        least_scales: Mapping[str, float] | None = None,
+    ) -> None:
+        """Puts these values in the buffers, and runs the reference on them."""
+        self.clear()
+        self.operands, self._nudges = operands, 0
+        for name, argument in self.problem.tensors.items():
+            buffer = self._buffers.get(name)
+            if argument.reads and operands[name] is None:
+                continue
+            if argument.writes and buffer:
+                self._written[name] = buffer
             else:
-                if roomy:
-                    self.operands[name] = buffer.tensor.copy_(made)
-                self._checksums[name] = Checksum(buffer.raw if roomy else made)
-        del made
-        self.expected = self._run_reference(recipe)
-        self._own_checksums = [
-            Checksum(each) for each in (*self._pristine.values(), *(e.values for e in self.expected))
-        ]
-        self.values = {name: _value(operand) for name, operand in self.operands.items()}
-        self.values |= {name: buffer.address for name, buffer in self.written.items()}
+                operands[name] = buffer.tensor.copy_(operands[name]) if buffer else operands[name]
+                self._checksums[name] = Checksum(buffer.raw if buffer else operands[name])
+        self.arguments |= operands | {name: buffer.tensor for name, buffer in self._written.items()}
+        self.poison(NAN_BYTE)
+        began = time.perf_counter()
+        results = self._run_reference(self.arguments)
+        for name, checksum in self._checksums.items():
+            if checksum.changed():
+                remedy = "declare it InPlace, or work on a copy"
+                raise InputError(f"the reference of {self.problem.name} changes its input {name}: {remedy}")
+        self.reference_s = time.perf_counter() - began
+        ours = {buffer.raw.untyped_storage().data_ptr() for buffer in self._buffers.values()}
+        for name, values in zip(self._written, results, strict=True):
+            values = values.clone() if values.untyped_storage().data_ptr() in ours else values
+            self.expected.append(Expected(name, values, tolerance, lenient, (least_scales or {}).get(name)))
+        kept = [*(operands[name] for name in self._written if name in operands), *(e.values for e in self.expected)]
+        self._own_checksums = list(map(Checksum, kept))
 
     def restore(self) -> None:
-        for name, pristine in self._pristine.items():
-            self.written[name].tensor.copy_(pristine)
+        for name, buffer in self._written.items():
+            if name in self.operands:
+                buffer.tensor.copy_(self.operands[name])
 
     def poison(self, byte: int) -> None:
-        for buffer in self.written.values():
+        for buffer in self._written.values():
             buffer.poison(byte)
         self.restore()
 
-    def bind(self, function: Callable[..., Any]) -> Callable[[], Any]:
-        buffers = {name: buffer.tensor for name, buffer in self.written.items()}
-        return with_arguments(function, self.operands, {**buffers, "case": self.case})
-
-    def verdicts(self, results: list[torch.Tensor] | None = None) -> list[Verdict]:
-        """On the buffers as a kernel left them, or on the results that a rival returned."""
-        results = results or [buffer.tensor for buffer in self.written.values()]
+    def verdicts(self, returned: Any) -> list[Verdict]:
+        """They judge what a program returned, or else what it left in the buffers."""
+        try:
+            results = self._as_results(returned, self.arguments, "it")
+        except InputError as error:
+            raise TrialFailure(Status.WRONG, str(error)) from None
+        changed = "wrote to the read-only input {}, or just outside it".format
         return [
-            *(stray_write(name, buffer) for name, buffer in self.written.items()),
-            *(_changed_input(name, checksum) for name, checksum in self._checksums.items()),
-            *(_mismatch(expected, actual) for expected, actual in zip(self.expected, results, strict=True)),
+            *(stray_write(name, buffer) for name, buffer in self._written.items()),
+            *((checksum.changed(), partial(changed, name)) for name, checksum in self._checksums.items()),
+            *(
+                (expected.mismatched(actual), partial(self._mismatch, expected, actual))
+                for expected, actual in zip(self.expected, results, strict=True)
+            ),
         ]
 
     def is_intact(self) -> bool:
         """False once a stray write has reached the inputs or the expected results."""
         return not any(checksum.changed() for checksum in (*self._checksums.values(), *self._own_checksums))
 
-    def as_results(self, returned: Any, who: str) -> list[torch.Tensor]:
-        """What a reference or a rival returned, in the declared dtypes. None stands for what it wrote in place."""
+    def results_for(self, operands: Mapping[str, Any]) -> list[torch.Tensor]:
+        """The reference's results on other operands. The buffers stay as they are."""
+        written = {
+            name: operands[name].clone() if name in operands else torch.empty_like(buffer.tensor)
+            for name, buffer in self._written.items()
+        }
+        return self._run_reference({**operands, **written})
+
+    def _mismatch(self, expected: Expected, actual: torch.Tensor) -> str | None:
+        """Scales only grow, and a failure is final only after the last nudge. So no verdict depends on the order
+        in which configs are checked."""
+        if expected.may_pass(actual):
+            while expected.mismatched(actual) and self._nudges < _MOST_NUDGES:
+                self._nudges += 1
+                try:
+                    with deadline(_NUDGE_SECONDS + 20 * self.reference_s):
+                        sides = [self.results_for(nudged(self.operands, self._nudges, each)) for each in (1, -1)]
+                except (InputError, torch.OutOfMemoryError):  # The scales then come from the results alone.
+                    sides = [[each.values for each in self.expected]] * 2
+                for each, up, down in zip(self.expected, *sides, strict=True):
+                    if each.has_scales:
+                        each.widen(up, down)
+            if not expected.mismatched(actual):
+                return None
+        return expected.describe_mismatch(actual)
+
+    def _run_reference(self, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
+        who = f"the reference of {self.problem.name}"
+        with blaming_user_code(who), torch.no_grad():
+            return self._as_results(self._reference(arguments), arguments, who)
+
+    def _as_results(self, returned: Any, arguments: Mapping[str, Any], who: str) -> list[torch.Tensor]:
+        """The results in the declared dtypes. A function that returns None has written them into its arguments."""
         if returned is None:
-            return [buffer.tensor for buffer in self.written.values()]
-        if isinstance(returned, dict):
-            returned = [returned.get(name) for name in self.written]
-        results = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if len(results) != len(self.written):
-            raise InputError(
-                f"{who} returns {len(results)} result(s), not {len(self.written)}: {', '.join(self.written)}"
-            )
-        for index, (name, buffer) in enumerate(self.written.items()):
+            return [arguments[name] for name in self._written]
+        results = in_declared_order(returned, list(self._written), who)
+        for index, (name, buffer) in enumerate(self._written.items()):
             with blaming_user_code(f"turning {name} from {who} into a tensor"):
                 results[index] = torch.as_tensor(results[index]).detach().to(buffer.tensor).contiguous()
             if results[index].shape != buffer.tensor.shape:
@@ -107,36 +157,11 @@ class Fixture:
                 raise InputError(f"{self.case}: {who} gives {name} the shape {shapes}")
         return results
 
-    def _run_reference(self, recipe: Recipe) -> list[Expected]:
-        who = f"the reference of {self.problem.name}"
-        self.poison(NAN_BYTE)
-        with blaming_user_code(who), torch.no_grad():
-            results = self.as_results(self.bind(self.problem.reference)(), who)
-        for name, checksum in self._checksums.items():
-            if checksum.changed():
-                raise InputError(f"{who} changes its input {name}: declare it InPlace, or work on a copy")
-        ours = {buffer.raw.untyped_storage().data_ptr() for buffer in self.written.values()}
-        results = [each.clone() if each.untyped_storage().data_ptr() in ours else each for each in results]
-        tolerance = recipe.tolerance(self.problem, self.case)
-        return [Expected(name, values, tolerance) for name, values in zip(self.written, results, strict=True)]
-
 
 def first_fault(verdicts: list[Verdict]) -> str | None:
     flags = torch.stack([flag for flag, _ in verdicts]).tolist()
-    return next((describe() for flag, (_, describe) in zip(flags, verdicts, strict=True) if flag), None)
+    return next(filter(None, (describe() for flag, (_, describe) in zip(flags, verdicts, strict=True) if flag)), None)
 
 
 def stray_write(name: str, buffer: Guarded) -> Verdict:
     return buffer.bands_damaged(), lambda: f"wrote outside {name}"
-
-
-def _changed_input(name: str, checksum: Checksum) -> Verdict:
-    return checksum.changed(), lambda: f"wrote to the read-only input {name}, or just outside it"
-
-
-def _mismatch(expected: Expected, actual: torch.Tensor) -> Verdict:
-    return expected.mismatched(actual), lambda: expected.describe_mismatch(actual)
-
-
-def _value(operand: Any) -> int | float:
-    return 0 if operand is None else operand.data_ptr() if isinstance(operand, torch.Tensor) else operand

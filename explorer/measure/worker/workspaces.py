@@ -1,21 +1,21 @@
-"""The workspaces of one plan, or of several that run one after another."""
+"""The workspaces of one program, or of several that run one after another."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
 
 import torch
 
+from explorer.build.interface import Program
 from explorer.measure.worker.buffers import Guarded
 from explorer.measure.worker.fixture import Verdict, stray_write
-from explorer.model.plan import Plan
 from explorer.model.trial import Status, TrialFailure
 
 
 class Workspaces:
-    """Plans share the largest of each name, so that a run-off of hundreds needs no more memory than its greediest."""
+    """Programs share the largest of each name, so a run-off of hundreds needs no more memory than its greediest."""
 
-    def __init__(self, plans: Iterable[Plan], device: str, guard: int) -> None:
-        wanted = sorted((each for plan in plans for each in plan.workspaces), key=lambda each: each.nbytes)
+    def __init__(self, programs: Iterable[Program], device: str, guard: int) -> None:
+        wanted = sorted((each for program in programs for each in program.workspaces), key=lambda each: each.nbytes)
         sizes = {(each.name, each.zeroed): each.nbytes for each in wanted}
         try:
             self._buffers = {key: Guarded((nbytes,), torch.uint8, device, guard) for key, nbytes in sizes.items()}
@@ -23,8 +23,8 @@ class Workspaces:
             message = f"no memory is left for {sum(sizes.values()):,} bytes of workspace"
             raise TrialFailure(Status.LAUNCH_ERROR, message) from None
 
-    def addresses(self, plan: Plan) -> dict[str, int]:
-        return {each.name: self._buffers[each.name, each.zeroed].address for each in plan.workspaces}
+    def addresses(self, program: Program) -> dict[str, int]:
+        return {each.name: self._buffers[each.name, each.zeroed].address for each in program.workspaces}
 
     def poison(self, byte: int) -> None:
         for (_, zeroed), buffer in self._buffers.items():

@@ -7,27 +7,31 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
 
 from explorer.ops.reduce.reduction import FLOAT8, HALVES, WITH_INDICES, Reduction, as_rows
+from explorer.torch_internals import (
+    SingleLevelFunction,
+    below_autograd,
+    enable_single_level_autograd_function,
+    forward_grad_enabled,
+    is_forward_mode,
+)
 
 
 def differentiate(op: Callable[..., Any], name: str, x: Tensor, *arguments: Any) -> Any:
     """An op's Autograd kernel. `torch.library.register_autograd` serves neither forward mode nor `torch.func`."""
-    if (x.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
+    if (x.requires_grad and torch.is_grad_enabled()) or is_forward_mode():
         with enable_single_level_autograd_function():
             return Reduce.apply(x, op, name, *arguments)  # type: ignore[attr-defined]
-    with torch._C._AutoDispatchBelowAutograd():
+    with below_autograd():
         return op(x, *arguments)
 
 
-class Reduce(_SingleLevelFunction):
+class Reduce(SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, op: Callable[..., Any], name: str, *arguments: Any) -> Any:
         # An outer torch.func transform has yet to record this call, so both modes go back on.
-        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True), torch._C._AutoDispatchBelowAutograd():
+        with torch.enable_grad(), forward_grad_enabled(True), below_autograd():
             result = op(x, *arguments)
         ctx.reduction, ctx.shape, ctx.dtype = Reduction(name, *arguments), x.shape, x.dtype
         ctx.result_dtype = x.dtype if name in WITH_INDICES else result.dtype

@@ -1,13 +1,13 @@
 """Opens a cluster: the user's own, or one that is started here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from explorer.errors import InputError, Unavailable, match_name
-from explorer.measure.device import CACHE_MODES
-from explorer.measure.outside import OutsideRival
+from explorer.backends.pyfile.submission import Submission
+from explorer.errors import InputError, Unavailable
+from explorer.measure.device import DeviceSpec
 
 if TYPE_CHECKING:
     from explorer.sweeps.cluster.session import Cluster
@@ -17,17 +17,15 @@ CONNECT_SECONDS = 10
 
 @contextmanager
 def open_cluster(
-    scheduler: str | None, gpus: int, device: str, cache: str, timeout_s: float, against: Sequence[OutsideRival]
+    scheduler: str | None, gpus: int, spec: DeviceSpec, against: Mapping[str, Submission]
 ) -> Iterator["Cluster"]:
-    """With no scheduler, one is started for that many GPUs. `device` is what each worker opens."""
-    cache = match_name("cache mode", cache, CACHE_MODES)
+    """With no scheduler, one is started for that many GPUs. Each worker opens the device of `spec`."""
     if not (find_spec("distributed") and find_spec("cryptography")):
         raise Unavailable("a sweep on several GPUs needs Dask: install explorer's `cluster` extra")
     from distributed import Client
 
     from explorer.sweeps.cluster.local import gpu_environments, local_cluster
     from explorer.sweeps.cluster.session import Cluster
-    from explorer.sweeps.cluster.tasks import Target
 
     with ExitStack() as stack:
         address = stack.enter_context(local_cluster(gpu_environments(gpus))) if scheduler is None else scheduler.strip()
@@ -38,4 +36,4 @@ def open_cluster(
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         stack.callback(client.close)
-        yield Cluster(client, Target(device, cache, timeout_s), against)
+        yield Cluster(client, spec, against)

@@ -12,13 +12,14 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
+from explorer.backends.pyfile.submission import Submission
 from explorer.errors import ExplorerError, Unavailable
-from explorer.measure.outside import OutsideRival
+from explorer.measure.device import DeviceSpec
 from explorer.model.problem import Problem
 from explorer.results.schema import Row
 from explorer.sweeps.cluster.line import Exchange, Message
 from explorer.sweeps.cluster.parcel import Files, Parcel, pack
-from explorer.sweeps.cluster.tasks import Enrolment, Order, Target, Work, run_task, why_unusable
+from explorer.sweeps.cluster.tasks import Enrolment, Work, resource_prefix, run_task, why_unusable
 from explorer.sweeps.request import Job
 
 _CENSUS_SECONDS = 1.0
@@ -39,9 +40,9 @@ class Task:
 
 class Dispatcher:
     def __init__(
-        self, client: Client, target: Target, against: Sequence[OutsideRival], notice: Callable[[str], None]
+        self, client: Client, spec: DeviceSpec, against: Mapping[str, Submission], notice: Callable[[str], None]
     ) -> None:
-        self._client, self._target, self._against, self._notice = client, target, against, notice
+        self._client, self._spec, self._against, self._notice = client, spec, against, notice
         self._events: SimpleQueue[Message | Future | Exception] = SimpleQueue()
         self._tasks: dict[str, Task] = {}
         self._parcels: dict[Problem, Parcel] = {}
@@ -51,7 +52,7 @@ class Dispatcher:
         self._missed: set[str] = set()
         self._exchange = Exchange(client, self._events.put)
         try:
-            client.register_plugin(Enrolment(target), name=self._exchange.name)
+            client.register_plugin(Enrolment(spec), name=self._exchange.name)
         except (ImportError, AttributeError) as error:
             self.close()
             raise Unavailable(f"the workers need this version of explorer installed: {error}") from None
@@ -59,7 +60,7 @@ class Dispatcher:
     def models(self) -> list[str]:
         """Those that the workers have now. It waits for a cluster that has no worker yet."""
         while not (workers := self._census()):
-            if reasons := set(self._client.run(why_unusable, self._target.device).values()) - {""}:
+            if reasons := set(self._client.run(why_unusable, self._spec).values()) - {""}:
                 raise Unavailable(f"no worker has a usable GPU. On one of them, {min(reasons)}")
             self._miss("")
             time.sleep(_POLL_SECONDS)
@@ -72,9 +73,9 @@ class Dispatcher:
     def submit(
         self, model: str, work: Work, jobs: Sequence[Job], *arguments: Any, **handlers: Callable[..., Any]
     ) -> Task:
-        orders = [Order(self._parcel(job.problem), job.case, job.budget, job.narrowing) for job in jobs]
-        request = pickle.dumps((work, self._target, orders, arguments))
-        key, resources = f"{work.__name__}-{uuid.uuid4().hex}", {self._target.prefix + model: 1}
+        parcelled = [(self._parcel(job.problem), job.case, job.budget, job.narrowing) for job in jobs]
+        request = pickle.dumps((work, self._spec, parcelled, arguments))
+        key, resources = f"{work.__name__}-{uuid.uuid4().hex}", {resource_prefix(self._spec) + model: 1}
         future = self._client.submit(run_task, self._exchange.name, key, request, key=key, resources=resources)
         self._tasks[key] = Task(model, handlers, future)
         future.add_done_callback(self._events.put)
@@ -158,7 +159,7 @@ class Dispatcher:
         if time.monotonic() - self._counted_at > _CENSUS_SECONDS:
             if self._client.status != "running":
                 raise ConnectionError("it has gone away")
-            workers, prefix = self._client.scheduler_info(n_workers=-1)["workers"].values(), self._target.prefix
+            workers, prefix = self._client.scheduler_info(n_workers=-1)["workers"].values(), resource_prefix(self._spec)
             names = (name for worker in workers for name in worker["resources"] if name.startswith(prefix))
             self._workers = Counter(name.removeprefix(prefix) for name in names)
             self._counted_at = time.monotonic()

@@ -6,22 +6,20 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from explorer.backends.pyfile.submission import Submission
 from explorer.build.cache_limit import note_growth
 from explorer.catalog import Bundle, Origin
 from explorer.errors import ExplorerError, InputError
-from explorer.measure.outside import OutsideRival
 from explorer.model.fingerprint import senders_digests, variant_digests
 from explorer.model.problem import Problem
-from explorer.model.source import Source
 from explorer.paths import cache_folder
 
 MAX_BYTES = 1 << 30
-_HEADER_SUFFIXES = {"", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inl", ".inc", ".ipp", ".tpp", ".def"}
 _FILE_NAME = re.compile(r"[^\0\n]{0,200}[^\0\n/.]\.\w{1,12}")
 _FOLDER_NAME = re.compile(r"[\w./ -]{1,200}")
 _FIELD = re.compile(r"\{[^{}]*\}|%[sd]")
@@ -36,9 +34,8 @@ class Parcel:
     bundle: Bundle
     key: str
     working_folder: Path
-    sources: Mapping[str, Source]
     digests: dict[str, str]  # as the sender sees them, so that any worker can resume another's trials
-    against: Sequence[OutsideRival]
+    against: Mapping[str, Submission]
 
     @property
     def root(self) -> Path:
@@ -65,15 +62,13 @@ class Parcel:
         problem = bundle.open()
         if _is_built_in(bundle) and variant_digests(problem) != self.digests:
             raise InputError(f"a worker has another {problem.name}: install the same explorer and Python there")
-        for name, source in self.sources.items():
-            variant = problem.variants[name]
-            folders = [each if each.is_relative_to(self.root) else self.mirrored(each) for each in variant.include_dirs]
-            vars(variant).update(source=source, include_dirs=folders)
+        for variant in () if _is_built_in(bundle) else problem.variants.values():
+            variant.reload(lambda path: path if path.is_relative_to(self.root) else self.mirrored(path))
         senders_digests[problem] = dict(self.digests)
         return problem
 
-    def rivals(self) -> list[OutsideRival]:
-        return [replace(each, path=self.mirrored(each.path)) for each in self.against]  # type: ignore[type-var]
+    def rivals(self) -> dict[str, Submission]:
+        return {name: replace(each, path=self.mirrored(each.path)) for name, each in self.against.items()}
 
     def _write(self, files: Files) -> None:
         self.root.parent.mkdir(parents=True, exist_ok=True)
@@ -92,19 +87,23 @@ class Parcel:
         note_growth(sum(map(len, files.values())))
 
 
-def pack(problem: Problem, against: Sequence[OutsideRival] = ()) -> tuple[Parcel, Files]:
+def pack(problem: Problem, against: Mapping[str, Submission]) -> tuple[Parcel, Files]:
     bundle = Bundle.of(problem)
     variants = [] if _is_built_in(bundle) else list(problem.variants.values())
-    origins = [*filter(None, [bundle.origin]), *(Origin(each.path, {each.path: each.content}) for each in against)]
-    paths = {path for variant in variants for path in _headers(variant.include_dirs)}
+    origins = [
+        *filter(None, [bundle.origin]),
+        *(Origin(each.path, {each.path: each.content}) for each in against.values()),
+    ]
+    for variant in variants:
+        variant.reload()
+    paths = {path for variant in variants for path in variant.files()}
     files = _read(problem.name, paths.union(*map(_named_files, origins)))
     for origin in origins:
         files |= origin.python_files  # as they were when they were loaded
     key = hashlib.sha256(bytes(Path.cwd()))
     for path, content in sorted(files.items()):
         key.update(bytes(path) + hashlib.sha256(content).digest())
-    sources = {variant.name: variant.source for variant in variants}
-    return Parcel(bundle, key.hexdigest()[:32], Path.cwd(), sources, variant_digests(problem), against), files
+    return Parcel(bundle, key.hexdigest()[:32], Path.cwd(), variant_digests(problem), against), files
 
 
 def _is_built_in(bundle: Bundle) -> bool:
@@ -122,12 +121,6 @@ def _read(name: str, paths: set[Path]) -> dict[Path, bytes]:
         return {path: path.read_bytes() for path in paths}
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-
-
-def _headers(folders: Iterable[Path]) -> Iterator[Path]:
-    for folder in folders:
-        named = (folder / name for name in glob.glob("**", root_dir=folder, recursive=True))  # noqa: PTH207
-        yield from (path for path in named if path.suffix in _HEADER_SUFFIXES and path.is_file())
 
 
 def _named_files(origin: Origin) -> set[Path]:

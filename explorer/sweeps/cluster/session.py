@@ -1,7 +1,7 @@
 """A list of cases on a cluster, into one results folder. Each case runs once on each GPU model."""
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,15 +11,15 @@ from typing import Any
 import pyarrow as pa
 from distributed import Client
 
+from explorer.backends.pyfile.submission import Submission
 from explorer.errors import ExplorerError
-from explorer.measure.device import Conditions
-from explorer.measure.outside import OutsideRival
+from explorer.measure.device import Conditions, DeviceSpec
 from explorer.results.nearness import distance
 from explorer.results.schema import Row
 from explorer.search.warm_start import MOST_PRECEDENTS, Precedent
 from explorer.sweeps.case_sweep import Observer, Run
 from explorer.sweeps.cluster.dispatch import Dispatcher, Task
-from explorer.sweeps.cluster.tasks import Target, cover_cases, stage_cases, sweep_case
+from explorer.sweeps.cluster.tasks import cover_cases, stage_cases, sweep_case
 from explorer.sweeps.covering import Served
 from explorer.sweeps.ledger import Ledger, open_ledger
 from explorer.sweeps.request import Job
@@ -48,8 +48,8 @@ class _Assignment:
 
 
 class Cluster:
-    def __init__(self, client: Client, target: Target, against: Sequence[OutsideRival]) -> None:
-        self._client, self._target, self._against = client, target, against
+    def __init__(self, client: Client, spec: DeviceSpec, against: Mapping[str, Submission]) -> None:
+        self._client, self._spec, self._against = client, spec, against
         self._models: dict[str, str] = {}  # by the name of the device in the results
 
     def sweep_jobs(
@@ -112,7 +112,7 @@ class Cluster:
     @contextmanager
     def _dispatcher(self, observer: Observer) -> Iterator[Dispatcher]:
         try:
-            with closing(Dispatcher(self._client, self._target, self._against, observer.notice)) as dispatcher:
+            with closing(Dispatcher(self._client, self._spec, self._against, observer.notice)) as dispatcher:
                 yield dispatcher
         except OSError as error:
             raise ExplorerError(

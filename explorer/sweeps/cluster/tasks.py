@@ -10,11 +10,13 @@ from typing import Any
 
 from distributed import Worker, WorkerPlugin
 
+from explorer.backends.cuda import driver
 from explorer.errors import ExplorerError
-from explorer.measure.device import Device, open_device
-from explorer.measure.outside import OutsideRival
+from explorer.measure.device import Device, DeviceSpec
+from explorer.measure.opening import open_device
 from explorer.measure.replay import recorded_devices
 from explorer.model.case import Case
+from explorer.model.hardware import DeviceKind
 from explorer.results.schema import Row
 from explorer.results.standing import standings
 from explorer.sweeps.case_sweep import CaseSweep, Run
@@ -28,31 +30,7 @@ from explorer.sweeps.summary import CaseResult
 STREAM_SECONDS = 0.25
 
 
-@dataclass(frozen=True)
-class Target:
-    """The device that each worker opens."""
-
-    device: str
-    cache: str
-    timeout_s: float
-
-    def open(self, against: Sequence[OutsideRival]) -> Device:
-        return open_device(self.device, cache=self.cache, timeout_s=self.timeout_s, against=against)
-
-    @property
-    def prefix(self) -> str:
-        """Of the names of Dask resources."""
-        return f"explorer {self.device} "
-
-
-@dataclass(frozen=True)
-class Order:
-    """A Job, with a parcel in the place of its problem."""
-
-    parcel: Parcel
-    case: Case
-    budget: Budget
-    narrowing: Narrowing
+ParcelledJob = tuple[Parcel, Case, Budget, Narrowing]
 
 
 @dataclass(frozen=True)
@@ -73,27 +51,29 @@ class Enrolment(WorkerPlugin):
     """Gives each worker, a late or restarted one too, one unit of a Dask resource that is named after its GPU model.
     So Dask runs one case at a time there, and only a case that is meant for that model."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, spec: DeviceSpec) -> None:
+        self.spec = spec
 
     async def setup(self, worker: Worker) -> None:
-        with suppress(ExplorerError):  # a worker with no GPU gets no case
-            resource = self.target.prefix + model_of(self.target.device)
+        with suppress(ExplorerError):  # A worker with no GPU gets no case.
+            resource = resource_prefix(self.spec) + model_of(self.spec)
             if resource not in worker.state.total_resources:
                 await worker.set_resources(**{resource: 1})
 
 
-def model_of(device: str) -> str:
-    from explorer.backends.cuda import driver
-
-    if device.startswith("cuda:"):
-        return driver.describe(int(device.removeprefix("cuda:"))).name
-    return ", ".join(recorded_devices()) if device.startswith("replay") else device
+def resource_prefix(spec: DeviceSpec) -> str:
+    return f"explorer {spec.kind}:{spec.index} "
 
 
-def why_unusable(device: str) -> str:
+def model_of(spec: DeviceSpec) -> str:
+    if spec.kind is DeviceKind.GPU:
+        return driver.describe(spec.index).name
+    return ", ".join(recorded_devices()) if spec.kind is DeviceKind.REPLAY else spec.kind.value
+
+
+def why_unusable(spec: DeviceSpec) -> str:
     try:
-        model_of(device)
+        model_of(spec)
     except ExplorerError as error:
         return str(error)
     return ""
@@ -101,13 +81,13 @@ def why_unusable(device: str) -> str:
 
 def run_task(exchange: str, task: str, request: bytes) -> None:
     """The request is pickled so that the scheduler, which loads every task, never loads a user's code."""
-    work, target, orders, arguments = pickle.loads(request)
+    work, spec, parcelled, arguments = pickle.loads(request)
     with closing(Line(exchange, task)) as line, suppress(Abandoned):
         if not line.ask("begin"):
             return
-        as_sent = partial(_as_sent, {str(order.parcel.root) for order in orders})
+        as_sent = partial(_as_sent, {str(parcel.root) for parcel, *_ in parcelled})
         try:
-            with _opened(line, orders) as jobs, closing(target.open(orders[0].parcel.rivals())) as device:
+            with _opened(line, parcelled) as jobs, closing(open_device(spec, parcelled[0][0].rivals())) as device:
                 ending = work(Site(line, device, jobs, as_sent), *arguments)
         except ExplorerError as error:
             line.tell("fail", type(error)(as_sent(str(error))))
@@ -181,16 +161,16 @@ class _Stream:
 
 
 @contextmanager
-def _opened(line: Line, orders: Sequence[Order]) -> Iterator[list[Job]]:
+def _opened(line: Line, parcelled: Sequence[ParcelledJob]) -> Iterator[list[Job]]:
     """Each problem is loaded, and a case runs, in a copy of the sender's working folder."""
-    parcels = {id(order.parcel): order.parcel for order in orders}
+    parcels = {id(each[0]): each[0] for each in parcelled}
     problems = {}
     for number, parcel in parcels.items():
         parcel.unpack(partial(line.ask, "files", parcel.key))
         with chdir(parcel.mirrored(parcel.working_folder)):
             problems[number] = parcel.open()
-    with chdir(orders[0].parcel.mirrored(orders[0].parcel.working_folder)):
-        yield [Job(problems[id(order.parcel)], order.case, order.budget, order.narrowing) for order in orders]
+    with chdir(parcel.mirrored(parcel.working_folder)):
+        yield [Job(problems[id(each[0])], *each[1:]) for each in parcelled]
 
 
 def _as_sent(roots: set[str], text: str) -> str:

@@ -1,27 +1,23 @@
-"""Runs a plan on the CPU, from a library that toolchain.py built."""
+"""Runs a plan on the CPU, from a library that gxx.py built."""
 
 import ctypes
 import mmap
 import tempfile
 import threading
-import time
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from functools import cache
-from pathlib import Path
 from typing import IO
 
-from explorer.backends.cuda.binary import Binary
 from explorer.backends.cuda.emulator.dialect import shared_variables
 from explorer.backends.cuda.emulator.elf import read_symbols
-from explorer.backends.cuda.emulator.toolchain import MAX_FRAME_BYTES
+from explorer.backends.cuda.emulator.gxx import MAX_FRAME_BYTES
 from explorer.backends.cuda.packing import PackedArguments
-from explorer.errors import Unavailable
-from explorer.measure.executor import Values
+from explorer.backends.cuda.unit import Binary
+from explorer.build.interface import Arguments, Program
 from explorer.model.hardware import EMULATED
-from explorer.model.plan import MAX_CLUSTER, MAX_THREADS, Launch, Plan, Zero, ceil_div
-from explorer.model.trial import Outcome, Status, TrialFailure
+from explorer.model.plan import MAX_CLUSTER, MAX_THREADS, Launch, Plan, Pointer, Zero, ceil_div
+from explorer.model.trial import Status, TrialFailure
 
 _STACK_BYTES = 2 * MAX_FRAME_BYTES + 320  # the odd part spreads the tops of the stacks over the CPU's cache
 _MAX_BLOCKS_PER_SM = 32
@@ -56,47 +52,13 @@ class _Request(ctypes.Structure):
     )
 
 
-class Emulator:
-    torch_device = "cpu"
-    runs_per_check = 2
-
-    def load(self, binary: Binary, plan: Plan) -> "EmulatedProgram":
-        return EmulatedProgram(binary, plan)
-
-    def turn(self) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def synchronize(self) -> None:
-        """A launch has ended by the time it returns."""
-
-    def time(self, calls: list[tuple[Callable[[], None], Callable[[], object]]]) -> list[float]:
-        times = []
-        for prepare, call in calls:
-            prepare()
-            started = time.perf_counter()
-            call()
-            times.append((time.perf_counter() - started) * 1e6)
-        return times
-
-    def idle(self) -> None:
-        """Here a launch leaves no mark on the next."""
-
-    def floor(self, source: object, target: object) -> Callable[[], None]:
-        raise Unavailable("the emulator's times have no floor")
-
-    def note_conditions(self, outcome: Outcome) -> None:
-        """Nothing to note: these times never count as a GPU's."""
-
-    def free_bytes(self) -> int:
-        # Not the count of free pages, which the file cache keeps near zero.
-        return int(Path("/proc/meminfo").read_text().partition("MemAvailable:")[2].split()[0]) << 10
-
-
-class EmulatedProgram:
+class EmulatedProgram(Program):
     """Every second run takes blocks, warps and lanes in reverse order."""
 
+    runs_per_check = 2
+
     def __init__(self, binary: Binary, plan: Plan) -> None:
-        self._binary = binary
+        self._binary, self.workspaces = binary, plan.workspaces
         self._steps = [
             (step, PackedArguments(step, binary.kernels[step.kernel]) if isinstance(step, Launch) else None)
             for step in plan.steps
@@ -110,20 +72,20 @@ class EmulatedProgram:
         spans = [_Span(base + offset, size) for offset, size in shared_variables(symbols)]
         self._variables = (_Span * len(spans))(*spans)
 
-    def run(self, values: Values) -> None:
+    def run(self, arguments: Arguments, stream: int = 0) -> None:
         with _ONE_LAUNCH:
             if not self._release.alive:
                 raise TrialFailure(Status.LAUNCH_ERROR, "the program is closed")
             self._reversed = not self._reversed
-            for step, arguments in self._steps:
+            for step, packed in self._steps:
                 if isinstance(step, Zero):
-                    ctypes.memset(int(values[step.target.name]), 0, step.target.nbytes)
-                elif arguments and all(step.grid):
-                    arguments.fill(values)
-                    self._launch(step, arguments)
-
-    def occupancy(self) -> None:
-        return None
+                    given = arguments[step.target.name]
+                    ctypes.memset(
+                        given.data_ptr() if isinstance(step.target, Pointer) else given, 0, step.target.nbytes
+                    )
+                elif packed and all(step.grid):
+                    packed.fill(arguments)
+                    self._launch(step, packed)
 
     def close(self) -> None:
         with _ONE_LAUNCH:

@@ -4,24 +4,22 @@ import hashlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock
-
-from explorer.backends.cuda.binary import SIGNATURE_TEMPLATES, Binary, Kernel, Parameter
 from explorer.backends.cuda.emulator import dialect
-from explorer.backends.cuda.emulator.elf import Symbol, read_symbols
-from explorer.backends.cuda.nvrtc import Nvrtc, cuda_include_dirs
+from explorer.backends.cuda.emulator.elf import read_symbols
+from explorer.backends.cuda.nvrtc import cuda_include_dirs
+from explorer.backends.cuda.source import INCLUDE_FLAG, MACRO_FLAG, PRE_INCLUDE_FLAG
 from explorer.backends.cuda.std_headers import ALWAYS
-from explorer.backends.cuda.unit import Unit
-from explorer.build.cache import build_here
+from explorer.backends.cuda.unit import Binary, Kernel, Unit
+from explorer.build.cache import cache_key, kept
 from explorer.errors import Unavailable
-from explorer.model.trial import Status, TrialFailure
-from explorer.paths import cache_folder
+from explorer.model.trial import Status, TrialFailure, is_machines_fault
 
 MAX_FRAME_BYTES = 64 << 10
 _MAX_STATIC_SHARED_BYTES = 48 << 10
@@ -44,69 +42,44 @@ _ENTRY = """
 extern "C" EMULATOR_EXPORT void explorer_kernel_{index}(void** explorer_arguments) {{
   emulator::detail::call({kernel}, explorer_arguments);
 }}
-EMULATOR_EXPORT void explorer_signature_{index}(decltype(explorer_signature::of({kernel}))) {{}}
 """
-_MACRO_FLAG = re.compile(r"^(-[DU]|--(?:un)?define-macro)[=\s]?(\w+)(?:=(.*))?", re.MULTILINE)
-_INCLUDE_FLAG = re.compile(r"^(?:-I|--include-path)[=\s]?(.+)", re.MULTILINE)
 # g++ would take these headers' branches for the host, which do not do what those for a GPU do.
 _DEVICE_ONLY_HEADER = re.compile(
     r'\n# 1 ".*/((?:cub|thrust)/[\w/]+\.c?u?h|cuda/(?:std/)?(?:barrier|latch|semaphore|pipeline|ptx))" 1 3'
 )
 
 
-class _Refused(Exception):
-    """g++ cannot build the unit, with its log or another reason."""
+def identity() -> str:
+    return f"g++ {_version()} ({_digest()})"
 
 
-class Gxx:
-    def __init__(self, sanitize: bool = False) -> None:
-        self.sanitize = sanitize
-
-    def identity(self) -> str:
-        return f"g++ {_version()} ({_digest()}){' sanitized' if self.sanitize else ''}"
-
-    def build(self, unit: Unit) -> Binary:
-        scheduler = _scheduler()
-        started = time.perf_counter()
-        try:
-            image = self._compile(unit, scheduler)
-        except _Refused as refusal:
-            build_here(Nvrtc(), unit)  # if the fault is the source's, this raises it as a GPU build would
-            raise TrialFailure(Status.NOT_EMULATED, _explain(str(refusal))) from None
-        symbols = read_symbols(image)
-        shared_bytes = sum(variable.size for variable in dialect.shared_variables(symbols))
-        if shared_bytes > _MAX_STATIC_SHARED_BYTES:
-            shared_bytes = build_here(Nvrtc(), unit).static_shared_bytes  # it knows which kernel uses which variable
-        kernels = {name: _describe(index, symbols) for index, name in enumerate(unit.kernels)}
-        return Binary(image, kernels, (time.perf_counter() - started) * 1e3, static_shared_bytes=shared_bytes)
-
-    def _compile(self, unit: Unit, scheduler: Path) -> bytes:
-        standard = re.findall(r"-std[= ](c\+\+\d+)", " ".join(unit.flags)) or ["c++17"]
-        common = [*_COMMON, f"-std={standard[-1]}", "-xc++"]
-        text = _preprocess(unit, common)
-        flags = [*common, "-fpreprocessed", *_LIKE_A_GPU, *_LIBRARY]
-        flags += _SANITIZE if self.sanitize else ["-Wl,-z,defs"]
-        if dialect.may_spin_on_loads(text):
-            flags.append("-fsanitize-coverage=trace-pc")
-        with tempfile.TemporaryDirectory(prefix="explorer-") as folder:
-            library = Path(folder, "unit.so")
-            _gxx(*flags, "-", "-xnone", scheduler, "-lm", "-lc", "-lgcc", "-o", library, stdin=dialect.to_cpp(text))
-            return library.read_bytes()
-
-
-class GxxAfterNvrtc(Gxx):
-    """For checks and sweeps: g++ takes some code that no GPU build would, and that must not pass."""
-
-    def identity(self) -> str:
-        return f"{super().identity()} after {Nvrtc().identity()}"
-
-    def build(self, unit: Unit) -> Binary:
-        build_here(Nvrtc(), unit)
-        return super().build(unit)
+def compile_unit(unit: Unit, for_gpu: Binary, sanitize: bool = False) -> Binary:
+    """`for_gpu` is NVRTC's build of the same unit, which says what parameters the kernels take."""
+    scheduler = kept(cache_key(identity()), _compile_scheduler)
+    started = time.perf_counter()
+    standard = re.findall(r"-std[= ](c\+\+\d+)", " ".join(unit.flags)) or ["c++17"]
+    common = [*_COMMON, f"-std={standard[-1]}", "-xc++"]
+    text = _preprocess(unit, common)
+    flags = [*common, "-fpreprocessed", *_LIKE_A_GPU, *_LIBRARY, *(_SANITIZE if sanitize else ["-Wl,-z,defs"])]
+    if dialect.may_spin_on_loads(text):
+        flags.append("-fsanitize-coverage=trace-pc")
+    with tempfile.TemporaryDirectory(prefix="explorer-") as folder:
+        linked, library = Path(folder, "scheduler.o"), Path(folder, "unit.so")
+        linked.write_bytes(scheduler)
+        _gxx(*flags, "-", "-xnone", linked, "-lm", "-lc", "-lgcc", "-o", library, stdin=dialect.to_cpp(text))
+        image = library.read_bytes()
+    shared_bytes = sum(variable.size for variable in dialect.shared_variables(read_symbols(image)))
+    if shared_bytes > _MAX_STATIC_SHARED_BYTES:
+        shared_bytes = for_gpu.static_shared_bytes  # NVRTC knows which kernel uses which variable.
+    kernels = {
+        name: Kernel(f"explorer_kernel_{index}", for_gpu.kernels[name].parameters)
+        for index, name in enumerate(unit.kernels)
+    }
+    return Binary(image, kernels, (time.perf_counter() - started) * 1e3, static_shared_bytes=shared_bytes)
 
 
 def worker_environment(sanitize: bool) -> dict[str, str]:
-    """What a process must start with to load what `Gxx(sanitize)` builds."""
+    """What a process must start with to load what `compile_unit` builds."""
     if not sanitize:
         return {}
     # AddressSanitizer looks for the C++ runtime as it starts; without it, torch's first exception is fatal.
@@ -123,19 +96,20 @@ def _wrap(unit: Unit) -> str:
     # The macros come after the emulator's own headers, which -DT=128 would break.
     macros = [
         f"#undef {name}\n" if "U" in flag or "undefine" in flag else f"#define {name} {value or 1}\n"
-        for flag, name, value in _MACRO_FLAG.findall("\n".join(unit.flags))
+        for flag, name, value in MACRO_FLAG.findall("\n".join(unit.flags))
     ]
+    macros += [f'#include "{name}"\n' for name in PRE_INCLUDE_FLAG.findall("\n".join(unit.flags))]
     entries = "".join(_ENTRY.format(index=index, kernel=kernel) for index, kernel in enumerate(unit.kernels))
-    head = f"#include <emulator/cuda.h>\n{ALWAYS}{SIGNATURE_TEMPLATES}{''.join(macros)}#include <assert.h>\n"
+    head = f"#include <emulator/cuda.h>\n{ALWAYS}{''.join(macros)}#include <assert.h>\n"
     return f'{head}{unit.text}\n#line 1 "the plan\'s kernel name"\n{entries}'
 
 
 def _preprocess(unit: Unit, flags: list[str]) -> str:
-    folders = [*unit.include_dirs, *_INCLUDE_FLAG.findall("\n".join(unit.flags))]
+    folders = [*unit.include_dirs, *INCLUDE_FLAG.findall("\n".join(unit.flags))]
     own = [f"-D__CUDA_ARCH__={re.sub('[^0-9]', '', unit.arch)}0", *(f"-I{folder}" for folder in folders)]
     text = _gxx(*flags, "-E", "-ftrack-macro-expansion=0", *own, *_system_includes(), "-", stdin=_wrap(unit))
     if header := _DEVICE_ONLY_HEADER.search(text):
-        raise _Refused(f"it includes <{header[1]}>")
+        raise TrialFailure(Status.NOT_EMULATED, _explain(f"it includes <{header[1]}>"))
     return text
 
 
@@ -143,13 +117,6 @@ def _system_includes() -> list[str]:
     if not cuda_include_dirs():
         raise Unavailable("the emulator needs CUDA's headers: install cuda-toolkit[cudart,cccl,crt]")
     return [f"-isystem{folder}" for folder in (_HERE / "include", *cuda_include_dirs())]
-
-
-def _describe(index: int, symbols: dict[str, Symbol]) -> Kernel:
-    # The mangled name spells each parameter's code as Li<number>E.
-    signature = next(name for name in symbols if f"explorer_signature_{index}N" in name)
-    codes = re.findall(r"Li(\d+)E", signature)
-    return Kernel(f"explorer_kernel_{index}", tuple(Parameter.decode(int(code)) for code in codes))
 
 
 def _explain(log: str) -> str:
@@ -160,26 +127,21 @@ def _explain(log: str) -> str:
     return f"the emulator cannot run {'inline PTX' if is_ptx else 'this code'}: {first}"
 
 
-def _scheduler() -> Path:
+def _compile_scheduler() -> bytes:
     """The scheduler's object file, which is built once for all units."""
-    path = cache_folder() / "emulator" / f"scheduler-{_version()}-{_digest()}.o"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            unfinished = path.with_suffix(".tmp")
-            source = _HERE / "scheduler" / "scheduler.cpp"
-            try:
-                _gxx(*_COMMON, "-std=c++17", "-O2", *_system_includes(), "-c", source, "-o", unfinished)
-            except _Refused as refusal:
-                raise Unavailable(f"g++ {_version()} cannot build the emulator:\n{refusal}") from None
-            unfinished.replace(path)
-    return path
+    with tempfile.TemporaryDirectory(prefix="explorer-") as folder:
+        source, built = _HERE / "scheduler" / "scheduler.cpp", Path(folder, "scheduler.o")
+        try:
+            _gxx(*_COMMON, "-std=c++17", "-O2", *_system_includes(), "-c", source, "-o", built)
+        except TrialFailure as failure:
+            raise Unavailable(f"g++ {_version()} cannot build the emulator:\n{failure.message}") from None
+        return built.read_bytes()
 
 
 @cache
 def _digest() -> str:
     files = sorted(path for path in _HERE.rglob("*") if path.suffix in (".py", ".h", ".cpp"))
-    texts = [ALWAYS, SIGNATURE_TEMPLATES, os.uname().machine, *(path.read_text() for path in files)]
+    texts = [ALWAYS, os.uname().machine, *(path.read_text() for path in files)]
     return hashlib.sha256(repr(texts).encode()).hexdigest()[:8]
 
 
@@ -203,5 +165,6 @@ def _gxx(*arguments: str | Path, stdin: str = "") -> str:
         env={**os.environ, "LC_ALL": "C", "LD_PRELOAD": ""},
     )
     if done.returncode:
-        raise _Refused(done.stderr)
+        log = done.stderr + "it was killed by SIGKILL" * (done.returncode == -signal.SIGKILL)
+        raise TrialFailure(Status.NOT_EMULATED, log if is_machines_fault(log) else _explain(log))
     return done.stdout

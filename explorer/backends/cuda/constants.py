@@ -1,0 +1,172 @@
+"""How a config's values reach the source.
+
+A value is a `constexpr` and a type is an alias, which leaves the name free for templates, members and libraries.
+It is a macro only where the preprocessor needs one."""
+
+import ctypes
+import math
+import re
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
+
+from explorer.backends.cuda.hiding import has_kernel_tuner_defaults, with_hiding_errors
+from explorer.backends.cuda.source import IDENTIFIER, Source
+from explorer.errors import InputError
+from explorer.model.config import Value
+from explorer.model.dtypes import DTYPES
+
+_TYPE_NAME = re.compile(r"[A-Za-z_:][\w:<>,*& ]*")
+_CUDA_GLOBALS = {"min", "max", "norm", "half", "rsqrt", "saturate", "std", "cuda", "cub", "uint", "ushort", "ulong"}
+_TOOLKIT_SWITCH = re.compile(
+    r"NDEBUG|_*(?:CUB|CCCL|THRUST|LIBCUDACXX)_\w+|__CUDA_\w+"
+)  # CUDA's own headers test these.
+_CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:if|elif|ifdef|ifndef|include)\b(?![ \t]*[<\"])(?:\\\n|[^\n])*", re.MULTILINE)
+_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|[^\n])*)", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|el|endif|include|line)(?:\\\n|[^\n])*\n", re.MULTILINE)
+_TYPE = r"int|unsigned|bool|long|short|char|auto|float|double|class|typename|\w+_t"
+_VALUE = "EXPLORER_VALUE_"
+
+
+def with_constants(
+    source: Source, constants: Mapping[str, Value], kernels: tuple[str, ...], tuned: frozenset[tuple[str, bool]]
+) -> tuple[str, str]:
+    """The prelude, and the text that follows it. Only what the source names goes in, so configs and cases that differ
+    in nothing else share a binary. `tuned` is as for `with_hiding_errors`."""
+    in_kernels = IDENTIFIER.findall(" ".join(kernels))
+    switches = ["#define kernel_tuner 1"] * (
+        "kernel_tuner" not in constants and has_kernel_tuner_defaults(source, tuned)
+    )
+    headers, lines, scoped, epilogue = [], [], [], ""
+    for name, value in constants.items():
+        if _TOOLKIT_SWITCH.fullmatch(name):
+            switches += [f"#define {name} {c_text(name, value)}"] * (value is not False)
+        elif name in source.names or name in in_kernels:
+            text = c_text(name, value)
+            headers += [f"#include <{each.header}>" for each in DTYPES.values() if each.header and each.c_type in text]
+            lines += _definitions(source, name, value, text)
+            scoped += [name] * _is_scoped(source, name)
+            if isinstance(value, int) and name in _library_macros(source):
+                error = f'#error "a #define in a library header hides the parameter {name} from every config"'
+                epilogue += f"#if defined({name}) && {name} != {text}\n{error}\n#endif\n"
+    if any(line.startswith("#") for line in lines):
+        headers += source.leading_includes  # They are read before a macro can rewrite their own names.
+    prelude = "".join(f"{line}\n" for line in [*switches, *dict.fromkeys(headers), *lines])
+    return prelude, _text(source, tuple(scoped), kernels, tuned) + epilogue
+
+
+def c_text(name: str, value: Value) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return str(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return repr(value)
+    if isinstance(value, str) and _TYPE_NAME.fullmatch(value):
+        return DTYPES[value].c_type if value in DTYPES else value
+    raise InputError(f"{name}={value!r} is not a finite number, a boolean or the name of a type")
+
+
+def _definitions(source: Source, name: str, value: Value, text: str) -> list[str]:
+    def declared(as_name: str) -> str:
+        return (
+            f"using {as_name} = {text};"
+            if isinstance(value, str)
+            else f"[[maybe_unused]] constexpr auto {as_name} = {text};"
+        )
+
+    if name not in _preprocessor_names(source) or (value is False and _is_switch(source, name)):
+        # A name that the C library has taken is renamed throughout.
+        return (
+            [f"#define {name} explorer_{name}", declared(f"explorer_{name}")] if _is_taken(name) else [declared(name)]
+        )
+    return (
+        [declared(name), f"#define {_VALUE}{name} {text}"] if _is_scoped(source, name) else [f"#define {name} {text}"]
+    )
+
+
+@lru_cache(maxsize=256)
+def _preprocessor_names(source: Source) -> frozenset[str]:
+    """The identifiers that an `#if` tests, or that a macro pastes or quotes, directly or through other macros."""
+    code = f"{source.code}\n{source.library_code}"
+    needed = set(IDENTIFIER.findall(" ".join(_CONDITION.findall(code))))
+    macros = [
+        (name, {*IDENTIFIER.findall(body)} - {*IDENTIFIER.findall(own)}, "#" in body)
+        for name, own, body in _DEFINITION.findall(code)
+    ]
+    pasting = {name for name, _, pastes in macros if pastes}
+    while more := {name for name, body, _ in macros if body & pasting} - pasting:
+        pasting |= more
+    for macro, arguments in re.findall(r"(?=\b(\w+)\(([^()]*))", source.code) if pasting else []:
+        needed.update(IDENTIFIER.findall(arguments) if macro in pasting else ())
+    while more := {used for name, body, _ in macros if name in needed for used in body} - needed:
+        needed |= more
+    return frozenset(needed)
+
+
+@lru_cache(maxsize=256)
+def _library_macros(source: Source) -> frozenset[str]:
+    return frozenset(name for name, own, _ in _DEFINITION.findall(source.library_code) if not own)
+
+
+@lru_cache(maxsize=1024)
+def _is_scoped(source: Source, name: str) -> bool:
+    """Whether it must be a macro for the preprocessor alone, because the code also declares something of its name."""
+    declaration = re.compile(rf"(?:\b(?:{_TYPE})[\s*&]+|\.|->|::){name}\b")
+    is_macro = name in _preprocessor_names(source) and not _is_taken(name)
+    return is_macro and any(map(declaration.search, (source.code, source.library_code)))
+
+
+@lru_cache(maxsize=1024)
+def _is_switch(source: Source, name: str) -> bool:
+    """Whether False must leave the macro unset: an `#ifdef` asks for it, and none gives a default or demands it."""
+    test = rf"(?:#[ \t]*ifn?def\s|\bdefined\b)[\s(]*{name}\b"
+    blocks = [re.sub(test, "", block) for block in _blocks(f"{source.code}\n{source.library_code}", test)]
+    has_default = any(re.search(rf"#[ \t]*(?:error|define[ \t]+{name})\b|\b{name}\s*=[^=]", each) for each in blocks)
+    return not has_default and any(name not in IDENTIFIER.findall(each) for each in blocks)
+
+
+def _blocks(code: str, test: str) -> Iterator[str]:
+    """The text from each such test to its `#endif`, less the blocks that are nested in it."""
+    for start in re.finditer(test, code):
+        depth, pieces, position = 0, [], start.end()
+        for directive in _DIRECTIVE.finditer(code + "\n", position):
+            pieces += [code[position : directive.end()]] * (depth == 0)
+            depth, position = depth + {"if": 1, "endif": -1}.get(directive[1], 0), directive.end()
+            if depth < 0:
+                break
+        yield "".join(pieces)
+
+
+@lru_cache(maxsize=256)
+def _text(source: Source, scoped: tuple[str, ...], kernels: tuple[str, ...], tuned: frozenset[tuple[str, bool]]) -> str:
+    """Each scoped name is defined just before a directive, and undefined just after it."""
+    marked = Source(with_hiding_errors(source, kernels, tuned))
+    if not scoped:
+        return marked.text
+    in_library = [name for name in scoped if name in _preprocessor_names(Source("", library_code=source.library_code))]
+    pieces, position, number = [], 0, 1
+    for directive in _DIRECTIVE.finditer(marked.code):
+        line, number = (
+            marked.text[directive.start() : directive.end()],
+            number + marked.code.count("\n", position, directive.start()),
+        )
+        names = {"include": in_library, "line": []}.get(directive[1], scoped)
+        pieces.append(marked.text[position : directive.start()])
+        if directive[1] in ("if", "include"):
+            pieces += [
+                f"#ifdef {_VALUE}{name}\n#define {name} {_VALUE}{name}\n#endif\n#line {number}\n" for name in names
+            ]
+        number = int(line.split()[1]) if directive[1] == "line" else number + line.count("\n")
+        pieces += [line, *(f"#undef {name}\n#line {number}\n" for name in names)]
+        position = directive.end()
+    return "".join([*pieces, marked.text[position:]])
+
+
+@cache
+def _is_taken(name: str) -> bool:
+    return name in _CUDA_GLOBALS or hasattr(_c_library(), name)
+
+
+@cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL("libm.so.6")  # Lookups also reach libc, which it depends on.

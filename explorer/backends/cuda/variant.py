@@ -1,0 +1,106 @@
+"""A CUDA source with a launch plan."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from explorer.backends.cuda.builds import CudaBuild, EmulatedBuild
+from explorer.backends.cuda.constants import with_constants
+from explorer.backends.cuda.source import Source
+from explorer.backends.cuda.unit import Unit
+from explorer.model.case import Case, as_list
+from explorer.model.config import Params, Value, plain
+from explorer.model.hardware import DeviceKind, Hardware
+from explorer.model.plan import Launch, Plan, Struct, Zero
+from explorer.model.user_code import blaming_user_code
+from explorer.model.variant import Flags, Variant
+
+PlanFunction = Callable[[Case, Params], Plan | Launch | Sequence[Launch | Zero]]
+_BUILDS = {DeviceKind.GPU: CudaBuild, DeviceKind.EMULATOR: EmulatedBuild}
+_FORGOTTEN_FIELDS = 8  # A struct is opened even if the plan leaves out this many of its fields.
+
+
+@dataclass(eq=False)
+class CudaVariant(Variant):
+    plan_function: PlanFunction
+    flags: Sequence[str]
+    include_dirs: Sequence[Path]
+
+    @cached_property
+    def source(self) -> Source:
+        """It is read once for a sweep, so that an edit cannot mix two versions."""
+        tuned = [shlex.split(each) for values in self.params.values() if isinstance(values, Flags) for each in values]
+        return Source.read(self.path, self.include_dirs, [*self.flags, *(flag for each in tuned for flag in each)])
+
+    def plan(self, case: Case, params: Mapping[str, Value]) -> Plan:
+        super().plan(case, params)
+        with blaming_user_code(f"the plan of variant {self.name}"):
+            plan = _as_plan(self.plan_function(case, Params(params)))
+        for launch in plan.launches:
+            launch.require_fits(case.device)
+        return plan
+
+    def lower(self, case: Case, params: Mapping[str, Value], sanitized: bool = False) -> CudaBuild:
+        plan, source, flags = self.plan(case, params), self.source, list(self.flags)
+        constants: dict[str, Value] = {} if source.defines_scalar_t else {"scalar_t": case.dtype}
+        for name, value in params.items():
+            if isinstance(self.params[name], Flags):
+                flags += shlex.split(str(value))
+            else:
+                constants[name] = value
+        constants |= {name: plain(value) for name, value in plan.constants.items()}
+        kernels = tuple(dict.fromkeys(launch.kernel for launch in plan.launches))
+        prelude, text = with_constants(source, constants, kernels, self._tuned_constants)
+        structs = [len(arg.fields) for launch in plan.launches for arg in launch.args if isinstance(arg, Struct)]
+        unit = Unit(
+            prelude,
+            text,
+            kernels,
+            tuple(flags),
+            (*self.include_dirs, *source.extra_dirs),
+            self.arch if self.arch.endswith("a") else f"sm_{case.device.arch}",
+            source.headers,
+            max(structs) + _FORGOTTEN_FIELDS if structs else 0,
+        )
+        return _BUILDS[case.device.kind](unit, plan, sanitized)
+
+    def compiler(self, hardware: Hardware) -> str:
+        return _BUILDS[hardware.kind].compiler()
+
+    def dependencies(self) -> list[Any]:
+        headers = [(path.name, digest) for path, digest in self.source.headers]
+        return [self.source.text, headers, self.plan_function, self.arch, list(self.flags)]
+
+    def files(self) -> list[Path]:
+        return [*self.source.files, *(path for path, _ in self.source.headers)]
+
+    def reload(self, moved: Callable[[Path], Path] = Path) -> None:
+        super().reload(moved)
+        self.include_dirs = list(map(moved, self.include_dirs))
+        vars(self).pop("source", None)
+
+    @cached_property
+    def _tuned_constants(self) -> frozenset[tuple[str, bool]]:
+        """Each parameter that is no flag, with whether the plan's own code reads it."""
+        code = getattr(self.plan_function, "__code__", None)
+        read = (*code.co_names, *code.co_consts) if code else ()
+        return frozenset((name, name in read) for name, values in self.params.items() if not isinstance(values, Flags))
+
+
+def make_variant(source: Any, plan: PlanFunction, folder: Path, **keywords: Any) -> CudaVariant | None:
+    if not isinstance(source, str | os.PathLike):
+        return None
+    flags, includes = keywords.pop("flags", ()), [folder / each for each in as_list(keywords.pop("include_dirs", ()))]
+    words = shlex.split(flags) if isinstance(flags, str) else flags
+    return CudaVariant(path=folder / source, plan_function=plan, flags=words, include_dirs=includes, **keywords)
+
+
+def _as_plan(returned: Any) -> Plan:
+    plan = returned if isinstance(returned, Plan) else Plan(returned if isinstance(returned, Sequence) else [returned])
+    if not all(isinstance(step, Launch | Zero) for step in plan.steps):
+        raise TypeError(f"it must return a Launch, a list of steps or a Plan, not {returned!r}")
+    return plan
