@@ -1,119 +1,92 @@
-"""The charts of one case. All have time going up, on one scale, so that they can be read across."""
+"""The charts of one case. They share one time axis, so that they can be read across."""
 
-import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
-from markupsafe import Markup
 
-from explorer.report.canvas import Canvas, Scale, linear_scale, time_scale
+from explorer.report.canvas import Axis, Canvas, linear_axis, log_axis
+from explorer.report.phrases import round_duration
 from explorer.results.history import History, Timed
 
-GOLDEN_RATIO = 0.618034  # its multiples spread dots evenly with no randomness
+GOLDEN_RATIO = 0.618034  # Its multiples spread dots evenly with no randomness.
+LABEL_CHARACTERS = 42  # This many fit under a chart.
 
 
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    svg: Markup | None = None
-    instead: str = ""  # what to say where there is nothing to draw
-    slots: tuple[str, ...] = ()  # names along the bottom, which the page sets as text
-
-
-@dataclass(frozen=True)
 class Charts:
-    search: list[Chart]
-    resources: list[Chart]
-    rival_is_drawn: bool
-    floor_is_drawn: bool
-    clipped_count: int  # trials too slow for the scale, drawn on its top edge
+    """`search` and `resources` map a title to its chart, or to what the page says where there is nothing to draw."""
 
-
-def draw_charts(canvas: Canvas, history: History, series: Mapping[str, int]) -> Charts | None:
-    if len(history.timed) < 2:
-        return None
-    painter = _Painter(canvas, history, series)
-    return Charts(
-        search=[
-            painter.progress("Best so far, by trial", lambda trial: trial.number),
-            painter.progress("Best so far, by seconds of sweeping", lambda trial: trial.seconds),
-            painter.spread(),
-        ],
-        resources=[
-            painter.resource("Registers per thread", lambda trial: trial.row.registers),
-            painter.resource("Occupancy", lambda trial: trial.row.occupancy and 100 * trial.row.occupancy, "%"),
-            painter.resource("Spills", lambda trial: trial.row.spill_bytes, " B"),
-        ],
-        rival_is_drawn=painter.rival_us is not None,
-        floor_is_drawn=painter.floor_us is not None,
-        clipped_count=sum(trial.time_us > painter.times.high for trial in history.timed),
-    )
-
-
-class _Painter:
-    def __init__(self, canvas: Canvas, history: History, series: Mapping[str, int]) -> None:
-        self.canvas, self.history, self.series = canvas, history, series
+    def __init__(self, history: History, series: Mapping[str, int]) -> None:
+        self._history, self._series = history, series
         times = [trial.time_us for trial in history.timed]
-        best, standing = min(times), history.standing
+        best, standing, leader = min(times), history.standing, history.leader
         # A few very slow configs must not flatten the rest, but every variant's best stays in view.
         bulk = max(float(np.quantile(times, 0.9, method="lower")), *(v[0].time_us for v in history.by_variant.values()))
         top = min(max(times), best * max(bulk / best, 1.1) ** 1.5)
         rival = standing.fastest_rival if standing else None
-        self.rival_us = _if_within(rival.time_us if rival else None, best / 4, top * 2)
-        self.floor_us = _if_within(standing.floor_us if standing else None, best / 4, top * 2)
-        ends = [best, top, *filter(None, [self.rival_us, self.floor_us])]
-        self.times = time_scale(min(ends), max(ends))
-        leader = history.leader
-        self.leader = next((t for t in reversed(history.timed) if leader and t.row.config == leader.config), None)
+        levels = {"rival": rival.time_us if rival else None, "floor": standing.floor_us if standing else None}
+        self.levels = {name: time_us for name, time_us in levels.items() if time_us and best / 4 <= time_us <= top * 2}
+        ends = [best, top, *self.levels.values()]
+        self._times = log_axis(min(ends), max(ends), round_duration)
+        self._leader = next((t for t in reversed(history.timed) if leader and t.row.config == leader.config), None)
+        self.clipped_count = sum(time_us > self._times.high for time_us in times)
+        self.search = {
+            "Best so far, by trial": self._progress(lambda trial: trial.number),
+            "Best so far, by seconds of sweeping": self._progress(lambda trial: trial.seconds),
+            "Each variant's spread and median": self._spread(),
+        }
+        self.resources = {
+            "Registers per thread": self._resource(lambda trial: trial.row.registers),
+            "Occupancy": self._resource(lambda trial: trial.row.occupancy and 100 * trial.row.occupancy, "%"),
+            "Spills": self._resource(lambda trial: trial.row.spill_bytes, " B"),
+        }
 
-    def progress(self, title: str, position: Callable[[Timed], float]) -> Chart:
-        timed = self.history.timed
-        xs = [position(trial) for trial in timed]
-        if not xs[-1]:
-            return Chart(title, instead="Not recorded.")
-        self.canvas.start(linear_scale(0, xs[-1], whole=isinstance(xs[-1], int)), self.times)
-        self._levels()
-        self._dots(timed, xs)
-        self.canvas.line(xs, list(itertools.accumulate((trial.time_us for trial in timed), min)), steps=True)
-        return Chart(title, self.canvas.svg(title))
+    def _progress(self, position: Callable[[Timed], float]) -> Canvas | str:
+        timed = self._history.timed
+        if not (last := position(timed[-1])):
+            return "Not recorded."
+        canvas = self._scatter(linear_axis(0, last, whole=isinstance(last, int)), [(position(t), t) for t in timed])
+        steps = [(position(timed[0]), timed[0].time_us)]
+        for trial in timed:
+            if trial.time_us < steps[-1][1]:
+                steps += [(position(trial), steps[-1][1]), (position(trial), trial.time_us)]
+        canvas.add_line([*steps, (last, steps[-1][1])])
+        return self._with_levels(canvas)
 
-    def spread(self) -> Chart:
-        variants = self.history.by_variant
-        self.canvas.start(Scale(0, len(variants), {}), self.times)
-        self._levels()
+    def _spread(self) -> Canvas:
+        variants = self._history.by_variant
+        room = max(LABEL_CHARACTERS // len(variants), 2)
+        names = {at + 0.5: name[: room - 1] + "…" if name[room:] else name for at, name in enumerate(variants)}
+        placed = [
+            (slot + 0.2 + 0.6 * ((0.5 + rank * GOLDEN_RATIO) % 1), trial)
+            for slot, trials in enumerate(variants.values())
+            for rank, trial in enumerate(trials)
+        ]
+        canvas = self._scatter(Axis(0, len(variants), names), placed)
         for slot, trials in enumerate(variants.values()):
-            self._dots(trials, [slot + 0.2 + 0.6 * ((0.5 + rank * GOLDEN_RATIO) % 1) for rank in range(len(trials))])
-            self.canvas.line([slot + 0.15, slot + 0.85], [statistics.median(trial.time_us for trial in trials)] * 2)
-        title = "Each variant's spread and median"
-        return Chart(title, self.canvas.svg(title), slots=tuple(variants))
+            median_us = statistics.median(trial.time_us for trial in trials)
+            canvas.add_line([(slot + 0.15, median_us), (slot + 0.85, median_us)])
+        return self._with_levels(canvas)
 
-    def resource(self, title: str, amount: Callable[[Timed], float | None], unit: str = "") -> Chart:
-        known = [(trial, x) for trial in self.history.timed if (x := amount(trial)) is not None]
-        xs = [x for _, x in known]
-        if len(set(xs)) < 2:
-            return Chart(title, instead=f"{xs[0]:,.3g}{unit} in every trial." if xs else "Not recorded.")
-        self.canvas.start(linear_scale(min(xs), max(xs), lambda tick: f"{tick:,g}{unit}"), self.times)
-        self._dots([trial for trial, _ in known], xs)
-        return Chart(title, self.canvas.svg(f"Time against {title.lower()}"))
+    def _resource(self, amount: Callable[[Timed], float | None], unit: str = "") -> Canvas | str:
+        placed = [(x, trial) for trial in self._history.timed if (x := amount(trial)) is not None]
+        xs = {x for x, _ in placed}
+        if len(xs) < 2:
+            return f"{xs.pop():,.3g}{unit} in every trial." if xs else "Not recorded."
+        return self._scatter(linear_axis(min(xs), max(xs), lambda tick: f"{tick:,g}{unit}"), placed)
 
-    def _dots(self, trials: list[Timed], xs: list[float]) -> None:
-        points = defaultdict(list)
-        for trial, x in zip(trials, xs, strict=True):
-            points[trial.row.variant].append((x, trial.time_us))
-            if trial is self.leader:
-                self.canvas.ring(x, trial.time_us)
-        for variant, pairs in points.items():
-            self.canvas.dots([x for x, _ in pairs], [y for _, y in pairs], self.series[variant])
+    def _scatter(self, x_axis: Axis, placed: list[tuple[float, Timed]]) -> Canvas:
+        canvas, by_variant = Canvas(x_axis, self._times), defaultdict(list)
+        for x, trial in placed:
+            by_variant[trial.row.variant].append((x, trial.time_us))
+            if trial is self._leader:
+                canvas.add_ring(x, trial.time_us)
+        for variant, points in by_variant.items():
+            canvas.add_dots(points, self._series[variant])
+        return canvas
 
-    def _levels(self) -> None:
-        if self.rival_us:
-            self.canvas.level(self.rival_us)
-        if self.floor_us:
-            self.canvas.level(self.floor_us, dotted=True)
-
-
-def _if_within(time_us: float | None, low: float, high: float) -> float | None:
-    return time_us if time_us and low <= time_us <= high else None
+    def _with_levels(self, canvas: Canvas) -> Canvas:
+        for name, time_us in self.levels.items():
+            canvas.add_level(time_us, name)
+        return canvas

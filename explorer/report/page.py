@@ -19,8 +19,8 @@ from explorer.errors import InputError
 from explorer.measure.gpu import nsight
 from explorer.paths import write_file
 from explorer.report import phrases
-from explorer.report.canvas import COLOURS, MARKERS, Canvas, open_canvas
-from explorer.report.charts import Charts, draw_charts
+from explorer.report.canvas import COLOURS, MARKERS
+from explorer.report.charts import Charts
 from explorer.report.findings import cautions, findings, origin
 from explorer.report.importance import Importance, importance
 from explorer.report.overview import family_of, overviews
@@ -68,15 +68,14 @@ def render(rows: list[Row]) -> str:
     for history in cases:
         finalists = history.standing.finalists if history.standing else []
         variants[family_of(history.latest)] |= {row.variant for row in [*history.trials, *finalists]}
-    with open_canvas() as canvas:
-        sections = {
-            history.latest.case_key: _section(canvas, number, history, variants[family_of(history.latest)])
-            for number, history in enumerate(cases, 1)
-        }
+    sections = {
+        history.latest.case_key: _section(number, history, variants[family_of(history.latest)])
+        for number, history in enumerate(cases, 1)
+    }
     return _templates().get_template("page.html").render(sections=sections, overviews=overviews(cases))
 
 
-def _section(canvas: Canvas, number: int, history: History, variants: set[str]) -> Section:
+def _section(number: int, history: History, variants: set[str]) -> Section:
     series = {variant: index for index, variant in enumerate(sorted(variants))}
     ranking = importance(history)
     return Section(
@@ -86,7 +85,7 @@ def _section(canvas: Canvas, number: int, history: History, variants: set[str]) 
         importance=ranking,
         findings=findings(history, ranking),
         cautions=list(cautions(history)),
-        charts=draw_charts(canvas, history, series),
+        charts=Charts(history, series) if len(history.timed) > 1 else None,
         table=trial_table(history),
     )
 
@@ -115,7 +114,8 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {each.__name__: each for each in (*wording, duration, size, origin, statistics.geometric_mean)}
     templates.filters["date"] = lambda timestamp: f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
     templates.filters["percent"] = "{:.0%}".format
-    templates.filters["series_class"] = lambda index: f"c{index % COLOURS} m{index % len(MARKERS)}"
+    templates.filters["colour"] = lambda series: f"c{series % COLOURS}"
+    templates.filters["marker"] = lambda series: f"m{series % MARKERS}"
     templates.tests["too_close_to"] = lambda one, other: verdict(Timing.of(one), Timing.of(other)) == Verdict.TOO_CLOSE
     templates.filters["timing"] = Timing.of
     templates.globals |= {"version": __version__, "nsight": nsight}

@@ -28,6 +28,12 @@ def longer_than(ratio: float) -> str:
     return f"{ratio - 1:.0%} longer than" if ratio < 1.995 else f"{times(ratio)} as long as"
 
 
+def round_duration(time_us: float) -> str:
+    """A tick's label has no trailing zeros."""
+    scale, unit = (1e6, "s") if time_us >= 1e6 else (1e3, "ms") if time_us >= 1e3 else (1, "µs")
+    return f"{time_us / scale:.5g} {unit}"
+
+
 def behind(ratio: float) -> str:
     """A time over the best one's, as short as a table cell needs it."""
     return f"{ratio - 1:+.{1 if ratio < 1.0995 else 0}%}" if ratio < 1.995 else times(ratio)

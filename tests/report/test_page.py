@@ -11,8 +11,9 @@ import pytest
 from report.synthetic import changed, finalist, rival, row, search, store, sweep
 
 from explorer.errors import InputError
-from explorer.report.canvas import linear_scale, time_scale
+from explorer.report.canvas import linear_axis, log_axis
 from explorer.report.page import render, write_report
+from explorer.report.phrases import round_duration
 
 
 def words(page):
@@ -61,7 +62,7 @@ def test_a_wrong_rival_is_shown_as_wrong_and_never_sets_the_headline():
 def test_a_whole_sweep_has_every_section():
     page = render(sweep(100))
     text = words(page)
-    assert page.count("<svg") == 6
+    assert page.count('class="chart"') == 6
     assert "In the folded variant, unroll mattered most" in text
     assert "Best time by unroll and block_size" in text
     assert "tied with 1 other" in text
@@ -107,7 +108,7 @@ def test_one_trial_gives_a_page_with_no_charts_and_no_conclusions():
     page = render([row(time_us=12.0, params={"unroll": 4}), finalist(12.0, params={"unroll": 4})])
     assert "1 trial ·" in words(page)
     assert "Winner folded unroll=4" in words(page)
-    assert "<svg" not in page
+    assert 'class="chart"' not in page
     assert "mattered" not in words(page)
 
 
@@ -141,8 +142,8 @@ def test_ticks_are_distinct_and_in_range_at_any_scale():
     rng = random.Random(0)
     for _ in range(300):
         low = 10 ** rng.uniform(-1, 7)
-        times = time_scale(low, low * (1 + 10 ** rng.uniform(-5, 4)))
-        for scale in times, linear_scale(0, low, whole=False):
+        times = log_axis(low, low * (1 + 10 ** rng.uniform(-5, 4)), round_duration)
+        for scale in times, linear_axis(0, low, whole=False):
             assert 2 <= len(set(scale.ticks.values())) == len(scale.ticks) <= 9
             assert all(scale.low <= tick <= scale.high for tick in scale.ticks)
 
