@@ -9,7 +9,8 @@ from explorer.cli import options as shared
 from explorer.cli.tables import case_record, config_record, print_table
 
 if TYPE_CHECKING:
-    from explorer.results.compare import Change, Entry
+    from explorer.results.compare import Change
+    from explorer.results.index import Best
 
 
 def compare(
@@ -44,11 +45,11 @@ def _print_changes(changes: list["Change"]) -> None:
     several_devices = len({change.subject.device for change in changes}) > 1
     rows = []
     for change in changes:
-        subject, old, new = change.subject, change.old and change.old.config, change.new and change.new.config
+        subject, (old, new) = change.subject, (best and best.config for best in change.winners)
         case = (
-            f"{subject.case}{', hot cache' * (subject.cache_mode == 'hot')}{f' on {subject.device}' * several_devices}"
+            f"{change.case}{', hot cache' * (subject.cache_mode == 'hot')}{f' on {subject.device}' * several_devices}"
         )
-        times = [duration(timing.time_us) if timing else "-" for timing in change.timings]
+        times = [duration(best.time_us or 0) if best else "-" for best in change.winners]
         relative = "" if change.relative is None else f"{change.relative:+z.1%}"
         verdict = change.verdict + (": REGRESSION" if change.is_regression else "")
         rows.append([case, *times, relative, verdict, "same" if old and old == new else new or ""])
@@ -57,19 +58,20 @@ def _print_changes(changes: list["Change"]) -> None:
 
 def _as_record(change: "Change") -> dict[str, Any]:
     return {
-        **case_record(change.subject.case),
+        **case_record(change.case),
         "cache_mode": change.subject.cache_mode,
-        "old": _side(change.old),
-        "new": _side(change.new),
+        "old": _side(change.winners[0]),
+        "new": _side(change.winners[1]),
         "change": change.relative,
         "verdict": change.verdict,
         "regression": change.is_regression,
     }
 
 
-def _side(entry: "Entry | None") -> dict[str, Any] | None:
-    if not (entry and entry.config and entry.timing):
+def _side(best: "Best | None") -> dict[str, Any] | None:
+    from explorer.results.compare import interval_of
+
+    if best is None:
         return None
-    timing = entry.timing
-    figures = {"time_us": timing.time_us, "interval_us": [timing.low_us, timing.high_us]}
-    return {"device": entry.device, **config_record(entry.config), **figures}
+    figures = {"time_us": best.time_us, "interval_us": interval_of(best)}
+    return {"device": best.device, **config_record(best.config), **figures}

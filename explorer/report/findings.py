@@ -1,4 +1,4 @@
-"""Plain sentences on a case. Each says nothing unless the trials bear it out."""
+"""The sentences that sum up a case. A sentence appears only where the trials bear it out."""
 
 import statistics
 from collections import Counter
@@ -6,17 +6,18 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
+from explorer.model.hardware import DeviceKind, gpu_name
 from explorer.model.trial import Phase, Status
 from explorer.report.importance import Importance
 from explorer.report.phrases import code, counted, listed, longer_than
 from explorer.results.history import History
 
 MIN_TRIALS = 12
-MIN_IN_GROUP = 5  # configs on each side of a comparison
+MIN_IN_GROUP = 5  # A comparison needs this many configs on each side.
 NEAR = 1.01
 LITTLE_SHARE = 0.03
 NOTABLE = 1.03
-STANDS_OUT = 1.3  # times the next parameter's share
+STANDS_OUT = 1.3  # The top parameter's share must be this many times the next one's.
 
 
 def findings(history: History, importance: Importance | None) -> list[Markup]:
@@ -26,16 +27,16 @@ def findings(history: History, importance: Importance | None) -> list[Markup]:
 
 
 def origin(device: str) -> str:
-    """Why a device's times are no measurement of a GPU here; empty for those that are."""
-    if device == "cpu":
+    """Says why a device's times were not measured on a GPU here. It is empty where they were."""
+    if DeviceKind.of(device) is DeviceKind.EMULATOR:
         return "Run on the CPU emulator. It checks results; its times say nothing about any GPU."
-    if device.startswith("replay:"):
-        return f"Replayed from a recording made on {device.removeprefix('replay:')}. No kernel ran on your GPU."
+    if DeviceKind.of(device) is DeviceKind.REPLAY:
+        return f"Replayed from a recording made on {gpu_name(device)}. No kernel ran on your GPU."
     return ""
 
 
 def cautions(history: History) -> Iterator[str]:
-    """What a reader must know before trusting the figures."""
+    """Yields what a reader must know before trusting the figures."""
     standing = history.standing
     if standing is None:
         if history.leader:

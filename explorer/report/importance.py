@@ -1,4 +1,4 @@
-"""Which of a variant's parameters decide its speed, and how the two strongest play together."""
+"""Finds which of a variant's parameters decide its speed, and how the two strongest interact."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,11 @@ from explorer.results.history import History, Timed
 
 MIN_CONFIGS = 12
 MIN_CONFIGS_PER_PARAMETER = 2
-MIN_EXPLAINED = 0.3  # of the variance in configs that a tree did not see; under this a ranking is mostly luck
-MIN_SPREAD = 1.02  # configs closer than this differ by little more than the timer's noise
+MIN_EXPLAINED = 0.3  # A forest that explains less of the out-of-bag variance ranks mostly by luck.
+MIN_SPREAD = 1.02  # Configs closer than this differ by little more than the timer's noise.
 MAX_FITTED = 2000
 MAX_HEAT_VALUES = 12
-ROOMY_COLUMNS = 5  # a phone fits no more, so a parameter with more values goes down the side
+ROOMY_COLUMNS = 5  # A phone fits no more, so a parameter with more values goes down the side.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Importance:
 
 
 def importance(history: History) -> Importance | None:
-    """For the leader's variant, or else the fastest one whose trials are enough to tell."""
+    """Describes the leader's variant, or else the fastest one whose trials are enough to tell."""
     leading = history.leader.variant if history.leader else None
     variants = sorted(history.by_variant, key=lambda variant: variant != leading)
     winner = history.standing.winner.config if history.standing else None
@@ -80,7 +80,7 @@ def _fit(trials: list[Timed], winner: Config | None) -> Importance | None:
     too_few = len(trials) < max(MIN_CONFIGS, MIN_CONFIGS_PER_PARAMETER * len(varied))
     if too_few or not varied or trials[-1].time_us < trials[0].time_us * MIN_SPREAD:
         return None
-    # Speed, not time: one config that is 1,000 times slower must not decide the ranking.
+    # The forest fits speeds, since one config that is 1,000 times slower must not decide the ranking.
     speeds = np.array([trials[0].time_us / trial.time_us for trial in fitted])
     ranks = np.column_stack([_ranks(values) for values in varied.values()])
     forest = ExtraTreesRegressor(n_estimators=40, bootstrap=True, oob_score=True, random_state=0)

@@ -1,4 +1,4 @@
-"""What the cases of a page say together."""
+"""The overview sums up the cases of a page."""
 
 import re
 from collections import Counter, defaultdict
@@ -18,7 +18,7 @@ from explorer.units import duration
 
 @dataclass(frozen=True)
 class Overview:
-    """The cases of one family on one device: they share variants and rivals, and their ratios may be averaged."""
+    """The cases of one family on one device share variants and rivals, so their ratios may be averaged."""
 
     histories: list[History]
 
@@ -36,7 +36,7 @@ class Overview:
 
     @cached_property
     def shared_settings(self) -> list[str]:
-        """The dtype and options that all the cases have, which are then said once."""
+        """The page says once the dtype and options that all the cases have."""
         rows = [history.latest for history in self.histories]
         return [word for word in settings(rows[0]) if all(word in settings(row) for row in rows)] if rows[1:] else []
 
@@ -77,7 +77,6 @@ class Overview:
         return Markup("No one design wins everywhere: {}.").format(listed(shares))
 
     def markdown(self) -> str:
-        """The table, for a pull request."""
         header = ["case", "winner", "time", *(f"vs {name}" for name in self.rival_names), "vs default", "of floor"]
         lines = [header, *map(list, map(self._markdown_cells, self.histories))]
         table = [f"| {' | '.join(map(_plain_markdown, line))} |" for line in lines]

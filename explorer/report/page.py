@@ -17,6 +17,7 @@ from markupsafe import Markup
 from explorer import __version__
 from explorer.errors import InputError
 from explorer.measure.gpu import nsight
+from explorer.model.hardware import DeviceKind
 from explorer.paths import write_file
 from explorer.report import phrases
 from explorer.report.canvas import COLOURS, MARKERS
@@ -25,8 +26,9 @@ from explorer.report.findings import cautions, findings, origin
 from explorer.report.importance import Importance, importance
 from explorer.report.overview import family_of, overviews
 from explorer.report.trial_table import trial_table
-from explorer.results.compare import Timing, Verdict, verdict
+from explorer.results.compare import Verdict, verdict
 from explorer.results.history import History, histories
+from explorer.results.index import Best
 from explorer.results.schema import CASE_COLUMNS, Row, to_rows
 from explorer.results.store import read_table
 from explorer.units import duration, size
@@ -34,11 +36,11 @@ from explorer.units import duration, size
 
 @dataclass(frozen=True)
 class Section:
-    """All that the page shows of one case."""
+    """A section holds all that the page shows of one case."""
 
     anchor: str
     history: History
-    series: dict[str, int]  # each variant's colour and shape
+    series: dict[str, int]  # A variant's number picks its colour and shape.
     importance: Importance | None
     findings: list[Markup]
     cautions: list[str]
@@ -62,7 +64,7 @@ def write_report(
 
 
 def render(rows: list[Row]) -> str:
-    """The page for these rows, which come oldest first."""
+    """The rows must come oldest first."""
     cases = histories(rows)
     variants: dict[str, set[str]] = defaultdict(set)
     for history in cases:
@@ -116,7 +118,6 @@ def _templates() -> jinja2.Environment:
     templates.filters["percent"] = "{:.0%}".format
     templates.filters["colour"] = lambda series: f"c{series % COLOURS}"
     templates.filters["marker"] = lambda series: f"m{series % MARKERS}"
-    templates.tests["too_close_to"] = lambda one, other: verdict(Timing.of(one), Timing.of(other)) == Verdict.TOO_CLOSE
-    templates.filters["timing"] = Timing.of
-    templates.globals |= {"version": __version__, "nsight": nsight}
+    templates.tests["too_close_to"] = lambda a, b: verdict(Best.of_row(a), Best.of_row(b)) == Verdict.TOO_CLOSE
+    templates.globals |= {"version": __version__, "nsight": nsight, "DeviceKind": DeviceKind}
     return templates

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from markupsafe import Markup
 
 from explorer.model.config import Value
+from explorer.model.hardware import DeviceKind, gpu_name
 from explorer.results.schema import Row
 
 
@@ -35,7 +36,7 @@ def round_duration(time_us: float) -> str:
 
 
 def behind(ratio: float) -> str:
-    """A time over the best one's, as short as a table cell needs it."""
+    """Writes a time's ratio to the best one briefly enough for a table cell."""
     return f"{ratio - 1:+.{1 if ratio < 1.0995 else 0}%}" if ratio < 1.995 else times(ratio)
 
 
@@ -45,10 +46,11 @@ def settings(row: Row) -> list[str]:
 
 
 def case_details(row: Row, without: Collection[str] = ()) -> str:
-    """A case without its problem's name."""
+    """Names a case without its problem."""
     sizes = [f"{axis}={size}" for axis, size in row.case.axes.items()]
     return " ".join(sizes + [word for word in settings(row) if word not in without])
 
 
 def device_name(device: str) -> str:
-    return "CPU emulator" if device == "cpu" else device.replace("replay:", "replay of ", 1)
+    names = {DeviceKind.EMULATOR: "CPU emulator", DeviceKind.REPLAY: f"replay of {gpu_name(device)}"}
+    return names.get(DeviceKind.of(device), device)

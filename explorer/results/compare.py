@@ -1,4 +1,4 @@
-"""Two sets of results, case by case: faster, slower or too close to call."""
+"""Compares two sets of results, and says of each case whether it is faster, slower or too close to call."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,30 +10,17 @@ import pyarrow.compute as pc
 
 from explorer.errors import InputError
 from explorer.model.case import Case, shape_text
-from explorer.model.config import Config
 from explorer.model.trial import Phase
 from explorer.results.history import History, histories
 from explorer.results.index import Best, read_index
 from explorer.results.schema import CASE_COLUMNS, Row, is_measured, to_rows
 from explorer.results.store import read_table
 
-RESOLUTION = 0.01  # an interval covers one run's noise; two runs of one config can differ by this much more
+RESOLUTION = 0.01  # An interval covers one run's noise, and two runs of one config can differ by this much more.
 _COLUMNS = [
     *(*CASE_COLUMNS, "axes", "run_id", "phase", "variant", "params", "status", "extra"),
     *("time_us", "time_low_us", "time_high_us", "source_digest", "compiler", "driver"),
 ]
-
-
-@dataclass(frozen=True)
-class Timing:
-    time_us: float
-    low_us: float
-    high_us: float
-
-    @classmethod
-    def of(cls, row: Row) -> "Timing":
-        assert row.time_us
-        return cls(row.time_us, row.time_low_us or row.time_us, row.time_high_us or row.time_us)
 
 
 class Verdict(StrEnum):
@@ -46,55 +33,55 @@ class Verdict(StrEnum):
     NEITHER = "no winner in either"
 
 
-def verdict(old: Timing, new: Timing, resolution: float = RESOLUTION) -> Verdict:
-    if new.low_us > old.high_us and new.time_us > old.time_us * (1 + resolution):
+def verdict(old: Best, new: Best, resolution: float = RESOLUTION) -> Verdict:
+    assert old.time_us and new.time_us
+    (old_low, old_high), (new_low, new_high) = interval_of(old), interval_of(new)
+    if new_low > old_high and new.time_us > old.time_us * (1 + resolution):
         return Verdict.SLOWER
-    if old.low_us > new.high_us and old.time_us > new.time_us * (1 + resolution):
+    if old_low > new_high and old.time_us > new.time_us * (1 + resolution):
         return Verdict.FASTER
     return Verdict.TOO_CLOSE
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A case on one side. One that was swept and has no winner has no config and no timing."""
-
-    case: Case
-    device: str
-    cache_mode: str
-    config: Config | None = None
-    timing: Timing | None = None
-
-    @property
-    def key(self) -> tuple[object, ...]:
-        case = self.case
-        return case.problem, case.shape, case.dtype, frozenset(case.options.items()), self.cache_mode
+def interval_of(best: Best) -> tuple[float, float]:
+    """A median lies inside its interval. Where a file says otherwise, the time was edited and the interval was not."""
+    time_us, (low, high) = best.time_us or 0, best.interval_us or (0, 0)
+    return (low, high) if low <= time_us <= high else (time_us, time_us)
 
 
 @dataclass(frozen=True)
 class Change:
-    old: Entry | None
-    new: Entry | None
+    """A side is None where it lacks the case, and has no time where the case was swept and has no winner."""
+
+    old: Best | None
+    new: Best | None
     threshold: float
 
     @property
-    def subject(self) -> Entry:
-        entry = self.new or self.old
-        assert entry
-        return entry
+    def subject(self) -> Best:
+        best = self.new or self.old
+        assert best
+        return best
 
     @property
-    def timings(self) -> tuple[Timing | None, Timing | None]:
-        return self.old.timing if self.old else None, self.new.timing if self.new else None
+    def case(self) -> Case:
+        best = self.subject
+        axes = best.axes or {f"axis{index}": size for index, size in enumerate(best.shape)}
+        return Case(best.problem, tuple(best.shape), best.dtype, axes, best.options)
+
+    @property
+    def winners(self) -> list[Best | None]:
+        return [best if best and best.time_us else None for best in (self.old, self.new)]
 
     @property
     def relative(self) -> float | None:
-        """0.1 where the new winner takes 10% longer."""
-        old, new = self.timings
-        return round(new.time_us / old.time_us - 1, 9) if old and new else None
+        """This is 0.1 where the new winner takes 10% longer."""
+        old_us, new_us = (best.time_us if best else None for best in self.winners)
+        return round(new_us / old_us - 1, 9) if old_us and new_us else None
 
     @property
     def verdict(self) -> Verdict:
-        old, new = self.timings
+        old, new = self.winners
         if old and new:
             return verdict(old, new, min(RESOLUTION, self.threshold))
         if old:
@@ -110,10 +97,11 @@ class Change:
 
 def compare(old: Path, new: Path, threshold: float) -> list[Change]:
     """Each path is a results folder or a JSON export. `threshold` is the share of extra time that is a regression."""
-    sides: dict[tuple[object, ...], tuple[dict[str, Entry], dict[str, Entry]]] = defaultdict(lambda: ({}, {}))
+    sides: dict[tuple[object, ...], tuple[dict[str, Best], dict[str, Best]]] = defaultdict(lambda: ({}, {}))
     for side, path in enumerate([old, new]):
-        for entry in _read_entries(path):
-            sides[entry.key][side][entry.device] = entry
+        for best in _read_winners(path):
+            key = best.problem, tuple(best.shape), best.dtype, frozenset(best.options.items()), best.cache_mode
+            sides[key][side][best.device] = best
     changes = [Change(*pair, threshold) for by_device in sides.values() for pair in _pairs(*by_device)]
     if not any(change.old and change.new for change in changes):
         raise InputError(f"{old} and {new} share no case (problem, shape, dtype, options and cache mode)")
@@ -121,7 +109,7 @@ def compare(old: Path, new: Path, threshold: float) -> list[Change]:
 
 
 def doubts(changes: list[Change]) -> list[str]:
-    """Reasons why the differences may not be the kernels' own."""
+    """Lists reasons why the differences may not be the kernels' own."""
     devices = dict.fromkeys((each.old.device, each.new.device) for each in changes if each.old and each.new)
     return [
         f"the devices differ: old is {old}, new is {new}" if old != new else f"times from {new} are not a GPU's own"
@@ -130,26 +118,28 @@ def doubts(changes: list[Change]) -> list[str]:
     ]
 
 
-def _pairs(old: dict[str, Entry], new: dict[str, Entry]) -> Iterator[tuple[Entry | None, Entry | None]]:
-    """Like with like. Only where a case shares no device is one compared with another, real GPUs first."""
+def _pairs(old: dict[str, Best], new: dict[str, Best]) -> Iterator[tuple[Best | None, Best | None]]:
+    """A device is paired with itself. Only where a case shares no device are two compared, real GPUs first."""
     if old and new and not old.keys() & new.keys():
         old, new = dict(old), dict(new)
         yield old.pop(max(old, key=is_measured)), new.pop(max(new, key=is_measured))
     yield from ((old.get(device), new.get(device)) for device in old | new)
 
 
-def _read_entries(path: Path) -> list[Entry]:
+def _read_winners(path: Path) -> list[Best]:
     if path.is_dir() or (path.suffix == ".parquet" and path.exists()):
-        entries = [_from_history(history) for history in histories(_deciding_rows(path))]
+        winners = [_current_winner(history) for history in histories(_deciding_rows(path))]
     else:
-        entries = [_from_export(best, path) for best in read_index(path).configs]
-    if not entries:
+        winners = read_index(path).configs
+        if untimed := next((best for best in winners if (best.time_us or 0) <= 0), None):
+            raise InputError(f"{path} has no time for {untimed.problem} at {shape_text(untimed.shape)}")
+    if not winners:
         raise InputError(f"there are no results in {path}")
-    return entries
+    return winners
 
 
 def _deciding_rows(path: Path) -> list[Row]:
-    """The run-offs, and each variant's last trial, which says what source is current. A folder has millions more."""
+    """Only the run-offs and each variant's last trial, which names the current source, are kept of maybe millions."""
     table = read_table(path, columns=_COLUMNS)
     is_search = pc.equal(table["phase"], Phase.SEARCH.value)
     keys = [*CASE_COLUMNS, "variant", "phase"]
@@ -157,20 +147,8 @@ def _deciding_rows(path: Path) -> list[Row]:
     return to_rows(table.filter(pc.or_(pc.invert(is_search), pc.is_in(table["trial_id"], lasts.combine_chunks()))))
 
 
-def _from_history(history: History) -> Entry:
-    row, standing = history.latest, history.standing
+def _current_winner(history: History) -> Best:
     # A run-off from before an edit must not vouch for source whose own sweep found nothing right.
-    if standing is None or not history.is_current(standing.winner):
-        return Entry(row.case, row.device, row.cache_mode)
-    return Entry(row.case, row.device, row.cache_mode, standing.winner.config, Timing.of(standing.winner))
-
-
-def _from_export(best: Best, path: Path) -> Entry:
-    axes = best.axes or {f"axis{index}": size for index, size in enumerate(best.shape)}
-    case = Case(best.problem, tuple(best.shape), best.dtype, axes, best.options)
-    if best.time_us is None or best.time_us <= 0:
-        raise InputError(f"{path} has no time for {best.problem} at {shape_text(best.shape)}")
-    # The median is inside its interval; where the file says otherwise, the time was edited and the interval was not.
-    low, high = best.interval_us or (0, 0)
-    timing = Timing(best.time_us, *((low, high) if low <= best.time_us <= high else (best.time_us, best.time_us)))
-    return Entry(case, best.device, best.cache_mode, best.config, timing)
+    if history.standing and history.is_current(history.standing.winner):
+        return Best.of(history.standing)
+    return Best.of_row(history.latest).model_copy(update={"time_us": None})

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from explorer.cli.app import app
 from explorer.errors import InputError
-from explorer.results.compare import Timing, Verdict, compare, doubts, verdict
+from explorer.results.compare import Verdict, compare, doubts, verdict
 from explorer.results.index import Best, configs_json
 from explorer.results.standing import standings
 from explorer.sweeps.request import parse_percentage
@@ -55,7 +55,7 @@ def test_swapping_the_sides_swaps_the_verdict():
     rng = random.Random(0)
     opposite = {Verdict.FASTER: Verdict.SLOWER, Verdict.SLOWER: Verdict.FASTER, Verdict.TOO_CLOSE: Verdict.TOO_CLOSE}
     for _ in range(500):
-        one, other = (Timing(t := rng.uniform(95, 105), t - rng.random(), t + rng.random()) for _ in "ab")
+        one, other = (Best.of_row(finalist(rng.uniform(95, 105), spread=rng.random() / 100)) for _ in "ab")
         assert verdict(one, other) == opposite[verdict(other, one)]
 
 
