@@ -17,6 +17,9 @@ def compare(
     old: Annotated[Path, Argument(metavar="OLD", help="A results folder or a JSON export.")],
     new: Annotated[Path, Argument(metavar="NEW", help="Likewise.")],
     threshold: Annotated[str, Option(metavar="PERCENT", help="The extra time that is a regression.")] = "5%",
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Also write the comparison as an HTML page.")
+    ] = None,
     as_json: shared.Json = False,
 ) -> None:
     """Compare two sets of winners. Exit 1 if a case is slower beyond the threshold, or has lost its winner."""
@@ -24,7 +27,8 @@ def compare(
     from explorer.sweeps.request import parse_percentage
 
     share = parse_percentage("--threshold", threshold) / 100
-    changes = comparison.compare(old.expanduser(), new.expanduser(), share)
+    old, new = old.expanduser(), new.expanduser()
+    changes = comparison.compare(old, new, share)
     doubts, regressions = comparison.doubts(changes), sum(change.is_regression for change in changes)
     for doubt in doubts:
         print(f"warning: {doubt}", file=sys.stderr)
@@ -33,8 +37,11 @@ def compare(
         print(json.dumps(summary | {"cases": [_as_record(change) for change in changes]}, indent=2))
     else:
         _print_changes(changes)
-        compared = sum(bool(change.old and change.new) for change in changes)
-        print(f"{regressions} of {compared} regressed beyond {100 * share:g}%")
+        print(comparison.tally(changes))
+    if output:
+        from explorer.report.page import write_comparison
+
+        print(f"report: {write_comparison(changes, old, new, output)}", file=sys.stderr if as_json else sys.stdout)
     if regressions:
         raise Exit(1)
 
@@ -42,17 +49,13 @@ def compare(
 def _print_changes(changes: list["Change"]) -> None:
     from explorer.units import duration
 
-    several_devices = len({change.subject.device for change in changes}) > 1
     rows = []
     for change in changes:
-        subject, (old, new) = change.subject, (best and best.config for best in change.winners)
-        case = (
-            f"{change.case}{', hot cache' * (subject.cache_mode == 'hot')}{f' on {subject.device}' * several_devices}"
-        )
+        old, new = (best and best.config for best in change.winners)
         times = [duration(best.time_us or 0) if best else "-" for best in change.winners]
         relative = "" if change.relative is None else f"{change.relative:+z.1%}"
         verdict = change.verdict + (": REGRESSION" if change.is_regression else "")
-        rows.append([case, *times, relative, verdict, "same" if old and old == new else new or ""])
+        rows.append([change.title(changes), *times, relative, verdict, "same" if old and old == new else new or ""])
     print_table(["case", "old", "new", "change", "verdict", "new config"], rows)
 
 

@@ -79,11 +79,11 @@ class Charts:
     def _scatter(self, x_axis: Axis, placed: list[tuple[float, Timed]]) -> Canvas:
         canvas, by_variant = Canvas(x_axis, self._times), defaultdict(list)
         for x, trial in placed:
-            by_variant[trial.row.variant].append((x, trial.time_us))
+            by_variant[trial.row.variant].append((x, trial))
             if trial is self._leader:
-                canvas.add_ring(x, trial.time_us)
-        for variant, points in by_variant.items():
-            canvas.add_dots(points, self._series[variant])
+                canvas.add_ring(x, trial.time_us, trial.number)
+        for variant, own in by_variant.items():
+            canvas.add_dots([(x, t.time_us) for x, t in own], self._series[variant], [t.number for _, t in own])
         return canvas
 
     def _with_levels(self, canvas: Canvas) -> Canvas:

@@ -1,19 +1,17 @@
 """The overview sums up the cases of a page."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 from markupsafe import Markup
 
-from explorer.report.findings import origin
-from explorer.report.phrases import case_details, code, device_name, listed, settings, times
+from explorer.report.phrases import code, listed, settings
+from explorer.report.scaling import Scaling, scalings
 from explorer.results.history import History
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
-from explorer.units import duration
 
 
 @dataclass(frozen=True)
@@ -53,18 +51,20 @@ class Overview:
         return sorted({variant for history in self.histories for variant in history.by_variant})
 
     @property
-    def over_rivals(self) -> list[float]:
-        return [
-            ratio for each in self.standings if each.fastest_rival and (ratio := each.speedup_over(each.fastest_rival))
-        ]
+    def over_rivals(self) -> list[tuple[float, Row]]:
+        return self._ranked(lambda each: each.speedup_over(each.fastest_rival) if each.fastest_rival else None)
 
     @property
-    def over_defaults(self) -> list[float]:
-        return [ratio for each in self.standings if each.default and (ratio := each.speedup_over(each.default))]
+    def over_defaults(self) -> list[tuple[float, Row]]:
+        return self._ranked(lambda each: each.speedup_over(each.default) if each.default else None)
 
     @property
-    def shares_of_floor(self) -> list[float]:
-        return [share for each in self.standings if (share := each.share_of_read_speed)]
+    def shares_of_floor(self) -> list[tuple[float, Row]]:
+        return self._ranked(lambda each: each.share_of_read_speed)
+
+    @property
+    def scalings(self) -> list[Scaling]:
+        return scalings(self.histories)
 
     @property
     def winners(self) -> Markup | None:
@@ -76,29 +76,10 @@ class Overview:
         shares = [Markup("{} won {}").format(code(variant), count) for variant, count in wins.most_common()]
         return Markup("No one design wins everywhere: {}.").format(listed(shares))
 
-    def markdown(self) -> str:
-        header = ["case", "winner", "time", *(f"vs {name}" for name in self.rival_names), "vs default", "of floor"]
-        lines = [header, *map(list, map(self._markdown_cells, self.histories))]
-        table = [f"| {' | '.join(map(_plain_markdown, line))} |" for line in lines]
-        table.insert(1, "| --- | --- |" + " ---: |" * (len(header) - 2))
-        caption = _plain_markdown(f"{device_name(self.device)}. {origin(self.device)}".strip())
-        return "\n".join([*table, "", caption, ""])
-
-    def _markdown_cells(self, history: History) -> Iterator[str]:
-        yield f"{history.latest.problem} {case_details(history.latest)}"
-        standing = history.standing
-        if standing is None:
-            yield "no winner"
-            return
-        yield str(standing.winner.config)
-        yield duration(standing.time_us)
-        rivals = {rival.variant: rival for rival in standing.rivals}
-        for other in [*map(rivals.get, self.rival_names), standing.default]:
-            if other and not other.is_right:
-                yield other.status.replace("_", " ")
-            else:
-                yield times(ratio) if other and (ratio := standing.speedup_over(other)) else ""
-        yield f"{standing.share_of_read_speed:.0%}" if standing.share_of_read_speed else ""
+    def _ranked(self, figure: Callable[[Standing], float | None]) -> list[tuple[float, Row]]:
+        """Gives each case's figure with its winner, the best first."""
+        figures = [(value, each.winner) for each in self.standings if (value := figure(each))]
+        return sorted(figures, key=lambda pair: -pair[0])
 
 
 def overviews(histories: list[History]) -> list[Overview]:
@@ -110,7 +91,3 @@ def overviews(histories: list[History]) -> list[Overview]:
 
 def family_of(row: Row) -> str:
     return row.family.partition("/")[0] or row.problem
-
-
-def _plain_markdown(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|~&$@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

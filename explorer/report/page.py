@@ -12,7 +12,6 @@ from typing import Any
 
 import jinja2
 import pyarrow.compute as pc
-from markupsafe import Markup
 
 from explorer import __version__
 from explorer.errors import InputError
@@ -20,16 +19,19 @@ from explorer.measure.gpu import nsight
 from explorer.model.hardware import DeviceKind
 from explorer.paths import write_file
 from explorer.report import phrases
+from explorer.report.advice import advice
 from explorer.report.canvas import COLOURS, MARKERS
+from explorer.report.cautions import cautions, origin
 from explorer.report.charts import Charts
-from explorer.report.findings import cautions, findings, origin
-from explorer.report.importance import Importance, importance
+from explorer.report.effects import Effects
+from explorer.report.findings import findings
+from explorer.report.markdown import changes_markdown, winners_markdown
 from explorer.report.overview import family_of, overviews
+from explorer.report.scaling import losses
 from explorer.report.trial_table import trial_table
-from explorer.results.compare import Verdict, verdict
+from explorer.results.compare import Change, Verdict, doubts, holds_trials, interval_of, tally
 from explorer.results.history import History, histories
-from explorer.results.index import Best
-from explorer.results.schema import CASE_COLUMNS, Row, to_rows
+from explorer.results.schema import CASE_COLUMNS, Row, case_columns, to_rows
 from explorer.results.store import read_table
 from explorer.units import duration, size
 
@@ -41,8 +43,9 @@ class Section:
     anchor: str
     history: History
     series: dict[str, int]  # A variant's number picks its colour and shape.
-    importance: Importance | None
-    findings: list[Markup]
+    effects: Effects | None
+    findings: list[str]
+    advice: list[str]
     cautions: list[str]
     charts: Charts | None
     table: dict[str, Any]
@@ -63,33 +66,57 @@ def write_report(
     return path
 
 
+def write_comparison(changes: list[Change], old: Path, new: Path, output: Path) -> Path:
+    """Where `new` holds trials, the page also has the whole section of each case that changed."""
+    changed = [each for each in changes if each.verdict in (Verdict.FASTER, Verdict.SLOWER, Verdict.BROKEN)]
+    rows = _read(new, None, [*map(_case_key, changed)]) if changed and holds_trials(new) else []
+    sections = _sections(histories(rows))
+    page = _templates().get_template("comparison.html")
+    text = page.render(changes=changes, old=old, new=new, sections=sections, case_key=_case_key)
+    write_file(output.expanduser(), text.encode())
+    return output.expanduser()
+
+
 def render(rows: list[Row]) -> str:
     """The rows must come oldest first."""
     cases = histories(rows)
+    return _templates().get_template("report.html").render(sections=_sections(cases), overviews=overviews(cases))
+
+
+def _sections(cases: list[History]) -> dict[tuple[str, ...], Section]:
     variants: dict[str, set[str]] = defaultdict(set)
     for history in cases:
         finalists = history.standing.finalists if history.standing else []
         variants[family_of(history.latest)] |= {row.variant for row in [*history.trials, *finalists]}
-    sections = {
+    return {
         history.latest.case_key: _section(number, history, variants[family_of(history.latest)])
         for number, history in enumerate(cases, 1)
     }
-    return _templates().get_template("page.html").render(sections=sections, overviews=overviews(cases))
 
 
 def _section(number: int, history: History, variants: set[str]) -> Section:
     series = {variant: index for index, variant in enumerate(sorted(variants))}
-    ranking = importance(history)
+    leader, effects = history.leader, None
+    if leader and leader.variant in history.by_variant and leader.device_kind is not DeviceKind.EMULATOR:
+        trials = history.by_variant[leader.variant]
+        # A winner of an older source may have other parameters than today's trials.
+        effects = Effects(trials, (leader if history.is_current(leader) else trials[0].row).config)
     return Section(
         anchor=f"case-{number}",
         history=history,
         series=series,
-        importance=ranking,
-        findings=findings(history, ranking),
+        effects=effects,
+        findings=findings(history, effects),
+        advice=list(advice(history, effects)),
         cautions=list(cautions(history)),
         charts=Charts(history, series) if len(history.timed) > 1 else None,
         table=trial_table(history),
     )
+
+
+def _case_key(change: Change) -> tuple[str, ...]:
+    columns = case_columns(change.case) | {"device": change.subject.device, "cache_mode": change.subject.cache_mode}
+    return tuple(columns[name] for name in CASE_COLUMNS)
 
 
 def _read(results: Path, problem: str | None, cases: Collection[tuple[str, ...]] | None) -> list[Row]:
@@ -112,12 +139,13 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    wording = phrases.behind, phrases.case_details, phrases.code, phrases.counted, phrases.device_name, phrases.times
-    templates.filters |= {each.__name__: each for each in (*wording, duration, size, origin, statistics.geometric_mean)}
+    wording = [phrases.behind, phrases.case_details, phrases.code, phrases.counted, phrases.device_name, phrases.times]
+    wording += [phrases.extra_time, phrases.percent, phrases.reproduce_command, phrases.settings]
+    others = duration, size, origin, losses, doubts, tally, interval_of, winners_markdown, changes_markdown
+    templates.filters |= {each.__name__: each for each in (*wording, *others, statistics.geometric_mean)}
     templates.filters["date"] = lambda timestamp: f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
-    templates.filters["percent"] = "{:.0%}".format
     templates.filters["colour"] = lambda series: f"c{series % COLOURS}"
     templates.filters["marker"] = lambda series: f"m{series % MARKERS}"
-    templates.tests["too_close_to"] = lambda a, b: verdict(Best.of_row(a), Best.of_row(b)) == Verdict.TOO_CLOSE
+    templates.tests["too_close_to"] = phrases.too_close
     templates.globals |= {"version": __version__, "nsight": nsight, "DeviceKind": DeviceKind}
     return templates

@@ -69,6 +69,12 @@ class Change:
         axes = best.axes or {f"axis{index}": size for index, size in enumerate(best.shape)}
         return Case(best.problem, tuple(best.shape), best.dtype, axes, best.options)
 
+    def title(self, among: list["Change"]) -> str:
+        """Names the case, and its device where the comparison has several."""
+        best = self.subject
+        several_devices = any(change.subject.device != best.device for change in among)
+        return f"{self.case}{', hot cache' * (best.cache_mode == 'hot')}{f' on {best.device}' * several_devices}"
+
     @property
     def winners(self) -> list[Best | None]:
         return [best if best and best.time_us else None for best in (self.old, self.new)]
@@ -108,6 +114,16 @@ def compare(old: Path, new: Path, threshold: float) -> list[Change]:
     return changes
 
 
+def tally(changes: list[Change]) -> str:
+    regressions, compared = sum(c.is_regression for c in changes), sum(bool(c.old and c.new) for c in changes)
+    return f"{regressions} of {compared} regressed beyond {100 * changes[0].threshold:g}%"
+
+
+def holds_trials(path: Path) -> bool:
+    """Any other side is a JSON export, which holds only winners."""
+    return path.is_dir() or (path.suffix == ".parquet" and path.exists())
+
+
 def doubts(changes: list[Change]) -> list[str]:
     """Lists reasons why the differences may not be the kernels' own."""
     devices = dict.fromkeys((each.old.device, each.new.device) for each in changes if each.old and each.new)
@@ -127,7 +143,7 @@ def _pairs(old: dict[str, Best], new: dict[str, Best]) -> Iterator[tuple[Best | 
 
 
 def _read_winners(path: Path) -> list[Best]:
-    if path.is_dir() or (path.suffix == ".parquet" and path.exists()):
+    if holds_trials(path):
         winners = [_current_winner(history) for history in histories(_deciding_rows(path))]
     else:
         winners = read_index(path).configs

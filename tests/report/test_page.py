@@ -40,7 +40,7 @@ def test_the_headline_gives_the_winner_its_margins_and_the_floor():
     assert "Time 100.0 µs 99.80 µs – 100.2 µs" in text
     assert "Speed-up over torch.amin 2.50×" in text
     assert "Speed-up over the default 1.50×" in text
-    assert "Share of the floor's speed 90% 2,000 GB/s" in text
+    assert "Share of the floor's speed 90.0% 2,000 GB/s" in text
     assert "Winner folded unroll=8" in text
     assert "explorer sweep row_min --param unroll=8" in text
     assert "SM clock 1,980 MHz" in text
@@ -56,14 +56,14 @@ def test_a_wrong_rival_is_shown_as_wrong_and_never_sets_the_headline():
     page = render(small_race(rival("theirs", 50.0, status="wrong", message="y[3] is 7"), rival("torch.amin", 200.0)))
     assert "Speed-up over torch.amin 2.00×" in words(page)
     assert "theirs: wrong: y[3] is 7" in words(page)
-    assert "| 100.0 µs | wrong | 2.00× | 1.50× | 90% |" in markdown(page)
+    assert "| 100.0 µs | wrong | 2.00× | 1.50× | 90.0% |" in markdown(page)
 
 
 def test_a_whole_sweep_has_every_section():
     page = render(sweep(100))
     text = words(page)
-    assert page.count('class="chart"') == 6
-    assert "In the folded variant, unroll mattered most" in text
+    assert page.count('class="chart plot"') == 6
+    assert "unroll mattered most. Its best value is 8" in text
     assert "Best time by unroll and block_size" in text
     assert "tied with 1 other" in text
     assert "wrong 3 configs y[29] is 0.25" in text
@@ -82,7 +82,7 @@ def test_the_overview_averages_each_device_apart_and_names_each_winner():
         row(time_us=13.0, columns=64, variant="split"),
     ]
     text = words(render(sorted(rows, key=lambda each: each.timestamp)))
-    assert "Speed-up over the fastest rival 4.00× geometric mean of 2 cases; 2.00× to 8.00×" in text
+    assert "Speed-up over the fastest rival 4.00× geometric mean of 2 cases best 8.00× rows=128 columns=512" in text
     assert "folded won 1 and split won 1" in text
     assert "columns=64 won +30%" in text
     assert "Case (float32)" in text
@@ -100,7 +100,7 @@ def test_rows_that_are_not_measurements_say_so_wherever_they_appear(device, said
     alone = render(changed(small_race(), device=device))
     assert said in words(alone)
     assert said in markdown(alone)
-    assert words(render(small_race() + changed(small_race(), device=device))).count(said) == 2
+    assert words(render(small_race() + changed(small_race(), device=device))).count(said) == 1
     assert said not in words(render(small_race()))
 
 
@@ -108,8 +108,8 @@ def test_one_trial_gives_a_page_with_no_charts_and_no_conclusions():
     page = render([row(time_us=12.0, params={"unroll": 4}), finalist(12.0, params={"unroll": 4})])
     assert "1 trial ·" in words(page)
     assert "Winner folded unroll=4" in words(page)
-    assert 'class="chart"' not in page
-    assert "mattered" not in words(page)
+    assert 'class="chart plot"' not in page
+    assert "nothing to compare" in words(page)
 
 
 def test_no_correct_trial_shows_the_failures():
