@@ -1,6 +1,6 @@
 """Times `explorer report`, from start to exit, on made-up sweeps of 10 cases.
 
-Targets: 5,000 trials in under 10 s and 5 MB, and ten times as many in no more than ten times as long.
+Targets: 5,000 trials in at most 3 s of CPU time and 3 MB, and ten times as many in no more than ten times as long.
 
     python -m benchmarks.report
 """
@@ -22,7 +22,7 @@ REPEATS = 3
 
 
 def measure(cases: int, trials: int) -> tuple[float, float]:
-    """Median seconds, and megabytes."""
+    """Gives the median CPU seconds, which a busy machine changes little, and the megabytes."""
     rows = [row for case in range(cases) for row in sweep(trials // cases, seed=case, columns=64 << case)]
     with tempfile.TemporaryDirectory() as folder:
         page = Path(folder, "page.html")
@@ -33,8 +33,8 @@ def measure(cases: int, trials: int) -> tuple[float, float]:
             subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
             walls.append(time.perf_counter() - wall)
             cpus.append(children_cpu_seconds() - cpu)
-        seconds, megabytes = statistics.median(walls), page.stat().st_size / 1e6
-    print(f"{cases:5} {trials:7,} {seconds:7.2f} {statistics.median(cpus):7.2f} {megabytes:6.2f}", flush=True)
+        seconds, megabytes = statistics.median(cpus), page.stat().st_size / 1e6
+    print(f"{cases:5} {trials:7,} {statistics.median(walls):7.2f} {seconds:7.2f} {megabytes:6.2f}", flush=True)
     return seconds, megabytes
 
 
@@ -47,6 +47,6 @@ if __name__ == "__main__":
     print("cases  trials  wall s   CPU s     MB")
     seconds, megabytes = measure(10, 5_000)
     tenfold_seconds, _ = measure(10, 50_000)
-    is_met = seconds < 10 and megabytes < 5 and tenfold_seconds <= 10 * seconds
+    is_met = seconds <= 3 and megabytes <= 3 and tenfold_seconds <= 10 * seconds
     print("targets met" if is_met else "targets missed")
     sys.exit(not is_met)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from explorer.model.hardware import DeviceKind, gpu_name
 from explorer.model.trial import Phase
 from explorer.report.phrases import counted
+from explorer.report.trial_table import MAX_MESSAGE
 from explorer.results.history import History
 
 
@@ -21,8 +22,12 @@ def origin(device: str) -> str:
 def cautions(history: History) -> Iterator[str]:
     standing = history.standing
     run_offs = [row for row in history.rows if row.phase == Phase.RUNOFF]
-    if standing and (fails_at := standing.winner.extras.get("fails_at")):
-        yield str(fails_at)
+    if standing and (failures := standing.winner.extras.get("fails_at")):
+        shapes, reason = [str(each["shape"]) for each in failures], failures[0]["reason"].partition("\n")[0]
+        yield (
+            f"The winner is right at this shape, and wrong at {counted(len(shapes), 'other legal shape')}: "
+            f"{', '.join(shapes)}. Check it before you use it elsewhere. At {shapes[0]}: {reason[:MAX_MESSAGE]}"
+        )
     if standing is None:
         if history.leader:
             held = any(row.run_id == history.latest.run_id for row in run_offs)

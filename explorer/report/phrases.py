@@ -62,7 +62,7 @@ def round_duration(time_us: float) -> str:
 
 def behind(ratio: float) -> str:
     """Writes a time's ratio to the best one briefly enough for a table cell."""
-    return f"{ratio - 1:+.{1 if ratio < 1.0995 else 0}%}" if ratio < 1.995 else times(ratio)
+    return f"{ratio - 1:+.{1 if ratio < 1.0995 else 0}%}" if ratio < 9.995 else times(ratio)
 
 
 def settings(row: Row) -> list[str]:

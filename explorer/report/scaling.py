@@ -43,6 +43,7 @@ class Scaling:
             for config, time_us in (times_us | {row.config: row.time_us for row in standing.finalists}).items():
                 timings[config].append((standing, max(time_us or 0, standing.time_us)))
         failed = {row.config for history, _ in self.cases for group in history.failures for row in group.rows}
+        failed |= {standing.winner.config for _, standing in self.cases if standing.winner.extras.get("fails_at")}
         shared = [each for each in timings.items() if len(each[1]) > 1 and each[0] not in failed]
         return min(shared, key=lambda each: (-len(each[1]), max(t / s.time_us for s, t in each[1])), default=None)
 

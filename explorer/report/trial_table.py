@@ -5,7 +5,7 @@ from typing import Any
 from explorer.results.history import History
 
 MAX_MESSAGE = 300
-BEFORE = ["trial", "variant", "time_us", "status", "runoff_us"]  # page.js relies on this order.
+BEFORE = ["trial", "variant", "time_us", "status", "runoff_us"]  # trials.js relies on this order.
 AFTER = ["registers", "spill_bytes", "shared_bytes", "occupancy", "compile_ms", "message"]
 
 

@@ -183,6 +183,8 @@ def test_a_real_histogram_page_has_pytorch_and_findings_that_match_its_heat_map(
     assert name in page.locator(".map .axis").all_text_contents()
     cell = page.locator(f".map [data-trial='{strongest.get_attribute('data-trial')}']")
     assert cost.endswith(f"({cell.text_content()})")
+    touch(page, page.locator(".map .best"))
+    assert "· winner" in text_of(page, "#tooltip")
 
 
 def test_the_page_says_what_limits_the_winner(show):
@@ -337,10 +339,14 @@ def test_many_shapes_show_speed_against_size_and_what_one_config_loses(show):
 
 
 def test_markdown_keeps_the_close_calls_and_the_cautions(show):
-    fails_at = "The winner is wrong at columns=3: it seems to need a multiple of 4."
+    fails_at = [{"shape": [1, 3], "reason": "y is 7, and should be 2\nmore"}, {"shape": [5, 33], "reason": "crashed"}]
+    warning = (
+        "The winner is right at this shape, and wrong at 2 other legal shapes: [1, 3], [5, 33]. "
+        "Check it before you use it elsewhere. At [1, 3]: y is 7, and should be 2"
+    )
     winner = finalist(100.0, warnings=["another process was on the GPU"], extra={"fails_at": fails_at}, params={"n": 0})
     page = show([winner, finalist(100.1, 1, params={"n": 1}, extra={"tie": True}), rival("torch", 100.2)])
-    assert text_of(page, ".notice") == f"{fails_at} During the run-off: another process was on the GPU"
+    assert text_of(page, ".notice") == f"{warning} During the run-off: another process was on the GPU"
     case = "row_min rows=128 columns=4096 float32"
     assert copied_markdown(page).splitlines() == [
         "| case | winner | time | vs torch | vs default | of floor |",
@@ -349,7 +355,7 @@ def test_markdown_keeps_the_close_calls_and_the_cautions(show):
         "",
         "NVIDIA H100 80GB HBM3.",
         "",
-        f"- **Caution** for {case}: {fails_at}",
+        f"- **Caution** for {case}: " + warning.replace("[", r"\[").replace("]", r"\]"),
         f"- **Caution** for {case}: During the run-off: another process was on the GPU",
     ]
 
@@ -395,7 +401,7 @@ def test_names_and_messages_stay_text(show):
     named["params"] = {MARKUP: MARKUP, "n": 20}  # other parameters would make it a newer version of the variant
     rows += [row(status="compile_error", message=f"{MARKUP}\n{MARKUP}", **named)]
     named["params"] = {MARKUP: f"{MARKUP}0", "n": 0}
-    extra = {"command": f"explorer sweep {MARKUP}", "fails_at": MARKUP}
+    extra = {"command": f"explorer sweep {MARKUP}", "fails_at": [{"shape": [1, 3], "reason": MARKUP}]}
     rows += [finalist(10.0, extra=extra, **named), rival(MARKUP, 5.0, problem=MARKUP, device=MARKUP)]
     page = show(rows + changed(rows, shape="1,2"))
     for plot in ".scaling .chart", ".map", ".costs":

@@ -76,7 +76,7 @@ def test_noise_names_no_parameter_and_says_how_to_learn_more(seed, sampler):
 def test_two_parameters_that_matter_only_together_are_found():
     rows = grid(lambda a, b, c: 10 + 5 * (a + b - 3) ** 2)
     said = (
-        "a and b matter together. The best pair is a=0 and b=3; the best trial with a=3 and b=3 takes 45.00 µs (5.50×)"
+        "a and b matter together. The best pair is a=0 and b=3; the best trial with a=3 and b=3 takes 45.00 µs (+450%)"
     )
     assert said in sentences(rows)
     assert effects_of(rows).heat_axes == ["a", "b"]
@@ -117,7 +117,7 @@ def test_the_sentences_give_the_figures_of_the_trials():
     rows = grid(lambda a, b, c: [10.0, 10.05, 20.0, 40.0][a])
     rows += [row(variant="split", params={"n": n}, time_us=12.0 + n) for n in range(5)]
     assert sentences(rows) == (
-        "a mattered most. Its best value is 0, with 1 within 1%; the best trial with 3 takes 30.00 µs (4.00×) longer. "
+        "a mattered most. Its best value is 0, with 1 within 1%; the best trial with 3 takes 30.00 µs (+300%) longer. "
         "Every value of b and c has a trial within 1% of the fastest. "
         "The next variant is split. The best of its 5 configs takes 2.00 µs (+20%) longer. "
         "The search came within 1% of its best time at trial 1 of 53."
@@ -210,4 +210,4 @@ def test_a_later_sweep_that_finished_is_no_caution():
 
 def test_the_run_off_outranks_the_search_in_the_sentences():
     rows = [*grid(lambda a, b, c: [10.0, 10.05, 20.0, 30.0][a] + b), finalist(10.0, params={"a": 1, "b": 0, "c": "x"})]
-    assert "Its best value is 1, with 0 within 1%; the best trial with 3 takes 20.00 µs (3.00×)" in sentences(rows)
+    assert "Its best value is 1, with 0 within 1%; the best trial with 3 takes 20.00 µs (+200%)" in sentences(rows)

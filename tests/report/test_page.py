@@ -63,11 +63,20 @@ def test_a_whole_sweep_has_every_section():
     page = render(sweep(100))
     text = words(page)
     assert page.count('class="chart plot"') == 6
-    assert "unroll mattered most. Its best value is 8" in text
+    assert "unroll has the largest clear effect. Its best value is 8" in text
     assert "Best time by unroll and block_size" in text
     assert "tied with 1 other" in text
     assert "wrong 3 configs y[29] is 0.25" in text
     assert "compile error 2 configs" in text
+
+
+def test_a_config_that_is_wrong_at_some_shape_is_not_offered_for_every_shape():
+    def said(**extra):
+        rows = [finalist(10.0, columns=n, params={"n": 1}, extra=extra) for n in (64, 512)]
+        return words(render(rows + [finalist(12.0, 1, columns=n, params={"n": 2}) for n in (64, 512)]))
+
+    assert "One config for every shape folded n=1" in said(fails_at=[])
+    assert "One config for every shape folded n=2" in said(fails_at=[{"shape": [1, 3], "reason": "y is 7"}])
 
 
 def test_the_overview_averages_each_device_apart_and_names_each_winner():

@@ -23,7 +23,7 @@ function setUpCopy(button) {
       button.textContent = "Copied";
       setTimeout(() => (button.textContent = label), 1500);
     } catch {
-      source.hidden = false; // a page served over plain HTTP has no clipboard: select the text instead
+      source.hidden = false; // A page served over plain HTTP has no clipboard, so the text is selected instead.
       getSelection().selectAllChildren(source);
     }
   };
