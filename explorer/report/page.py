@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from explorer import __version__
 from explorer.errors import InputError
 from explorer.measure.gpu import nsight
+from explorer.model.case import shape_text
 from explorer.model.hardware import DeviceKind
 from explorer.paths import write_file
 from explorer.report import phrases
@@ -31,7 +32,8 @@ from explorer.report.scaling import losses
 from explorer.report.trial_table import trial_table
 from explorer.results.compare import Change, Verdict, doubts, holds_trials, interval_of, tally
 from explorer.results.history import History, histories
-from explorer.results.schema import CASE_COLUMNS, Row, case_columns, to_rows
+from explorer.results.index import Best
+from explorer.results.schema import CASE_COLUMNS, Row, to_rows
 from explorer.results.store import read_table
 from explorer.units import duration, size
 
@@ -68,13 +70,19 @@ def write_report(
 
 def write_comparison(changes: list[Change], old: Path, new: Path, output: Path) -> Path:
     """Where `new` holds trials, the page also has the whole section of each case that changed."""
-    changed = [each for each in changes if each.verdict in (Verdict.FASTER, Verdict.SLOWER, Verdict.BROKEN)]
-    rows = _read(new, None, [*map(_case_key, changed)]) if changed and holds_trials(new) else []
-    sections = _sections(histories(rows))
+    output = output.expanduser()
+    if output.exists() and any(map(output.samefile, (old, new))):
+        raise InputError(f"{output} is one side of the comparison: give -o another name")
+    changed = [each.subject for each in changes if each.verdict in (Verdict.FASTER, Verdict.SLOWER, Verdict.BROKEN)]
+    sections = {}
+    if changed and holds_trials(new):
+        wanted, where = set(map(_key, changed)), pc.field("shape").isin({shape_text(best.shape) for best in changed})
+        cases = {_key(Best.of_row(each.latest)): each for each in histories(to_rows(read_table(new, where)))}
+        cases = {key: each for key, each in cases.items() if key in wanted}
+        sections = dict(zip(cases, _sections([*cases.values()]).values(), strict=True))
     page = _templates().get_template("comparison.html")
-    text = page.render(changes=changes, old=old, new=new, sections=sections, case_key=_case_key)
-    write_file(output.expanduser(), text.encode())
-    return output.expanduser()
+    write_file(output, page.render(changes=changes, old=old, new=new, sections=sections, key=_key).encode())
+    return output
 
 
 def render(rows: list[Row]) -> str:
@@ -114,9 +122,8 @@ def _section(number: int, history: History, variants: set[str]) -> Section:
     )
 
 
-def _case_key(change: Change) -> tuple[str, ...]:
-    columns = case_columns(change.case) | {"device": change.subject.device, "cache_mode": change.subject.cache_mode}
-    return tuple(columns[name] for name in CASE_COLUMNS)
+def _key(best: Best) -> tuple[object, ...]:
+    return *best.key, best.cache_mode
 
 
 def _read(results: Path, problem: str | None, cases: Collection[tuple[str, ...]] | None) -> list[Row]:

@@ -99,6 +99,18 @@ def sweep(count, seed=0, **fields):
     return rows + [rival(name, best_us * ratio, **fields) for name, ratio in rivals.items()]
 
 
+def shapes(**fields):
+    """`unroll=1` wins the small shapes and `unroll=8` the large one, and `unroll=4` is never far behind."""
+    rows = []
+    for columns, times_us, rival_us in (10, (10, 11, 20), 30), (100, (40, 42, 44), 60), (1000, (400, 210, 200), 400):
+        case = {"columns": columns, "bytes_moved": columns * 10**5, **fields}
+        timed = {time_us: {"unroll": unroll} for unroll, time_us in zip((1, 4, 8), map(float, times_us), strict=True)}
+        rows += [row(params=params, time_us=time_us, **case) for time_us, params in timed.items()]
+        rows += [finalist(min(timed), params=timed[min(timed)], **case), rival("torch", float(rival_us), **case)]
+        rows += [rival("plain read", 0.8 * min(timed), **case)]
+    return rows
+
+
 def changed(rows, **fields):
     return [replace(each, **fields) for each in rows]
 

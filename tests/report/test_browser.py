@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from report.synthetic import changed, finalist, rival, row, search, store, sweep
+from report.reader import SCREENS, column, copied_markdown, is_in_view, numbers_of, shown_trials, text_of, touch
+from report.synthetic import changed, finalist, rival, row, search, shapes, store, sweep
 from typer.testing import CliRunner
 
 import explorer
@@ -18,10 +19,6 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shuti
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
 
 MARKUP = "</script></pre><img src=x onerror=\"document.title='run'\"> $a^2$ | {{ 7 }} 行"
-SCREENS = {
-    "desktop": {"viewport": {"width": 1280, "height": 800}},
-    "phone": {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True},
-}
 
 
 @pytest.fixture(scope="module")
@@ -74,54 +71,6 @@ def replayed(tmp_path_factory):
         explorer.sweep("min_dim1", ["128,4096,4095"], device="replay", results=folder / "results", quiet=True)
         explorer.sweep("histogram", [10485760], device="replay", results=folder / "results", quiet=True)
     return folder / "reports"
-
-
-def text_of(page, selector):
-    return " ".join(" ".join(page.locator(selector).all_inner_texts()).split())
-
-
-def column(page, name):
-    index = page.locator(".trials th").all_text_contents().index(name)
-    return page.locator(f".trials tr:not(.message) td:nth-child({index + 1})").all_text_contents()
-
-
-def shown_trials(page):
-    return sorted(map(int, column(page, "trial")))
-
-
-def numbers_of(rows, keeps):
-    return [number for number, each in enumerate(rows, 1) if each.phase == "search" and keeps(each)]
-
-
-def touch(page, point):
-    """Hovers over a point, or taps it on a phone. It returns a function that clicks or taps there again."""
-    point.evaluate("point => point.scrollIntoView({block: 'center'})")
-    box = point.bounding_box()
-    place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    is_phone = page.viewport_size == SCREENS["phone"]["viewport"]
-    (page.touchscreen.tap if is_phone else page.mouse.move)(*place)
-    return lambda: (page.touchscreen.tap if is_phone else page.mouse.click)(*place)
-
-
-def is_in_view(locator):
-    return locator.is_visible() and -1 <= locator.bounding_box()["y"] < locator.page.viewport_size["height"]
-
-
-def copied_markdown(page):
-    page.get_by_role("button", name="Copy as Markdown").click()
-    return page.evaluate("navigator.clipboard.readText()")
-
-
-def shapes(**fields):
-    """`unroll=1` wins the small shapes and `unroll=8` the large one, and `unroll=4` is never far behind."""
-    rows = []
-    for columns, times_us, rival_us in (10, (10, 11, 20), 30), (100, (40, 42, 44), 60), (1000, (400, 210, 200), 400):
-        case = {"columns": columns, "bytes_moved": columns * 10**5, **fields}
-        timed = {time_us: {"unroll": unroll} for unroll, time_us in zip((1, 4, 8), map(float, times_us), strict=True)}
-        rows += [row(params=params, time_us=time_us, **case) for time_us, params in timed.items()]
-        rows += [finalist(min(timed), params=timed[min(timed)], **case), rival("torch", float(rival_us), **case)]
-        rows += [rival("plain read", 0.8 * min(timed), **case)]
-    return rows
 
 
 def test_a_point_of_every_plot_shows_its_config_and_time_and_leads_to_its_row(show):
@@ -351,7 +300,8 @@ def test_markdown_keeps_the_close_calls_and_the_cautions(show):
     assert copied_markdown(page).splitlines() == [
         "| case | winner | time | vs torch | vs default | of floor |",
         "| --- | --- | ---: | ---: | ---: | ---: |",
-        f"| {case} | folded(n=0), too close to call against 1 other config | 100.0 µs | 1.00× (too close to call) |  |  |",
+        f"| {case} | folded(n=0), too close to call against 1 other config | 100.0 µs "
+        "| 1.00× (too close to call) |  |  |",
         "",
         "NVIDIA H100 80GB HBM3.",
         "",

@@ -41,6 +41,16 @@ def test_each_verdict_and_its_exit_code(tmp_path, save, time_us, spread, said, e
     assert (result.exit_code, result.stderr) == (exit_code, "")
 
 
+def test_a_page_can_be_made_of_exports_and_never_replaces_one(tmp_path):
+    old, new = export(tmp_path / "old.json", [finalist(100.0)]), export(tmp_path / "new.json", [finalist(80.0)])
+    baseline, page = old.read_text(), tmp_path / "page.html"
+    assert run(old, new, "-o", page).stdout.endswith(f"report: {page}\n")
+    assert "| faster | 100.0 µs | 80.00 µs | -20.0% |" in page.read_text()
+    with pytest.raises(InputError, match="is one side of the comparison"):
+        run(old, new, "-o", old)
+    assert old.read_text() == baseline
+
+
 def test_the_threshold_moves_the_line(tmp_path):
     old, new = store(tmp_path / "old", [finalist(100.0)]), store(tmp_path / "new", [finalist(100.8)])
     assert run(old, new, "--threshold", "0.5%").exit_code == 1
