@@ -9,12 +9,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-from explorer.backends.cuda.binary import Binary
-from explorer.backends.cuda.emulator.toolchain import Gxx
+import torch
 
-from explorer.backends.cuda.emulator.program import Emulator
-from explorer.backends.cuda.unit import Unit
+from explorer.backends.cuda.builds import EmulatedBuild
+from explorer.backends.cuda.emulator.program import EmulatedProgram
+from explorer.backends.cuda.unit import Binary, Unit
 from explorer.model.plan import Launch, Plan, Pointer
 
 BLOCKS, THREADS, REPEATS = 4096, 256, 7
@@ -42,17 +41,17 @@ def cpu_seconds(action: Callable[[], object]) -> float:
 
 
 def build(header: str = "") -> Binary:
-    return Gxx().build(Unit(header and f"#include <{header}>\n", SOURCE, ("sum",), (), (), "sm_90"))
+    return EmulatedBuild(Unit(header and f"#include <{header}>\n", SOURCE, ("sum",), (), (), "sm_90")).compile()
 
 
 def main() -> None:
     for header in ("", "cuda_fp16.h", "cuda_bf16.h", "cooperative_groups.h"):
         print(f"compile with {header or 'no header'}: {cpu_seconds(partial(build, header)):.2f} s")
-    x, total = np.ones(4 * BLOCKS * THREADS, np.float32), np.zeros(1, np.float32)
+    x, total = torch.ones(4 * BLOCKS * THREADS), torch.zeros(1)
     launch = Launch("sum", grid=BLOCKS, block=THREADS, args=[Pointer("x", x.nbytes, 16), Pointer("total", 4, 4)])
-    program = Emulator().load(build(), Plan([launch]))
-    seconds = cpu_seconds(lambda: program.run({"x": x.ctypes.data, "total": total.ctypes.data}))
-    assert total[0] == (REPEATS + 1) * x.size
+    program = EmulatedProgram(build(), Plan([launch]))
+    seconds = cpu_seconds(lambda: program.run({"x": x, "total": total}))
+    assert total[0] == (REPEATS + 1) * len(x)
     print(f"run {BLOCKS} blocks of {THREADS} threads: {seconds:.2f} s")
 
 

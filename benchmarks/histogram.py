@@ -66,7 +66,7 @@ def measure(length: int, distribution: str, contention: int, original: Submissio
     out = torch.empty_like(expected)
     calls = {"ours": partial(ops.histogram, x, out), "CUB": partial(problem.rivals["CUB"], x)}
     if original:
-        calls["original"] = original.bind(problem, case, {"x": x, "counts": out})
+        calls["original"] = partial(original.load(None, problem, case).run, {"x": x, "counts": out})
     for name, call in calls.items():
         out.fill_(-1)
         if not torch.equal(call().long(), expected):

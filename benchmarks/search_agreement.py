@@ -10,7 +10,9 @@ from contextlib import closing
 from pathlib import Path
 
 from explorer.catalog import find_problem
-from explorer.measure.device import open_device
+from explorer.measure.device import DeviceSpec
+from explorer.measure.opening import open_device
+from explorer.model.hardware import DeviceKind
 from explorer.sweeps.case_sweep import Run
 from explorer.sweeps.progress import ProgressDisplay
 from explorer.sweeps.request import Job
@@ -30,7 +32,7 @@ def main() -> int:
     problem = find_problem(given.problem)
     job = Job(problem, problem.case(given.shape))
     winners = []
-    with closing(open_device(given.device)) as device:
+    with closing(open_device(DeviceSpec.parse(given.device, DeviceKind.GPU))) as device:
         for seed in range(given.seeds):
             with tempfile.TemporaryDirectory() as folder:
                 (result,) = sweep_jobs([job], device, Run("run", seed), Path(folder), ProgressDisplay(True), True)

@@ -12,7 +12,9 @@ import pynvml
 
 from explorer import Input, Launch, Output, Problem, ceil_div
 from explorer.backends.cuda import driver
-from explorer.measure.device import Device, open_device
+from explorer.measure.device import Device, DeviceSpec
+from explorer.measure.opening import open_device
+from explorer.model.hardware import DeviceKind
 from explorer.results.schema import Row
 from explorer.sweeps.case_sweep import Run
 from explorer.sweeps.progress import ProgressDisplay
@@ -94,7 +96,7 @@ def main() -> int:
     parser.add_argument("--crashes", type=int, default=5)
     parser.add_argument("--trials", type=int, default=5000)
     given = parser.parse_args()
-    with closing(open_device(given.device)) as device:
+    with closing(open_device(DeviceSpec.parse(given.device, DeviceKind.GPU))) as device:
         met = [recovery(device, given.crashes)] if given.crashes else []
         met += [growth(device, given.device, given.trials)] if given.trials else []
     return int(not all(met))

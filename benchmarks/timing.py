@@ -7,15 +7,15 @@ from functools import cache
 
 import torch
 
-from explorer.measure.gpu.timer import Gpu
+from explorer.measure.gpu.timer import GpuTimer
 from explorer.measure.sampling import interleaved
 
 Calls = Mapping[str, Callable[[], object]]
 
 
 @cache
-def gpu() -> Gpu:
-    return Gpu(0)
+def gpu() -> GpuTimer:
+    return GpuTimer(0)
 
 
 def plain_read(tensor: torch.Tensor) -> Callable[[], None]:

@@ -1,8 +1,8 @@
 """Tries a winner on small and odd shapes that its plan calls legal, to find the plan's unstated assumptions."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 
 from explorer.errors import InputError
 from explorer.measure.device import Device
@@ -34,21 +34,30 @@ def failed_shapes(
             return other
         return None
 
-    def failure(other: Case, like: Case) -> FailedShape | None:
-        outcome = device.probe(winner, other)
-        if outcome is None or outcome.status.is_right or outcome.status is Status.NOT_EMULATED:
+    @cache
+    def fault(shape: Shape) -> str | None:
+        """It is empty if the winner is right there, and None if that cannot be known."""
+        other = legal(shape)
+        outcome = device.probe(winner, other) if other and _nbytes(problem, other) <= _MOST_BYTES else None
+        if outcome is None or outcome.status is Status.NOT_EMULATED:
             return None
-        return {"shape": list(other.shape), "reason": f"{_assumption(other, like)} ({outcome.message.splitlines()[0]})"}
+        return "" if outcome.status.is_right else outcome.message.partition("\n")[0] or outcome.status
+
+    def explained(shape: Shape, passed: Shape) -> FailedShape:
+        names = problem.axes if not problem.fold else [f"dimension {axis}" for axis in range(len(shape))]
+        changed = [axis for axis in range(len(shape)) if shape[axis] != passed[axis]]
+        guesses = " or ".join(f"{names[axis]} is {_assumption(shape, passed, axis, fault)}" for axis in changed)
+        return {"shape": list(shape), "reason": f"it seems to assume that {guesses} ({fault(shape)})"}
 
     with ignoring_preferences():  # An export falls back on a config where it is merely slow.
         base = _shrunk(problem, case, legal)
         by_axis = [list(_odd_cases(problem, base, case, axis, legal)) for axis in range(len(case.shape))]
         for other in (base, *(each for cases in by_axis for each in cases)):
             device.compile_ahead(problem, other, [winner])
-        if base != case and _nbytes(problem, base) <= _MOST_BYTES and (failed := failure(base, case)):
-            return [failed]
-        firsts = (next(filter(None, (failure(other, base) for other in cases)), None) for cases in by_axis)
-        return list(filter(None, firsts))
+        if base != case and fault(base.shape):
+            return [explained(base.shape, case.shape)]
+        firsts = [next((each.shape for each in cases if fault(each.shape)), None) for cases in by_axis]
+        return [explained(shape, base.shape) for shape in firsts if shape]
 
 
 def _shrunk(problem: Problem, case: Case, legal: Callable[[Shape], Case | None]) -> Case:
@@ -81,16 +90,14 @@ def _odd_cases(
             yield found
 
 
-def _assumption(failed: Case, passed: Case) -> str:
-    guesses = []
-    for name, size in failed.axes.items():
-        good = passed.axes[name]
-        step = math.gcd(good, _STEPS[-1])
-        if size != good and size % step:
-            guesses.append(f"{name} is a multiple of a power of two, up to {step}")
-        if size != good and (not size % step or size < _ODD_SIZES[0] or size > good):
-            guesses.append(f"{name} is {'over' if size < good else 'under'} {size}")
-    return f"it seems to assume that {', or that '.join(guesses) or 'the shape is the swept one'}"
+def _assumption(failed: Shape, passed: Shape, axis: int, fault: Callable[[Shape], str | None]) -> str:
+    """The least power of two whose odd multiple passes is the step that the kernel needs."""
+    size, good = failed[axis], passed[axis]
+    if fault(_with(failed, axis, _ODD_SIZES[0])) != "":
+        step = next((step for step in _STEPS if fault(_with(failed, axis, 3 * step)) == ""), 1)
+        if size % step:
+            return f"a multiple of {step}"
+    return f"{'more' if size < good else 'less'} than {size}"
 
 
 def _with(shape: Shape, axis: int, size: int) -> Shape:

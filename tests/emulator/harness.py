@@ -3,32 +3,57 @@
 from functools import cache
 
 import numpy as np
-from explorer.backends.cuda.emulator.toolchain import Gxx
+import torch
 
-from explorer.backends.cuda.emulator.program import Emulator
+from explorer.backends.cuda.builds import EmulatedBuild
+from explorer.backends.cuda.emulator.program import EmulatedProgram
 from explorer.backends.cuda.unit import Unit
 from explorer.model.plan import Launch, Plan, Pointer
 
+# NVRTC reads each unit first, and knows nothing of the emulator's own functions.
+STAND_INS = (
+    """#ifndef EXPLORER_EMULATOR
+namespace emulator {
+template <class... Ts> int stand_in(Ts...) { return 1; }
+template <class T> T* map_shared(T* address, int) { return address; }
+}
+"""
+    + "".join(
+        f"#define {name} stand_in\n"
+        for name in [
+            "barrier_sync",
+            "barrier_arrive",
+            "grid_sync",
+            "cluster_rank",
+            "cluster_size",
+            "cluster_sync",
+            "cluster_arrive",
+            "cluster_wait",
+        ]
+    )
+    + "#endif\n"
+)
+
 
 def unit(source, *kernels, flags=(), arch="sm_90"):
-    return Unit("", f'#line 1 "mine.cu"\n{source}\n', kernels, tuple(flags), (), arch)
+    return Unit(STAND_INS * ("emulator::" in source), f'#line 1 "mine.cu"\n{source}\n', kernels, tuple(flags), (), arch)
 
 
 @cache
 def build(source, *kernels, sanitize=False, **options):
-    return Gxx(sanitize).build(unit(source, *kernels, **options))
+    return EmulatedBuild(unit(source, *kernels, **options), sanitized=sanitize).compile()
 
 
 def run(binary, kernel, *args, grid=1, block=32, **options):
     """Runs in both orders, each on fresh copies of the arrays. Returns the last array of each run."""
     arrays = {f"a{index}": arg for index, arg in enumerate(args) if isinstance(arg, np.ndarray)}
     passed = [Pointer(f"a{i}", arg.nbytes, 16) if f"a{i}" in arrays else arg for i, arg in enumerate(args)]
-    program = Emulator().load(binary, Plan([Launch(kernel, grid=grid, block=block, args=passed, **options)]))
+    program = EmulatedProgram(binary, Plan([Launch(kernel, grid=grid, block=block, args=passed, **options)]))
     results = []
     try:
-        for _ in range(Emulator.runs_per_check):
+        for _ in range(program.runs_per_check):
             copies = {name: array.copy() for name, array in arrays.items()}
-            program.run({name: array.ctypes.data for name, array in copies.items()})
+            program.run({name: torch.from_numpy(array) for name, array in copies.items()})
             results.append(list(copies.values())[-1])
     finally:
         program.close()

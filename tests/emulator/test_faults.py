@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 from emulator.harness import build, ints, result, run
-from explorer.backends.cuda.emulator.toolchain import worker_environment
 
+from explorer.backends.cuda.emulator.gxx import worker_environment
 from explorer.model.trial import Status, TrialFailure
 
 SOURCE = r"""#define TID threadIdx.x
@@ -84,7 +84,7 @@ OVERRUNS = r"""template <class T> __global__ void overrun(int where, int index, 
 }"""
 WORKER = """
 import os, pickle, sys, torch
-from explorer.backends.cuda.emulator.program import Emulator
+from explorer.backends.cuda.emulator.program import EmulatedProgram
 from explorer.model.plan import Launch, Plan, Pointer
 binary, out = pickle.load(sys.stdin.buffer), torch.zeros(64, dtype=torch.int32)
 try:
@@ -94,7 +94,7 @@ except RuntimeError:  # a C++ exception, which AddressSanitizer intercepts
 for where, index in [(where, index) for where in range(4) for index in (63, 64)]:
     if not os.fork():
         launch = Launch("overrun<int>", grid=2, block=64, shared=256, args=[where, index, Pointer("out", 256, 16)])
-        Emulator().load(binary, Plan([launch])).run({"out": out.data_ptr()})
+        EmulatedProgram(binary, Plan([launch])).run({"out": out})
         os._exit(0)
     print(os.wait()[1] != 0)
 """

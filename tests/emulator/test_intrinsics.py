@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from emulator.harness import build, ints, result, unit
 
-from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.nvrtc import compile_unit
+from explorer.backends.cuda.program import CudaProgram
 from explorer.model.plan import Launch, Plan, Pointer
 
 HEAD = r"""
@@ -92,15 +93,17 @@ def on_emulator(source, out, **launch):
 def on_gpu(source, out, **launch):
     import torch
 
-    from explorer.measure.gpu.timer import Gpu
+    from explorer.measure.gpu.timer import GpuTimer
 
-    gpu = Gpu(0)
+    gpu = GpuTimer(0)
     if gpu.hardware.arch < 90:
         pytest.skip("the emulator stands in for sm_90")
     tensor = torch.from_numpy(out).cuda()
     plan = Plan([Launch("k", args=[Pointer("out", out.nbytes, 16)], **launch)])
-    with closing(gpu.load(Nvrtc().build(unit(source, "k", arch=f"sm_{gpu.hardware.arch}")), plan)) as program:
-        program.run({"out": tensor.data_ptr()})
+    with closing(
+        CudaProgram(compile_unit(unit(source, "k", arch=f"sm_{gpu.hardware.arch}")), plan, gpu.hardware)
+    ) as program:
+        program.run({"out": tensor})
         gpu.synchronize()
     return tensor.cpu().numpy()
 
@@ -153,7 +156,7 @@ def test_cooperative_groups(run):
 
 @pytest.mark.parametrize("source", [TABLE, GROUPS], ids=["table", "groups"])
 def test_these_sources_are_valid_cuda(source):
-    assert Nvrtc().build(unit(source, "k")).image
+    assert compile_unit(unit(source, "k")).image
 
 
 def test_atomics_stay_whole_where_spinning_threads_are_preempted():

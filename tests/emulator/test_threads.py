@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from emulator.harness import build, ints, result, run
 
-from explorer.backends.cuda.emulator.program import Emulator
+from explorer.backends.cuda.emulator.program import EmulatedProgram
 from explorer.model.plan import Launch, Number, Plan, Pointer, Struct, Zero
 
 SOURCE = r"""
@@ -193,8 +194,8 @@ def test_a_plan_zeroes_passes_structs_and_skips_empty_grids(binary):
     x, out = np.arange(32, dtype=np.int32), np.full(1, 99, np.int32)
     args = [Struct("Pd", Pointer("x", 128, 16), 2.0), Number("offset"), Pointer("out", 4, 4)]
     launches = [Launch("accumulate", grid=grid, block=32, args=args) for grid in (1, 0, 2)]
-    program = Emulator().load(binary, Plan([Zero(args[2]), *launches]))
-    program.run({"x": x.ctypes.data, "out": out.ctypes.data, "offset": -1})
+    program = EmulatedProgram(binary, Plan([Zero(args[2]), *launches]))
+    program.run({"x": torch.from_numpy(x), "out": torch.from_numpy(out), "offset": -1})
     assert out[0] == 3 * (2 * x - 1).sum()
 
 

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 from emulator.harness import build, ints, result, unit
-from explorer.backends.cuda.emulator.toolchain import Gxx
 
-from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.builds import EmulatedBuild
 from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure
 
@@ -47,14 +46,13 @@ def test_invalid_cuda_is_a_compile_error_in_nvrtcs_words(body, message):
     assert failure.status == Status.COMPILE_ERROR and message in failure.message
 
 
-def test_parameters_are_described_as_nvrtc_describes_them():
+def test_kernels_of_any_linkage_are_found_with_their_parameters():
     source = """#include <stdint.h>
     struct alignas(16) Wide { char c; };
     extern "C" __global__ void k(const float*, bool, uint8_t, int64_t, size_t, double, Wide, float2) {}
     namespace space { template <int N> __global__ void none() {} }"""
-    both = unit(source, "k", "space::none<3>")
-    ours, theirs = ([each.parameters for each in tool.build(both).kernels.values()] for tool in (Gxx(), Nvrtc()))
-    assert ours == theirs and len(ours[0]) == 8
+    kernels = build(source, "k", "space::none<3>").kernels
+    assert [[each.size for each in kernel.parameters] for kernel in kernels.values()] == [[8, 1, 1, 8, 8, 8, 16, 8], []]
 
 
 def test_headers_flags_and_spellings_that_kernels_use():
@@ -86,11 +84,11 @@ def test_headers_flags_and_spellings_that_kernels_use():
 def test_a_machine_without_gxx_is_told_so(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Unavailable, match=r"needs g\+\+"):
-        Gxx().build(unit("__global__ void k() {}", "k"))
+        EmulatedBuild(unit("__global__ void k() {}", "k")).compile()
 
 
 def test_the_sanitizer_is_part_of_the_cache_key():
-    assert Gxx().identity() != Gxx(sanitize=True).identity()
+    assert EmulatedBuild(unit("", "k")).key != EmulatedBuild(unit("", "k"), sanitized=True).key
 
 
 def test_the_emulator_imports_without_torch(pytestconfig):

@@ -6,8 +6,6 @@ import torch
 
 import explorer
 from explorer import paths
-from explorer.backends.cuda.nvrtc import Nvrtc
-from explorer.backends.cuda.unit import make_unit
 from explorer.catalog import find_problem
 from explorer.measure.worker.makers import recipes
 from explorer.model.config import Config
@@ -111,7 +109,7 @@ def test_every_variant_compiles_for_sm_75_without_spills(variant, slow_configs_t
         FPS.case((2, 200 if variant == "packed" else 2048, 64), options={"dims": 99 if variant == "wide" else 3}), T4
     )
     config = FPS.variants[variant].default_config(case)
-    assert Nvrtc().build(make_unit(FPS.variants[variant], case, config, FPS.plan(case, config))).spill_bytes == 0
+    assert FPS.lower(case, config).compile().spill_bytes == 0
 
 
 @pytest.mark.parametrize("device", [H100, T4], ids=["H100", "T4"])

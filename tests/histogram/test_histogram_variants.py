@@ -5,8 +5,6 @@ import pytest
 import torch
 
 import explorer
-from explorer.backends.cuda.nvrtc import Nvrtc
-from explorer.backends.cuda.unit import make_unit
 from explorer.catalog import find_problem
 from explorer.model.hardware import H100, T4
 from explorer.runtime.choice import choices, forget_choices
@@ -54,7 +52,8 @@ def test_equal_bytes_where_tickets_widen(device, length):
 def test_as_many_blocks_as_a_32_bit_ticket_counts(device, blocks):
     count = explorer.kernel(PROBLEM).using(config("lanes", block_size=256, unroll=1, load_bytes=4, blocks_per_sm=300))
     x = torch.ones(blocks * 1024, dtype=torch.uint8, device=device)
-    assert count.specialise(x).plan.launches[0].grid[0] == blocks
+    launcher = count.specialise(x)
+    assert PROBLEM.plan(launcher.case, launcher.choice.config).launches[0].grid[0] == blocks
     for _ in range(2):  # the second call finds the tickets as the first left them
         assert count(x).tolist() == [0, len(x)] + [0] * 254
 
@@ -70,7 +69,7 @@ def test_no_block_can_overflow_its_counters(chosen, length):
 @pytest.mark.parametrize("chosen", CONFIGS, ids=str)
 def test_it_builds_and_fits_on_a_t4(chosen):
     case = bound(1 << 26, T4)
-    binary = Nvrtc().build(make_unit(PROBLEM.variants[chosen.variant], case, chosen, PROBLEM.plan(case, chosen)))
+    binary = PROBLEM.lower(case, chosen).compile()
     assert binary.spill_bytes == 0
     assert 0 < binary.static_shared_bytes <= 48 << 10
 

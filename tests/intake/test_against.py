@@ -59,7 +59,7 @@ def test_a_model_is_constructed_for_the_case_and_not_for_its_own_sizes():
     Path("model.py").write_text(MODEL.replace("factor", "num_samples").format("self.num_samples"))
     problem = find_problem("fps")
     arguments = {"clouds": torch.zeros(1, 9, 3), "lengths": None, "starts": None, "indices": torch.zeros(1, 5)}
-    assert Submission.read("model.py").bind(problem, problem.case((1, 9, 5)), arguments)() == 5
+    assert Submission.read("model.py").load(None, problem, problem.case((1, 9, 5))).run(arguments) == 5
 
 
 @pytest.mark.parametrize(

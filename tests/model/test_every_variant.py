@@ -7,9 +7,7 @@ from user_files import ROOT
 
 import explorer
 from explorer import paths
-from explorer.backends.cuda.nvrtc import Nvrtc
-from explorer.backends.cuda.unit import make_unit
-from explorer.build.cache import build_here
+from explorer.build.cache import compiled
 from explorer.catalog import built_in_names, find_problem
 from explorer.model.hardware import EMULATED, H100, T4
 from explorer.results.index import read_index
@@ -39,9 +37,9 @@ def test_a_variant_compiles_for_its_oldest_architecture_and_for_sm_90(name, vari
     for hardware in {replace(H100, arch=problem.variants[variant].min_arch), H100}:
         hardware = T4 if hardware.arch == T4.arch else hardware
         case, config = first_legal(problem, variant, hardware, [*problem.shapes, *problem.check_shapes])
-        unit = make_unit(problem.variants[variant], case, config, problem.plan(case, config))
-        assert unit.arch.startswith(f"sm_{hardware.arch}")
-        assert build_here(Nvrtc(), unit).image.startswith(b"\x7fELF")
+        build = problem.lower(case, config)
+        assert build.unit.arch.startswith(f"sm_{hardware.arch}")
+        assert compiled(build).image.startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)

@@ -1,16 +1,17 @@
 from pathlib import Path
 
 import pytest
-from explorer.model.source import MAX_SOURCE_BYTES, Source
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from explorer import InputError
+from explorer.backends.cuda.builds import CudaBuild, EmulatedBuild
+from explorer.backends.cuda.constants import with_constants
 from explorer.backends.cuda.header_costs import slow_includes
-from explorer.backends.cuda.nvrtc import Nvrtc
+from explorer.backends.cuda.nvrtc import compile_unit
+from explorer.backends.cuda.source import MAX_SOURCE_BYTES, Source
 from explorer.backends.cuda.std_headers import STD_HEADERS
-from explorer.backends.cuda.unit import Unit, write_prelude
-from explorer.build.cache import cache_key
+from explorer.backends.cuda.unit import Unit
 from explorer.model.case import parse_shape
 from explorer.model.plan import alignment_of
 from explorer.model.trial import TrialFailure
@@ -23,7 +24,7 @@ def read(**files):
 
 
 def unit(source, constants=None, flags=(), arch="sm_75"):
-    return Unit(write_prelude(constants or {}, source), source.text, ("k",), flags, (), arch)
+    return Unit(*with_constants(source, constants or {}, ("k",), frozenset()), ("k",), flags, (), arch)
 
 
 def test_errors_keep_their_lines_around_includes_skipped_branches_and_comments():
@@ -34,7 +35,7 @@ def test_errors_keep_their_lines_around_includes_skipped_branches_and_comments()
         b_h="#error not included",
     )
     with pytest.raises(TrialFailure) as failure:
-        Nvrtc().build(unit(source))
+        compile_unit(unit(source))
     errors = [line.partition(":")[0] for line in failure.value.message.splitlines() if ": error" in line]
     assert errors[:2] == ["a.h(3)", "main.cu(9)"]
 
@@ -43,7 +44,7 @@ def test_the_cache_key_covers_headers_constants_flags_architecture_and_compiler(
     first = read(main_cu='#include "a.h"\n', a_h="int a = n;")
     edited = read(a_h="int a = n + 1;")
     units = [unit(first), unit(edited), unit(first, {"n": 1}), unit(first, flags=("-G",)), unit(first, arch="sm_90")]
-    assert len({cache_key("one", each) for each in units} | {cache_key("two", units[0])}) == 6
+    assert len({CudaBuild(each).key for each in units} | {EmulatedBuild(units[0]).key}) == 6
 
 
 def test_a_name_in_a_comment_or_a_string_costs_no_compile():
@@ -72,7 +73,7 @@ def test_the_usual_headers_compile_together_under_short_parameter_names():
     }
     #endif
     """
-    binary = Nvrtc().build(unit(read(main_cu=includes + body), {"T": 128, "N": 4}))
+    binary = compile_unit(unit(read(main_cu=includes + body), {"T": 128, "N": 4}))
     assert binary.static_shared_bytes == 512 and binary.registers > 0
     described = [(each.kind.name, each.size) for each in binary.kernels["k"].parameters]
     assert described == [("POINTER", 8), ("SIGNED", 8), ("UNSIGNED", 1)]
@@ -80,9 +81,9 @@ def test_the_usual_headers_compile_together_under_short_parameter_names():
 
 def test_precompiled_headers_change_no_cubin():
     source = read(main_cu="#include <type_traits>\n__global__ void k(int* y) { *y = n * std::is_signed_v<int>; }")
-    Nvrtc(precompiles=True).build(unit(source, {"n": 1}))
-    quick = Nvrtc(precompiles=True).build(unit(source, {"n": 2}))
-    assert quick.image == Nvrtc().build(unit(source, {"n": 2})).image
+    compile_unit(unit(source, {"n": 1}), precompiles=True)
+    quick = compile_unit(unit(source, {"n": 2}), precompiles=True)
+    assert quick.image == compile_unit(unit(source, {"n": 2})).image
     assert slow_includes(unit(source).text) == "#include <type_traits>\n"
 
 
@@ -100,7 +101,7 @@ def test_no_header_is_read_ahead_of_what_could_change_it(before):
     ],
 )
 def test_leaving_out_the_runtime_api_breaks_no_kernel(kernel):
-    assert Nvrtc().build(unit(read(main_cu=f"__global__ void {kernel}"))).kernels["k"].parameters
+    assert compile_unit(unit(read(main_cu=f"__global__ void {kernel}"))).kernels["k"].parameters
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)

@@ -8,8 +8,6 @@ import pytest
 import torch
 
 from explorer import InputError
-from explorer.backends.cuda.nvrtc import Nvrtc
-from explorer.backends.cuda.unit import make_unit
 from explorer.catalog import find_problem
 from explorer.model.hardware import H100, T4
 from explorer.paths import SHIPPED
@@ -104,9 +102,7 @@ def test_defaults_compile_without_spills(hardware, variant, name, shape, dtype):
     problem = find_problem(name)
     case = problem.bind(problem.case(shape, dtype), hardware)
     config = problem.variants[variant].default_config(case)
-    assert (
-        Nvrtc().build(make_unit(problem.variants[variant], case, config, problem.plan(case, config))).spill_bytes == 0
-    )
+    assert problem.lower(case, config).compile().spill_bytes == 0
 
 
 @pytest.mark.parametrize("plan", ["kernelbench.toml", "reductions.toml"])

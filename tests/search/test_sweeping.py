@@ -12,7 +12,7 @@ import pytest
 import explorer
 from explorer import Input, Output, Problem, api
 from explorer.errors import InputError
-from explorer.measure.device import Conditions, Stage
+from explorer.measure.device import Conditions, Device, Stage
 from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Outcome, Status
@@ -32,7 +32,7 @@ def config(tile, a=5, b=2):
     return Config("v", {"tile": tile, "a": a, "b": b})
 
 
-class Formula:
+class Formula(Device):
     """The best tile is n / 1000, and each doubling away from it costs 4%. a=5 and b=2 suit every case."""
 
     depth = greatest_depth = 4
@@ -69,7 +69,7 @@ class Formula:
     def rivals(self):
         return {}
 
-    def race(self, entrants, seconds, least, most):
+    def race(self, entrants, seconds, least, most, recheck=False):
         return list(map(self.timed, entrants))
 
     def close(self):

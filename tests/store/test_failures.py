@@ -194,10 +194,12 @@ def test_those_who_take_turns_are_counted_while_they_live(tmp_path, monkeypatch)
 @pytest.mark.gpu
 def test_a_sweep_waits_while_another_has_the_gpu(tmp_path):
     from explorer.backends.cuda import driver
-    from explorer.measure.device import open_device
+    from explorer.measure.device import DeviceSpec
+    from explorer.measure.opening import open_device
+    from explorer.model.hardware import DeviceKind
 
     problem = explorer.catalog.find_problem(doubling())
-    case, device = problem.case([1000]), open_device("cuda:0")
+    case, device = problem.case([1000]), open_device(DeviceSpec(DeviceKind.GPU))
     config = device.stage(problem, case).space.defaults[0]
     try:
         device.open(problem, case, 0)

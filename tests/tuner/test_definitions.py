@@ -4,7 +4,7 @@ import pytest
 from user_files import run, write_problem
 
 from explorer import Input, InputError, Output, Problem
-from explorer.measure.device import resolve_device
+from explorer.measure.device import DeviceSpec
 from explorer.model.case import parse_shape
 
 PYTHON = """
@@ -78,6 +78,8 @@ def test_a_slip_in_a_definition_is_named(fields, cause):
 
 def test_sizes_and_devices_as_people_type_them():
     assert parse_shape("2^24, 10**3,7") == (1 << 24, 1000, 7)
-    assert [resolve_device(name, "cpu") for name in ("gpu", "1", "GPU:2")] == ["cuda:0", "cuda:1", "cuda:2"]
+    assert [DeviceSpec.parse(name, "cpu") for name in ("gpu", "1", "GPU:2")] == [
+        DeviceSpec("cuda", n) for n in range(3)
+    ]
     with pytest.raises(InputError, match="under 2"):
         parse_shape("2^99")

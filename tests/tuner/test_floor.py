@@ -23,10 +23,10 @@ def test_the_floor_moves_the_largest_tensors(arguments, expected):
 @pytest.mark.gpu
 @pytest.mark.parametrize("written", [100_000, 12_004, 300_000])
 def test_the_plain_copy_writes_its_whole_target_and_no_more(written):
-    from explorer.measure.gpu.timer import Gpu
+    from explorer.measure.gpu.timer import GpuTimer
 
     memory = torch.full([written + 8], -1, dtype=torch.int32, device="cuda")
-    copy = Gpu(0).floor(torch.arange(100_000, dtype=torch.int32, device="cuda"), memory[4:-4])
+    copy = GpuTimer(0).floor(torch.arange(100_000, dtype=torch.int32, device="cuda"), memory[4:-4])
     memory.fill_(-1)
     copy()
     assert (memory[4:-4] >= 0).all() and (memory == -1).sum() == 8

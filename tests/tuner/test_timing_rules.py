@@ -8,7 +8,7 @@ import pytest
 
 from explorer import Input, Output, Problem
 from explorer.measure import sampling
-from explorer.measure.device import Conditions, Stage
+from explorer.measure.device import Conditions, Device, Stage
 from explorer.measure.gpu.monitor import warnings_for
 from explorer.model.config import Config
 from explorer.model.space import Space
@@ -23,7 +23,7 @@ from explorer.sweeps.summary import summary
 PROBLEM = Problem("copy", axes=["n"], arguments={"x": Input("n"), "y": Output("n")}, reference=lambda x: x)
 
 
-class Simulated:
+class Simulated(Device):
     depth = greatest_depth = 4
 
     def __init__(self, params, true_us, drift=0.0, noise=0.002, warnings=(), seed=0, legal=lambda params: True):
@@ -60,7 +60,7 @@ class Simulated:
     def rivals(self):
         return {}
 
-    def race(self, entrants, seconds, least, most):
+    def race(self, entrants, seconds, least, most, recheck=False):
         rounds = [[self.take(entrant, 1)[0] for entrant in entrants] for _ in range(least)]
         return [Outcome(Status.OK, samples_us=list(samples)) for samples in zip(*rounds, strict=True)]
 

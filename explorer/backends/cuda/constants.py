@@ -17,9 +17,8 @@ from explorer.model.dtypes import DTYPES
 
 _TYPE_NAME = re.compile(r"[A-Za-z_:][\w:<>,*& ]*")
 _CUDA_GLOBALS = {"min", "max", "norm", "half", "rsqrt", "saturate", "std", "cuda", "cub", "uint", "ushort", "ulong"}
-_TOOLKIT_SWITCH = re.compile(
-    r"NDEBUG|_*(?:CUB|CCCL|THRUST|LIBCUDACXX)_\w+|__CUDA_\w+"
-)  # CUDA's own headers test these.
+# CUDA's own headers test these.
+_TOOLKIT_SWITCH = re.compile(r"NDEBUG|_*(?:CUB|CCCL|THRUST|LIBCUDACXX)_\w+|__CUDA_\w+")
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:if|elif|ifdef|ifndef|include)\b(?![ \t]*[<\"])(?:\\\n|[^\n])*", re.MULTILINE)
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|[^\n])*)", re.MULTILINE)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|el|endif|include|line)(?:\\\n|[^\n])*\n", re.MULTILINE)
@@ -33,9 +32,8 @@ def with_constants(
     """The prelude, and the text that follows it. Only what the source names goes in, so configs and cases that differ
     in nothing else share a binary. `tuned` is as for `with_hiding_errors`."""
     in_kernels = IDENTIFIER.findall(" ".join(kernels))
-    switches = ["#define kernel_tuner 1"] * (
-        "kernel_tuner" not in constants and has_kernel_tuner_defaults(source, tuned)
-    )
+    skips_defaults = "kernel_tuner" not in constants and has_kernel_tuner_defaults(source, tuned)
+    switches = ["#define kernel_tuner 1"] * skips_defaults
     headers, lines, scoped, epilogue = [], [], [], ""
     for name, value in constants.items():
         if _TOOLKIT_SWITCH.fullmatch(name):
@@ -67,21 +65,13 @@ def c_text(name: str, value: Value) -> str:
 
 
 def _definitions(source: Source, name: str, value: Value, text: str) -> list[str]:
-    def declared(as_name: str) -> str:
-        return (
-            f"using {as_name} = {text};"
-            if isinstance(value, str)
-            else f"[[maybe_unused]] constexpr auto {as_name} = {text};"
-        )
-
-    if name not in _preprocessor_names(source) or (value is False and _is_switch(source, name)):
-        # A name that the C library has taken is renamed throughout.
-        return (
-            [f"#define {name} explorer_{name}", declared(f"explorer_{name}")] if _is_taken(name) else [declared(name)]
-        )
-    return (
-        [declared(name), f"#define {_VALUE}{name} {text}"] if _is_scoped(source, name) else [f"#define {name} {text}"]
-    )
+    declaration = f"using %s = {text};" if isinstance(value, str) else f"[[maybe_unused]] constexpr auto %s = {text};"
+    if name in _preprocessor_names(source) and not (value is False and _is_switch(source, name)):
+        is_scoped = _is_scoped(source, name)
+        return [declaration % name, f"#define {_VALUE}{name} {text}"] if is_scoped else [f"#define {name} {text}"]
+    if _is_taken(name):  # The C library has this name, so it is renamed throughout.
+        return [f"#define {name} explorer_{name}", declaration % f"explorer_{name}"]
+    return [declaration % name]
 
 
 @lru_cache(maxsize=256)
@@ -146,10 +136,8 @@ def _text(source: Source, scoped: tuple[str, ...], kernels: tuple[str, ...], tun
     in_library = [name for name in scoped if name in _preprocessor_names(Source("", library_code=source.library_code))]
     pieces, position, number = [], 0, 1
     for directive in _DIRECTIVE.finditer(marked.code):
-        line, number = (
-            marked.text[directive.start() : directive.end()],
-            number + marked.code.count("\n", position, directive.start()),
-        )
+        line = marked.text[directive.start() : directive.end()]
+        number += marked.code.count("\n", position, directive.start())
         names = {"include": in_library, "line": []}.get(directive[1], scoped)
         pieces.append(marked.text[position : directive.start()])
         if directive[1] in ("if", "include"):

@@ -84,6 +84,9 @@ _OPENER = """template <class P> auto open(P& p, count<%(count)d>) {
   return spellings<%(types)s>{};
 }
 """
+_OWN_NAMES = re.compile(
+    r"\b(?:[A-Z]\w*|p|m\d+|codes?|count|kind|spel\w+|type|plain|pointee|in_turn|rank|members|open|inside|of|probe)\b"
+)
 
 
 def probe_templates(most_members: int) -> str:
@@ -94,16 +97,21 @@ def probe_templates(most_members: int) -> str:
         types = ", ".join(f"decltype({name})" for name in names)
         blanks = {"count": count, "empties": ", ".join(["{}"] * count), "names": ", ".join(names), "types": types}
         openers += _COUNTER % blanks + (_OPENER % blanks if count <= most_members else "")
-    return _TEMPLATES % {"opens": int(most_members > 0), "openers": openers, "most": most_members + 1}
+    return _prefixed(_TEMPLATES % {"opens": int(most_members > 0), "openers": openers, "most": most_members + 1})
 
 
 def probe_expression(kernel: str) -> str:
-    return f"&explorer_signature::probe<decltype(explorer_signature::of({kernel}))>"
+    return _prefixed("&explorer_signature::probe<decltype(explorer_signature::of(%s))>") % kernel
 
 
 def read_parameters(mangled_probe: bytes) -> tuple[Parameter, ...]:
     # The mangled name spells each code as Li<number>E.
     return tuple(_read(map(int, re.findall(rb"Li(\d+)E", mangled_probe))))
+
+
+def _prefixed(code: str) -> str:
+    """A flag such as -DN=4 would rewrite a short name."""
+    return _OWN_NAMES.sub(r"explorer_\g<0>", code)
 
 
 def _read(codes: Iterator[int]) -> Iterator[Parameter]:
