@@ -1,7 +1,9 @@
 """Exports min_dim1, fps and histogram in each form that runs, and checks every file in a process that cannot import
-explorer. Then times it on the tuned shapes, and on shapes far from them beside `ops` and the fastest peer.
+explorer. Then times it on the tuned shapes, and on shapes far from them beside `ops`.
 
-Target: right on every shape, and on a tuned one within 5% (or 0.5 µs) of the sweep's figure. Exits 1 on a miss.
+Every file must be right on every shape, and on a tuned one within 5% (or 0.5 µs) of the sweep's figure. The header and
+the KernelBench file of the README's case must also have at most 3,000 lines, be written in 10 s on two cores, and take
+at most 1.3 times as long as `ops` on the far shapes, in geometric mean. Exits 1 on a miss.
 
     python -m benchmarks.exports
 """
@@ -15,9 +17,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from itertools import cycle, islice
 from pathlib import Path
 from subprocess import PIPE
 from threading import Event
@@ -34,13 +37,13 @@ Shape = tuple[int, ...]
 Call = Callable[[], Any]
 
 FORMATS = {"header": "cuh", "kernelbench": "py", "gpumode": "py"}
-# (problem, dtype) -> the shapes that are swept, and the formats. Those that take longest to build come first.
+# (problem, dtype) -> the shapes that are swept, and the formats.
+# The README's case comes last, so that no sweep takes the cores on which its files are written.
 TUNED = {
-    ("fps", "float32"): ([(4, 1024, 128), (4, 16384, 1024)], [*FORMATS]),
-    ("fps", "float16"): ([(4, 4096, 1024)], ["header"]),
     ("min_dim1", "bfloat16"): ([(16, 256, 256)], ["kernelbench"]),
-    ("min_dim1", "float32"): ([(128, 4096, 4095)], [*FORMATS]),
+    ("fps", "float32"): ([(4, 1024, 128), (4, 16384, 1024)], [*FORMATS]),
     ("histogram", "uint8"): ([(2_621_440,), (1 << 26,)], [*FORMATS]),
+    ("min_dim1", "float32"): ([(128, 4096, 4095)], [*FORMATS]),
 }
 TRIALS = 8  # any config shows whether an export keeps its speed
 # The first of each is tiny, and shows the host's time.
@@ -53,7 +56,10 @@ FAR = {
     "fps": [(1, 37, 8), (2, 500, 64), (3000, 200, 32), (300, 1500, 200), (20, 30_000, 300), (1, 400_000, 100)],
     "histogram": [(17,), (100_003,), (20_000_000,), (3_000_000_001,)],
 }
-NEARBY_SHAPES = 8
+NEARBY_SHAPES, RANDOM_SHAPES = 4, 200
+# These are empty, or too long for 32-bit indices.
+EDGE_SHAPES = [(0, 5, 5), (3, 5, 0), (1, 1, 1), (1, (1 << 30) + 7, 1), (1, (1 << 30) + 1, 2)]
+MOST_LINES, MOST_WRITING_S, MOST_FAR_RATIO = 3000, 10, 1.3
 
 
 class Export(NamedTuple):
@@ -65,6 +71,13 @@ class Export(NamedTuple):
     @property
     def path(self) -> Path:
         return Path(self.folder, f"{self.problem}_{self.dtype}_{self.format_name}.{FORMATS[self.format_name]}")
+
+    @property
+    def is_readmes(self) -> bool:
+        return self[:2] == ("min_dim1", "float32") and self.format_name != "gpumode"
+
+    def __str__(self) -> str:
+        return " ".join(self[:3])
 
 
 def tensors(problem: str, dtype: str, shape: Shape) -> tuple[torch.Tensor, torch.Tensor]:
@@ -120,29 +133,51 @@ def check_alone(export: Export) -> None:
     print(f"built in {time.perf_counter() - began:.1f} s", end="")
     input()
     around = tuned * (NEARBY_SHAPES // len(tuned))
-    for shape in tuned + [tuple(round(size * rng.uniform(0.8, 1.2)) for size in shape) for shape in around]:
+    shapes = tuned + [tuple(round(size * rng.uniform(0.8, 1.2)) for size in shape) for shape in around]
+    if export.problem == "min_dim1":
+        most_bits = (rng.sample(rng.choice([(4, 9, 13), (0, 8, 18), (2, 3, 21)]), 3) for _ in range(RANDOM_SHAPES))
+        shapes += EDGE_SHAPES + [tuple(round(2 ** rng.uniform(0, bits)) for bits in each) for each in most_bits]
+    for shape in shapes:
         x, out = tensors(*export[:2], shape)
         assert is_right(prepare(shape, x, out), out, reference(export.problem, x, out)), f"{export} fails at {shape}"
+        if export.problem == "min_dim1":
+            if x.numel() < 1 << 27:
+                x = torch.cat([x.new_zeros(1), x.flatten()])[1:].view(shape)  # It starts between two vectors.
+            x[:, -1] = -9  # Random values would hide a dropped tail.
+            assert is_right(prepare(shape, x, out), out, torch.full_like(out, -9)), f"{export} drops a tail at {shape}"
+        is_large = x.numel() > 1 << 27
         del x
-        torch.cuda.empty_cache()
+        if is_large:
+            torch.cuda.empty_cache()  # The other checks share the GPU's memory.
+    print(f", right on {len(shapes)} shapes", end="")
 
 
-def export_and_check(export: Export, swept: Event, gpu_is_free: Event) -> None:
+def write(export: Export, cores: list[int]) -> float:
+    """The command's seconds on these cores."""
+    allowed, began = os.sched_getaffinity(0), time.perf_counter()
+    words = [export.problem, "--dtype", export.dtype, "--format", export.format_name, "-o", str(export.path)]
+    os.sched_setaffinity(0, cores)  # This binds only the calling thread, and the processes that it starts.
+    subprocess.run([sys.executable, "-m", "explorer", "export", *words], check=True, cwd=ROOT)
+    os.sched_setaffinity(0, allowed)
+    return time.perf_counter() - began
+
+
+def export_and_check(export: Export, cores: list[int], swept: Event, gpu_is_free: Event) -> Iterator[str]:
+    """This and the other steps yield the targets that are missed."""
     folders = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     without = os.pathsep.join(each for each in folders if each and not Path(each, "explorer").exists())
     command, alone = ["nice", sys.executable, __file__, *export], os.environ | {"PYTHONPATH": without}
     with subprocess.Popen(command, cwd=export.folder, env=alone, stdin=PIPE, stdout=PIPE, text=True) as checker:
         swept.wait()
-        began = time.perf_counter()
-        words = [export.problem, "--dtype", export.dtype, "--format", export.format_name, "-o", str(export.path)]
-        sharing_cores = os.environ | {"EXPLORER_COMPILERS": "4"}
-        subprocess.run([sys.executable, "-m", "explorer", "export", *words], check=True, cwd=ROOT, env=sharing_cores)
-        written = f"written in {time.perf_counter() - began:.1f} s, {export.path.stat().st_size // 1000} kB"
+        seconds, lines = write(export, cores), len(export.path.read_text().splitlines())
         print(file=checker.stdin, flush=True)
         gpu_is_free.wait()
-        built = checker.communicate("\n")[0]
-    assert checker.returncode == 0, f"{export} fails its check"
-    print(f"{' '.join(export[:3])}: {written}, {built}, right on tuned and nearby shapes", flush=True)
+        checked = checker.communicate("\n")[0]
+    print(f"{export}: {lines} lines, written in {seconds:.1f} s, {checked}", flush=True)
+    if checker.returncode:
+        yield f"{export} fails its check"
+    if export.is_readmes and (lines > MOST_LINES or seconds > MOST_WRITING_S):
+        yield f"{export} has {lines} lines, and took {seconds:.1f} s to write"
 
 
 def through_ops(problem: str, shape: Shape, x: torch.Tensor) -> Call:
@@ -153,7 +188,7 @@ def through_ops(problem: str, shape: Shape, x: torch.Tensor) -> Call:
     return partial(ops.fps, x, shape[2]) if problem == "fps" else partial(ops.histogram, x)
 
 
-def time_tuned(name: str, dtype: str, folder: str) -> bool:
+def time_tuned(name: str, dtype: str, folder: str) -> Iterator[str]:
     """On the sweep's inputs. Explorer's own launch of each config is in the race too, and shows the timer's spread."""
     import explorer
     from benchmarks.timing import race
@@ -163,7 +198,6 @@ def time_tuned(name: str, dtype: str, folder: str) -> bool:
 
     problem, configs = find_problem(name), {str(row.config): row.config for row in read_rows(Path(folder, "results"))}
     exports = {each: Export(name, dtype, each, folder) for each in TUNED[name, dtype][1]}
-    on_target = True
     for shape in TUNED[name, dtype][0]:
         out = tensors(name, dtype, shape)[1]
         case = problem.case(shape, dtype)
@@ -178,16 +212,14 @@ def time_tuned(name: str, dtype: str, folder: str) -> bool:
         times = race(calls, rounds=32)
         for key in exports:
             swept, config = float(figures[key][0]), figures[key][1]
-            is_near = abs(times[key] - swept) <= max(0.05 * swept, 0.5)
-            on_target &= is_near
-            others = f"swept {swept:.2f} ({'ok' if is_near else 'OFF'}), explorer now {times[config]:.2f}"
+            others = f"swept {swept:.2f}, explorer now {times[config]:.2f}"
             print(f"{name} {dtype} {shape} {key}: {times[key]:.2f} µs, {others}, {config}", flush=True)
-    return on_target
+            if abs(times[key] - swept) > max(0.05 * swept, 0.5):
+                yield f"{exports[key]} takes {times[key]:.2f} µs at {shape}: {others}"
 
 
-def time_far(name: str, dtype: str, folder: str) -> bool:
+def time_far(name: str, dtype: str, folder: str) -> Iterator[str]:
     from benchmarks.timing import host_times, race
-    from explorer.catalog import find_problem
 
     def listed(times: dict[str, float]) -> str:
         return ", ".join(f"{key} {value:.1f}" for key, value in times.items())
@@ -196,10 +228,6 @@ def time_far(name: str, dtype: str, folder: str) -> bool:
     for shape in FAR[name]:
         x, out = tensors(name, dtype, shape)
         calls = {"ops": through_ops(name, shape, x)}
-        if name == "min_dim1":  # the peers of FPS are not installed: see benchmarks/fps.py
-            calls["torch"] = partial(torch.amin, x, 1)
-        elif name == "histogram" and len(x) < 1 << 31:  # CUB counts in 32 bits
-            calls["CUB"] = partial(find_problem(name).rivals["CUB"], x)
         expected = calls["ops"]()
         exported = {key: load(Export(name, dtype, key, folder))(shape, x, out) for key in ratios}
         calls |= {key: call for key, call in exported.items() if is_right(call, out, expected)}
@@ -213,7 +241,11 @@ def time_far(name: str, dtype: str, folder: str) -> bool:
     for key, each in ratios.items():
         mean = statistics.geometric_mean(each)
         print(f"{name} {dtype} {key}: {mean:.2f}x the time of ops in geometric mean, {max(each):.2f}x at worst")
-    return all(len(each) == len(FAR[name]) for each in ratios.values())
+        export = Export(name, dtype, key, folder)
+        if len(each) < len(FAR[name]):
+            yield f"{export} fails on a far shape"
+        if export.is_readmes and mean > MOST_FAR_RATIO:
+            yield f"{export} takes {mean:.2f}x the time of ops on the far shapes"
 
 
 def compile_far_calls() -> None:
@@ -223,19 +255,18 @@ def compile_far_calls() -> None:
             torch.cuda.empty_cache()
 
 
-def main(folder: str) -> bool:
+def main(folder: str) -> list[str]:
     """Files are written and built while the sweeps go on, and nothing else uses the GPU until those end."""
     import explorer
-    from explorer.catalog import find_problem
 
     os.environ.update(EXPLORER_RESULTS=f"{folder}/results", EXPLORER_DATA=f"{folder}/data")
     os.environ.update(TORCH_EXTENSIONS_DIR=f"{folder}/builds")
     exports = [Export(*key, format_name, folder) for key, (_, formats) in TUNED.items() for format_name in formats]
     swept, gpu_is_free = {key: Event() for key in TUNED}, Event()
-    with ThreadPoolExecutor(len(exports) + 1) as threads:
-        checks = [threads.submit(export_and_check, each, swept[each[:2]], gpu_is_free) for each in exports]
-        cub = find_problem("histogram").rivals["CUB"]  # its first call builds it
-        checks.append(threads.submit(cub, tensors("histogram", "uint8", (1,))[0]))
+    cores = cycle(sorted(os.sched_getaffinity(0)))
+    with ThreadPoolExecutor(len(exports)) as threads:
+        steps = (export_and_check(each, [*islice(cores, 2)], swept[each[:2]], gpu_is_free) for each in exports)
+        checks = [threads.submit(list, step) for step in steps]
         try:
             for (problem, dtype), (shapes, _) in TUNED.items():
                 explorer.sweep(problem, shapes, dtypes=dtype, trials=TRIALS, report=False, quiet=True)
@@ -244,10 +275,8 @@ def main(folder: str) -> bool:
             for event in (*swept.values(), gpu_is_free):
                 event.set()
         compile_far_calls()
-        for check in checks:
-            check.result()
-    verdicts = [step(*key, folder) for step in (time_tuned, time_far) for key in TUNED]
-    return all(verdicts)
+        misses = [miss for check in checks for miss in check.result()]
+    return misses + [miss for key in TUNED for step in (time_tuned, time_far) for miss in step(*key, folder)]
 
 
 if __name__ == "__main__":
@@ -255,4 +284,6 @@ if __name__ == "__main__":
         check_alone(Export(*sys.argv[1:]))
     else:
         with tempfile.TemporaryDirectory() as temporary:
-            sys.exit(not main(temporary))
+            missed = main(temporary)
+        print("\n".join(f"MISSED: {each}" for each in missed) or "Every target is met.")
+        sys.exit(bool(missed))

@@ -21,8 +21,11 @@ if TYPE_CHECKING:
     from explorer.model.plan import Workspace as Workspace
     from explorer.model.plan import Zero as Zero
     from explorer.model.plan import ceil_div as ceil_div
+    from explorer.model.plan import maximum as maximum
+    from explorer.model.plan import minimum as minimum
     from explorer.model.plan import prefer as prefer
     from explorer.model.plan import require as require
+    from explorer.model.plan import where as where
     from explorer.model.problem import Family as Family
     from explorer.model.problem import Inputs as Inputs
     from explorer.model.problem import Option as Option
@@ -48,7 +51,19 @@ _NAMES_BY_MODULE = {
     "model.arguments": ["InPlace", "Input", "Output", "Scalar"],
     "model.case": ["Case"],
     "model.config": ["Config", "Params"],
-    "model.plan": ["Launch", "Plan", "Struct", "Workspace", "Zero", "ceil_div", "prefer", "require"],
+    "model.plan": [
+        "Launch",
+        "Plan",
+        "Struct",
+        "Workspace",
+        "Zero",
+        "ceil_div",
+        "maximum",
+        "minimum",
+        "prefer",
+        "require",
+        "where",
+    ],
     "model.problem": ["Family", "Inputs", "Option", "Problem", "Tolerance"],
     "model.variant": ["Flags"],
 }

@@ -27,8 +27,8 @@ def export(
     results: shared.Results = None,
 ) -> None:
     """Write the best configs, or the trials, for use elsewhere."""
-    from explorer.export.formats import FORMATS, Request
-    from explorer.export.stored import ExportWarning
+    from explorer.formats.exports import FORMATS, Request
+    from explorer.formats.stored import ExportWarning
     from explorer.measure.device import CACHE_MODES
     from explorer.model.case import parse_shape
     from explorer.model.dtypes import dtype_name

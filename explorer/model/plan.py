@@ -15,7 +15,7 @@ MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_CLUSTER = 16
-IGNORING_PREFERENCES = ContextVar("ignoring preferences", default=False)
+_IGNORED_PREFERENCES: ContextVar[list[Any] | None] = ContextVar("ignored preferences", default=None)
 
 
 class Illegal(InputError):
@@ -28,23 +28,49 @@ def require(condition: object, reason: str) -> None:
         raise Illegal(reason)
 
 
-def prefer(condition: object, reason: str) -> None:
-    """As `require`, for a config that would be right but slow. An export ignores it where nothing else serves."""
-    if not IGNORING_PREFERENCES.get():
+def prefer(condition: object, reason: str, slowdown: float = 2) -> None:
+    """As `require`, for a config that would be right but slow: by about the factor `slowdown`, which may be a guess.
+    Where none of an export's configs meets its preferences, the one with the least slowdown serves the call."""
+    if condition is True:
+        return
+    if (ignored := _IGNORED_PREFERENCES.get()) is None:
         require(condition, reason)
+    else:
+        ignored.append((condition, reason, slowdown))
 
 
 @contextmanager
-def ignoring_preferences() -> Iterator[None]:
-    token = IGNORING_PREFERENCES.set(True)
+def ignoring_preferences() -> Iterator[list[tuple[Any, str, Any]]]:
+    """Inside, `prefer` rules nothing out. The list gets its arguments unless the condition is plainly true."""
+    ignored: list[tuple[Any, str, Any]] = []
+    token = _IGNORED_PREFERENCES.set(ignored)
     try:
-        yield
+        yield ignored
     finally:
-        IGNORING_PREFERENCES.reset(token)
+        _IGNORED_PREFERENCES.reset(token)
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return (dividend + divisor - 1) // divisor
+
+
+def where(condition: Any, then: Any, otherwise: Any) -> Any:
+    """One of two numbers. An export traces a plan once for each way that its `if`s can go, and this adds no way."""
+    if type(condition) is not bool and hasattr(condition, "choose_between"):  # An export passes symbols.
+        return condition.choose_between(then, otherwise)
+    return then if condition else otherwise
+
+
+def minimum(first: int, second: int) -> int:
+    """As `min`, which is an `if` to an export."""
+    is_less = first < second
+    return first if is_less is True else second if is_less is False else where(is_less, first, second)
+
+
+def maximum(first: int, second: int) -> int:
+    """As `max`, which is an `if` to an export."""
+    is_less = first < second
+    return second if is_less is True else first if is_less is False else where(is_less, second, first)
 
 
 def alignment_of(address: int) -> int:

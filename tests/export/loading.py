@@ -36,7 +36,7 @@ def caller_source(header):
 
 
 def load_header(header, *flags):
-    """A function of every tensor and then every size. It gives a call on the current stream, which returns a status."""
+    """A function of the arguments and the sizes. It gives a call on the current stream, which returns a status."""
     import torch
 
     library = Path(header).resolve().with_suffix(f".{len(flags)}.so")
@@ -47,7 +47,10 @@ def load_header(header, *flags):
 
     def bind(*arguments):
         words = [each.data_ptr() if isinstance(each, torch.Tensor) else each or 0 for each in arguments]
-        return partial(function, *map(ctypes.c_int64, [*words, torch.cuda.current_stream().cuda_stream]))
+        words.append(torch.cuda.current_stream().cuda_stream)
+        return partial(
+            function, *((ctypes.c_double if type(each) is float else ctypes.c_int64)(each) for each in words)
+        )
 
     return bind
 

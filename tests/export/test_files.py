@@ -2,23 +2,23 @@
 
 import ast
 import re
+import statistics
 import subprocess
-from functools import partial
 from pathlib import Path
 
 import pytest
-from export.fakes import export, swept
+from export.fakes import export, swept, write_halves
 from export.loading import caller_source, find_nvcc, nvcc
 from user_files import doubling, run, write_problem
 
 from explorer import Config
 from explorer.catalog import find_problem
-from explorer.export.examples import distance, nearby_examples, other_examples
-from explorer.export.formats import FORMATS
-from explorer.export.package import Tuned, make_package
+from explorer.codegen.export import make_export
+from explorer.codegen.routes import Router
+from explorer.codegen.samples import spread_samples
+from explorer.formats.exports import FORMATS
 from explorer.model.hardware import H100
-from explorer.results.index import user_index_path
-from explorer.runtime.choice import choices
+from explorer.results.standing import read_standings
 
 needs_nvcc = pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
 CLUSTER = Config("cluster", {"blocks_per_cloud": 4, "block_size": 256, "offers_per_warp": 6, "offers_per_block": 32})
@@ -55,9 +55,7 @@ def tiles(case, params):
 @pytest.fixture
 def few_builds(monkeypatch):
     """Each takes nvcc a third of a second."""
-    monkeypatch.setattr("explorer.export.far_shapes._MOST_ROUTES", 2)
-    monkeypatch.setattr("explorer.export.far_shapes._SAMPLE", 50)
-    monkeypatch.setattr("explorer.export.coverage._MOST_SUITED_FALLBACKS", 2)
+    monkeypatch.setattr("explorer.codegen.fallbacks._MOST_SPECIAL", 1)
 
 
 def swept_awkward_problem():
@@ -83,7 +81,8 @@ def test_plain_nvcc_builds_the_headers_into_one_program(few_builds):
     swept("fps", (4, 4096, 128), CLUSTER, REGISTERS)
     swept("histogram", 1 << 20)
     swept_awkward_problem()
-    names = ["min_dim1", "fps", "histogram", "my-add"]
+    swept(write_halves(), 8)
+    names = ["min_dim1", "fps", "histogram", "my-add", "halves"]
     for name in names:
         export(name, "--format", "header", "-o", f"{name}.cuh")
     callers = (caller_source(f"{name}.cuh").replace(" call(", f" call_{index}(") for index, name in enumerate(names))
@@ -136,63 +135,114 @@ def test_gpumode_takes_the_best_config_with_plain_launches_and_says_so(few_build
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "share"),  # most of the FPS variants need a build for each size of cloud
-    [("min_dim1", (128, 4096, 4095), 0.7), ("fps", (4, 4096, 128), 0.2), ("histogram", (1 << 20,), 0.7)],
+    ("name", "shape", "dtype"),
+    [
+        ("min_dim1", (128, 4096, 4095), "float32"),
+        ("argmax_dim1", (16, 256, 256), "bfloat16"),
+        ("fps", (4, 4096, 128), "float32"),
+        ("histogram", (1 << 20,), "uint8"),
+    ],
 )
-def test_shapes_that_the_export_never_tried_are_served(name, shape, share):
-    problem = find_problem(name)
-    case = problem.case(shape)
-    default = next(problem.space(problem.bind(case, H100)).untuned())
-    (service,) = make_package(problem, [Tuned(case, H100, {default: 1.0})]).services
-    tuned = service.groups[0].example
-    unseen = [each for each in other_examples(tuned, seed=99, count=2000) if max(each.case.shape) < 2**31]
-    refused = [each.case.shape for each in unseen if not any(route.serves(each) for route in service.routes)]
-    assert refused == []
-    assert len(service.routes) <= 48
-    assert service.groups[0].routes[0].serves(tuned)
-    assert len(nearby_examples(tuned)) > 50
+def test_few_builds_serve_shapes_that_the_export_never_tried(name, shape, dtype):
+    winner = swept(name, shape, dtype=dtype)
+    (standing,) = read_standings(Path("sweeps/results"))
+    (overload,) = make_export(Router(find_problem(name)), [standing.finalists]).overloads
+    ((tuned, route, _),) = overload.winners
+    assert route.config == winner and route.serves(tuned) and route.slowdown(tuned) == 1
+    assert len(overload.routes) <= 20
+    unseen = [each for each in spread_samples(tuned, 3000, seed=99) if name != "fps" or max(each.case.shape) < 2**31]
+    assert [each.case.shape for each in unseen if not any(route.serves(each) for route in overload.routes)] == []
 
-    # That share of the far shapes gets the variant that `explorer.kernel` would run there.
-    large = [each for each in unseen if each.hardware == H100 and problem.traffic(each.case) > 1 << 23][:100]
-    agreeing = 0
-    for example in large:
-        nearest_first = sorted(service.far, key=partial(distance, example))
-        routes = [*map(service.far.get, nearest_first), *service.routes]
-        given = next(route for route in routes if route.serves(example))
-        agreeing += given.config.variant == next(choices(problem, example.bound)).config.variant
-    assert agreeing >= share * len(large) > 0
+    # On large inputs, the plans' own estimates say that little is lost.
+    large = [each for each in unseen if each.hardware == H100 and each.work > 1 << 23]
+    slowdowns = [min(route.slowdown(each) for route in overload.routes if route.serves(each)) for each in large]
+    assert statistics.geometric_mean(slowdowns) < 1.2
 
 
-def test_a_changed_source_is_said_in_the_file_and_aloud():
+@pytest.mark.parametrize("format_name", ["header", "kernelbench"])
+def test_the_readmes_case_is_short_and_holds_each_source_once(format_name):
+    assert run("sweep", "min_dim1", "--shape", "128,4096,4095", "--device", "replay")[0] == 0
+    text, _ = export("--format", format_name)
+    assert len(text.splitlines()) <= 3000
+    kernels = re.findall(r"__global__[^;{]*?\b(reduce_\w+)\(", text)
+    assert "reduce_strips" in kernels and len(kernels) == len(set(kernels))
+
+
+@pytest.mark.parametrize("format_name", ["header", "kernelbench", "gpumode"])
+def test_an_edited_source_needs_a_new_sweep(format_name):
     swept(doubling(), 1000)
-    text, err = export("--format", "header")
-    assert "changed" not in text + err
+    export("--format", format_name)
     Path("twice.cu").write_text(Path("twice.cu").read_text().replace("2 * x[i]", "x[i] + x[i]"))
-    text, err = export("--format", "header")
-    assert "x[i] + x[i]" in text
-    assert "simple has changed" in text.partition("#pragma once")[0] and "simple has changed" in err
+    code, out, err = run("export", "--format", format_name)
+    assert code and not out and "simple has changed" in err and "sweep again" in err
+    swept("twice", 1000, run_id="again")
+    assert "x[i] + x[i]" in export("--format", format_name)[0]
+
+
+ONE_BLOCK = """
+from explorer import Input, Launch, Output, Problem, require
+problem = Problem("copy", axes=["n"], arguments={"x": Input("n"), "y": Output("n")}, reference=lambda x: x)
+
+@problem.variant("copy.cu", {"block": [1024, 64, 512]})
+def one_block(case, params):
+    require(case.n <= params.block, "too long")
+    return Launch("copy", grid=1, block=params.block, args=[case.x, case.y])
+"""
+SECOND_VARIANT = """
+@problem.variant("copy.cu")
+def many_blocks(case, params):
+    return Launch("copy", grid=case.n, block=1, args=[case.x, case.y])
+"""
+BLOCKS = {block: Config("one_block", {"block": block}) for block in (64, 512, 1024)}
+ONE_SHAPE = "return refused;  // this config is known to be right at one shape"
+
+
+def write_copy(python=ONE_BLOCK):
+    write_problem("copy", python, "__global__ void copy(const float* x, float* y) {}")
 
 
 def test_a_config_that_was_wrong_is_no_fallback():
-    python = """
-    from explorer import Input, Launch, Output, Problem, require
-    problem = Problem("copy", axes=["n"], arguments={"x": Input("n"), "y": Output("n")}, reference=lambda x: x)
-
-    @problem.variant("copy.cu", {"block": [1024, 64, 512]})
-    def one_block(case, params):
-        require(case.n <= params.block, "too long")
-        return Launch("copy", grid=1, block=params.block, args=[case.x, case.y])
-    """
-    write_problem("copy", python, "__global__ void copy(const float* x, float* y) {}")
-    swept("copy.py", 40, Config("one_block", {"block": 64}), wrong=[Config("one_block", {"block": 1024})])
+    write_copy()
+    swept("copy.py", 40, BLOCKS[64], wrong=[BLOCKS[1024]])
     text, _ = export("--format", "kernelbench")
-    assert "block=512" in text and "block=1024" not in text
+    assert "block=512" in text and "block=1024" not in text and ONE_SHAPE not in text
 
 
-def test_far_shapes_get_the_exported_winner_where_it_is_in_no_index():
-    swept(doubling(block_sizes=(128, 1024)), 1000, Config("simple", {"fault": 0, "block_size": 1024}))
-    user_index_path().unlink()
-    assert "block_size=128" not in export("twice.py", "--format", "header")[0]
+def test_a_winner_that_was_wrong_at_a_shape_left_out_of_the_export_serves_only_its_own():
+    write_copy()
+    swept("copy.py", 40, BLOCKS[64])
+    swept("copy.py", 33, BLOCKS[512], wrong=[BLOCKS[64]])
+    text, err = export("--format", "header", "--shape", "40")
+    assert f"if (n != 40) {ONE_SHAPE}" in text and "serves that shape alone" in err
+    assert "Fallback: one_block(block=1024)" in text and "Fallback: one_block(block=64)" not in text
+
+
+@pytest.mark.parametrize("others", [[], [Config("many_blocks", {})]])
+def test_a_variant_whose_winner_fails_at_an_unswept_shape_serves_only_swept_shapes(others):
+    write_copy(ONE_BLOCK + SECOND_VARIANT)
+    swept("copy.py", 40, BLOCKS[64], *others, fails_at=[{"shape": [7], "reason": "y[6] is 0, expected 1"}])
+    swept("copy.py", 400, BLOCKS[512])
+    text, err = export("--format", "header")
+    assert re.findall(rf"if \(n != (\d+)\) {ONE_SHAPE}", text) in (["40", "400"], ["400", "40"])
+    assert "one_block gives no fallback" in err
+    # The other variant stands in only if a sweep has checked it.
+    assert re.findall(r"// Fallback: (\w+)", text) == [config.variant for config in others]
+    assert ("many_blocks is left out" in err) == (not others)
+
+
+@needs_nvcc
+def test_a_parameter_that_a_library_header_tests_becomes_a_flag_of_the_whole_file():
+    Path("library").mkdir()
+    cuda = "#include <width.h>\nstatic_assert(width > 1);\n__global__ void copy(const float* x, float* y) {}"
+    python = ONE_BLOCK.replace("512]})", '512]}, include_dirs=["library"])').replace('"block"', '"WIDTH"')
+    Path("library/width.h").write_text("#ifndef WIDTH\n#define WIDTH 1\n#endif\nconstexpr int width = WIDTH;")
+    write_problem("copy", python.replace("params.block", "params.WIDTH"), cuda)
+    swept("copy.py", 40, Config("one_block", {"WIDTH": 64}))
+    _, err = export("--format", "header", "-o", "copy.cuh")
+    assert "-DWIDTH=64" in err and "some shapes that have a legal config are refused" in err
+    assert "// Fallback" not in Path("copy.cuh").read_text()
+    Path("caller.cu").write_text(caller_source("copy.cuh"))
+    assert nvcc("-DWIDTH=64", "-Ilibrary", "-c", "caller.cu") == ""
 
 
 def test_an_option_that_changes_the_kernel_must_be_picked_and_one_that_does_not_need_not(few_builds):
@@ -236,5 +286,5 @@ def test_gpumode_runs_overlapped_launches_in_turn_unless_a_plain_config_is_as_fa
     swept("copy.py", 40, *(Config("early", {"block": block}) for block in [64, *slower]))
     text, err = export("--format", "gpumode")
     assert f"us with early(block={chosen})" in text
-    assert f"{{{{1}}, {{{chosen}}}, 0}}" in text
+    assert f"{{{{1, 1, 1}}, {{{chosen}, 1, 1}}, 0, " in text
     assert ("overlapped" in err) == (chosen == 64)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 import torch
-from export.fakes import export, swept
+from export.fakes import export, swept, write_halves
 from export.loading import load_header, load_python
 from export.test_files import CLUSTER, REGISTERS, swept_awkward_problem
 
@@ -99,3 +99,11 @@ def test_a_header_with_a_zeroed_workspace_in_a_graph():
         x.fill_(value)
         graph.replay()
         assert total == value * len(x)
+
+
+def test_a_header_converts_numbers_to_16_bit_floats():
+    swept(write_halves(), 8)
+    export("--format", "header", "-o", "halves.cuh")
+    y = torch.zeros(5, device="cuda")
+    assert load_header("halves.cuh", "-arch=native")(0.25, y, len(y))() == 0
+    assert y.tolist() == [8.25] * 5

@@ -80,3 +80,20 @@ def test_bad_requests(words, message):
     code, out, err = run("export", *words)
     assert (code, out) == (2, "")
     assert message in err
+
+
+def test_optuna_keeps_the_other_studies_of_its_file():
+    optuna.create_study(study_name="mine", storage="sqlite:///studies.db").optimize(lambda trial: 7, n_trials=1)
+    swept("fps", SHAPE, *CONFIGS)
+    for _ in range(2):
+        export("--format", "optuna", "-o", "studies.db")
+    summaries = optuna.get_all_study_summaries("sqlite:///studies.db")
+    assert [(each.n_trials, each.best_trial.value) for each in summaries] == [(1, 7), (3, 10)]
+
+
+def test_optuna_leaves_a_file_of_another_kind_alone():
+    swept("fps", SHAPE, *CONFIGS)
+    Path("notes.db").write_text("my notes")
+    code, _, err = run("export", "--format", "optuna", "-o", "notes.db")
+    assert code == 2 and "cannot add studies" in err
+    assert Path("notes.db").read_text() == "my notes"

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from explorer.cli.app import app
 from explorer.errors import InputError
-from explorer.export.t4 import write_t4
+from explorer.formats.t4 import write_t4
 from explorer.model.config import Config
 from explorer.results.schema import Row
 from explorer.results.store import TrialWriter, read_rows

@@ -1,8 +1,13 @@
-"""What the variants' launch plans share: the kernels' arguments and constants, and how an axis is split."""
+"""What the variants' launch plans share: the kernels' arguments and constants, and how an axis is split.
+
+An export traces a plan once for each way that its `if`s on sizes can go. So these plans join conditions with `&` and
+`|`, and choose with `where`, `minimum` and `maximum`, none of which adds a way.
+
+The slowdowns that follow the reasons of `prefer` are estimates. Only an export reads them, to rank its fallbacks."""
 
 from typing import Any
 
-from explorer import Case, Launch, Params, Plan, Struct, Workspace, ceil_div, prefer
+from explorer import Case, Launch, Params, Plan, Struct, Workspace, ceil_div, maximum, minimum, prefer, where
 
 from .operations import HALVES, accumulator_dtype, operation_of, value_dtype
 
@@ -15,6 +20,18 @@ BYTES_IN_FLIGHT = 16 << 10  # on each SM, to come near the memory's speed
 QUICKER_UNSPLIT = 4096  # loads that one block makes in the time that several would take to meet
 LANES = [1, 2, 4, 8, 16, 32]
 GRID = {"block_size": [128, 256, 512, 1024], "blocks_per_sm": [1, 2, 4, 8, 16]}
+# An input's size class is the first one whose limit, in bytes for each SM, it stays under. Above them it is "large".
+SIZE_LIMITS = {
+    "tiny": 2 * BYTES_IN_FLIGHT,  # the GPU can have the whole input in flight at once
+    "small": 8 * BYTES_IN_FLIGHT,  # latency decides the time, more than bandwidth
+    "medium": 64 * BYTES_IN_FLIGHT,  # L2 still holds the cache lines that neighbouring blocks share
+}
+
+
+def avoid(condition: Any, reason: str, slowdown: float = 2) -> None:
+    """The opposite of `prefer`."""
+    if condition is not False:
+        prefer(where(condition, False, True), reason, slowdown)
 
 
 def kernel(name: str, case: Case) -> str:
@@ -55,35 +72,38 @@ def input_bytes(case: Case) -> int:
     return case.outer * case.length * case.inner * case.itemsize
 
 
-def is_tiny(case: Case) -> bool:
-    """Whether the GPU can have the whole input in flight at once."""
-    return input_bytes(case) < 2 * BYTES_IN_FLIGHT * case.device.sm_count
+def size_class(case: Case) -> str:
+    """The key to the variants' tables of defaults."""
+    per_sm = input_bytes(case) // case.device.sm_count
+    for name, limit in SIZE_LIMITS.items():
+        if per_sm < limit:
+            return name
+    return "large"
 
 
 def is_small(case: Case) -> bool:
-    """Whether latency decides the time, more than bandwidth."""
-    return input_bytes(case) < 8 * BYTES_IN_FLIGHT * case.device.sm_count
+    """True for a tiny input too."""
+    return input_bytes(case) < SIZE_LIMITS["small"] * case.device.sm_count
 
 
 def is_large(case: Case) -> bool:
-    """Whether blocks drift so far apart that L2 no longer holds the cache lines that neighbours share."""
-    return input_bytes(case) >= 64 * BYTES_IN_FLIGHT * case.device.sm_count
+    return input_bytes(case) >= SIZE_LIMITS["medium"] * case.device.sm_count
+
+
+def row_alignment(case: Case, most: int) -> int:
+    """The largest power of two that divides a row's bytes, up to `most`, which is one too."""
+    bits = case.inner * case.itemsize | most
+    return bits & -bits
 
 
 def period(case: Case, size: int) -> int:
     """The fewest rows that make a multiple of `size` bytes, a power of two."""
-    rows = 1
-    while rows * case.inner * case.itemsize % size != 0:
-        rows *= 2
-    return rows
+    return size // row_alignment(case, size)
 
 
 def power_of_two(size: int, lowest: int, highest: int) -> int:
     """The largest power of two up to `size`, kept between two others."""
-    power = lowest
-    while power < highest and 2 * power <= size:
-        power *= 2
-    return power
+    return 1 << maximum(lowest, minimum(size, highest)).bit_length() - 1
 
 
 def power_of_two_above(size: int, lowest: int, highest: int) -> int:
@@ -91,20 +111,19 @@ def power_of_two_above(size: int, lowest: int, highest: int) -> int:
 
 
 def _pieces(case: Case, params: Params, blocks_per_sm: int, tiles: int, width: int, steps: int) -> int:
-    batches = max(1, ceil_div(steps, params.unroll))
-    if batches <= 2 and steps * params.block_size <= QUICKER_UNSPLIT:
-        return 1
-    to_fill = case.device.sm_count * blocks_per_sm // max(1, tiles)
-    most = max(1, min(to_fill, MAX_PIECES, MAX_MERGED * params.block_size // width))
-    return ceil_div(batches, ceil_div(batches, most))
+    batches = maximum(1, ceil_div(steps, params.unroll))
+    is_brief = (batches <= 2) & (steps * params.block_size <= QUICKER_UNSPLIT)
+    to_fill = case.device.sm_count * blocks_per_sm // maximum(1, tiles)
+    most = maximum(1, minimum(to_fill, minimum(MAX_PIECES, MAX_MERGED * params.block_size // width)))
+    return where(is_brief, 1, ceil_div(batches, ceil_div(batches, most)))
 
 
 def split(case: Case, params: Params, tiles: int, width: int, steps: int) -> int:
     """Into how many pieces to split each tile's steps, for a grid of up to `blocks_per_sm` blocks on each SM."""
     pieces = _pieces(case, params, params.blocks_per_sm, tiles, width, steps)
     if params.blocks_per_sm > 1:
-        lower = params.blocks_per_sm // 2
-        prefer(pieces > _pieces(case, params, lower, tiles, width, steps), "a lower blocks_per_sm gives the same grid")
+        fewer_pieces = _pieces(case, params, params.blocks_per_sm // 2, tiles, width, steps)
+        prefer(pieces > fewer_pieces, "a lower blocks_per_sm gives the same grid", 1)
     return pieces
 
 
@@ -112,8 +131,11 @@ def with_blocks_per_sm(
     case: Case, params: dict[str, int], most: int, tiles: int, width: int, steps: int
 ) -> dict[str, int]:
     """Adds the lowest `blocks_per_sm` that splits the tiles as far as `most` does."""
-    pieces = {each: _pieces(case, Params(params), each, tiles, width, steps) for each in GRID["blocks_per_sm"]}
-    return params | {"blocks_per_sm": next(each for each in pieces if pieces[each] == pieces[most])}
+    chosen = Params(params)
+    pieces = _pieces(case, chosen, most, tiles, width, steps)
+    tried = GRID["blocks_per_sm"]
+    same = (each for each in tried if each == most or _pieces(case, chosen, each, tiles, width, steps) == pieces)
+    return params | {"blocks_per_sm": 1 if pieces == 1 else next(same)}
 
 
 def meeting(case: Case, tiles: int, pieces: int, width: int) -> Struct:
@@ -126,11 +148,12 @@ def meeting(case: Case, tiles: int, pieces: int, width: int) -> Struct:
 
 def prefer_busy(case: Case, params: Params, blocks: int, steps: int, bytes_per_step: int) -> None:
     """Rule out grids that mostly load padding, or that keep too few loads in flight. A block takes `steps` steps."""
-    prefer(params.unroll < 2 * max(1, steps), "a thread has too few loads to unroll that far")
+    padding = 1 + params.unroll / 25 / maximum(1, steps)
+    prefer(params.unroll < 2 * maximum(1, steps), "a thread has too few loads to unroll that far", padding)
     device = case.device
-    resident = min(blocks, device.sm_count * (device.threads_per_sm // params.block_size))
-    issued = resident * min(params.unroll, steps) * bytes_per_step
-    in_flight = min(issued, min(blocks, device.sm_count) * 3 * BYTES_IN_FLIGHT)
-    wanted = min(input_bytes(case) // 4, device.sm_count * BYTES_IN_FLIGHT * min(case.itemsize, 2) // 2)
-    # A thread that loads its whole axis at once can do no more.
-    prefer(in_flight >= wanted or params.unroll >= case.length, "too few loads in flight to fill the memory bus")
+    resident = minimum(blocks, device.sm_count * (device.threads_per_sm // params.block_size))
+    issued = resident * minimum(params.unroll, steps) * bytes_per_step
+    in_flight = minimum(issued, minimum(blocks, device.sm_count) * 3 * BYTES_IN_FLIGHT)
+    wanted = minimum(input_bytes(case) // 4, device.sm_count * (BYTES_IN_FLIGHT * min(case.itemsize, 2) // 2))
+    is_enough = (in_flight >= wanted) | (params.unroll >= case.length)  # a thread can load no more than its whole axis
+    prefer(is_enough, "too few loads in flight to fill the memory bus", wanted / maximum(1, in_flight))

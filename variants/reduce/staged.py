@@ -1,11 +1,14 @@
 """Many small slabs, such as very short rows."""
 
-from explorer import Case, Launch, Params, Plan, ceil_div, prefer, require
+from typing import NamedTuple
+
+from explorer import Case, Launch, Params, Plan, ceil_div, maximum, prefer, require, where
 
 from . import rows
 from .launches import (
     LANES,
     WIDEST_LOAD,
+    avoid,
     input_bytes,
     is_small,
     kernel,
@@ -13,6 +16,7 @@ from .launches import (
     plan_of,
     power_of_two,
     power_of_two_above,
+    size_class,
 )
 
 PARAMS = {
@@ -25,44 +29,57 @@ MAX_KNOWN_LENGTH = 8
 MAX_SLAB_BYTES = 16 << 10
 
 
+class Tuning(NamedTuple):
+    slabs: int  # that a stage holds at least, since one that holds several wastes less
+    threads_per_lane: int  # of the block's threads, one in this many has a share of an output
+
+
+TUNINGS = {"tiny": Tuning(1, 1), "small": Tuning(1, 1), "medium": Tuning(3, 2), "large": Tuning(3, 2)}
+DEFAULT_BLOCK_SIZE = 256
+UNROLLED_FROM = 16 << 10  # bytes of input for each SM
+
+
 def staged(case: Case, params: Params) -> Plan:
     stage_bytes, lanes = params.block_size * params.unroll * WIDEST_LOAD, params.threads_per_output
-    require(_slab_bytes(case) <= min(stage_bytes, MAX_SLAB_BYTES), "a slab must fit in the stage")
-    prefer(case.inner > 1 or not rows.suits(case), "the rows are long enough to read as vectors")
-    slabs = _slabs_per_block(case, stage_bytes)
-    prefer(lanes == 1 or 4 * lanes <= case.length, "the axis is too short for its threads")
-    busy = slabs * max(1, case.inner) * lanes
-    prefer(8 * busy > params.block_size or lanes == 32, "most threads would have no output")
+    slab_bytes = _slab_bytes(case)
+    require(slab_bytes <= min(stage_bytes, MAX_SLAB_BYTES), "a slab must fit in the stage")
+    avoid(rows.suits(case), "the rows are long enough to read as vectors", 1.5)
+    slabs, small = _slabs_per_block(case, stage_bytes), is_small(case)
     prefer(
-        busy <= (4 if is_small(case) else 1) * params.block_size or lanes == 1,
-        "there are outputs enough for fewer threads to each",
+        lanes == 1 or 4 * lanes <= case.length,
+        "the axis is too short for its threads",
+        4 * lanes / maximum(1, case.length),
     )
-    prefer(params.unroll > 1 or is_small(case), "too few loads in flight to fill the memory bus")
-    spread = max(8 << 10, 2 * _slab_bytes(case), input_bytes(case) // case.device.sm_count)
-    prefer(stage_bytes <= spread, "a small input ends sooner in more blocks")
+    busy = slabs * maximum(1, case.inner) * lanes
+    idle = params.block_size / maximum(1, 8 * busy)
+    prefer(lanes == 32 or 8 * busy > params.block_size, "most threads would have no output", idle)
+    most_busy = where(small, 4 * params.block_size, params.block_size)
+    prefer(lanes == 1 or busy <= most_busy, "there are outputs enough for fewer threads to each", 1.3)
+    prefer(params.unroll > 1 or small, "too few loads in flight to fill the memory bus", 1.3)
+    spread = maximum(8 << 10, maximum(2 * slab_bytes, input_bytes(case) // case.device.sm_count))
+    prefer(stage_bytes <= spread, "a small input ends sooner in more blocks", 1.1)
     launch = Launch(
         kernel("reduce_staged", case),
-        grid=ceil_div(case.outer, slabs) if case.inner > 0 else 0,
+        grid=where(case.inner > 0, ceil_div(case.outer, slabs), 0),
         block=params.block_size,
         shared=stage_bytes + 2 * WIDEST_LOAD,
         args=[case.x, outputs(case), case.outer, case.inner, slabs],
     )
-    known = {"known_length": case.length if case.length <= MAX_KNOWN_LENGTH else 0, "last_axis": case.inner == 1}
+    known = {"known_length": where(case.length <= MAX_KNOWN_LENGTH, case.length, 0), "last_axis": case.inner == 1}
     return plan_of(case, [launch], vector_bytes=WIDEST_LOAD, evict_first=params.evict_first, **known)
 
 
 def default(case: Case) -> dict[str, int]:
-    block_size = 256
-    least = 1 if input_bytes(case) < case.device.sm_count * 4 * block_size * WIDEST_LOAD else 2
-    slabs = 1 if is_small(case) else 3  # a stage that holds several wastes less
-    unroll = power_of_two_above(ceil_div(slabs * _slab_bytes(case), block_size * WIDEST_LOAD), least, 4)
-    columns = max(1, _slabs_per_block(case, block_size * unroll * WIDEST_LOAD) * case.inner)
-    lanes = power_of_two(min(block_size // columns // (1 if is_small(case) else 2), case.length // 4), 1, 32)
-    return {"block_size": block_size, "unroll": unroll, "threads_per_output": lanes}
+    tuning, step_bytes = TUNINGS[size_class(case)], DEFAULT_BLOCK_SIZE * WIDEST_LOAD
+    least_unroll = 1 if input_bytes(case) < case.device.sm_count * UNROLLED_FROM else 2
+    unroll = power_of_two_above(ceil_div(tuning.slabs * _slab_bytes(case), step_bytes), least_unroll, 4)
+    columns = max(1, _slabs_per_block(case, unroll * step_bytes) * case.inner)
+    lanes = power_of_two(min(DEFAULT_BLOCK_SIZE // columns // tuning.threads_per_lane, case.length // 4), 1, 32)
+    return {"block_size": DEFAULT_BLOCK_SIZE, "unroll": unroll, "threads_per_output": lanes}
 
 
 def _slab_bytes(case: Case) -> int:
-    return max(1, case.length) * max(1, case.inner) * case.itemsize
+    return maximum(1, case.length) * maximum(1, case.inner) * case.itemsize
 
 
 def _slabs_per_block(case: Case, stage_bytes: int) -> int:

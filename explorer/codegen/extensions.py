@@ -7,41 +7,40 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from explorer.codegen.export import Export
+from explorer.codegen.names import identifier
+from explorer.codegen.printing import python
+from explorer.codegen.rendering import render
+from explorer.codegen.signatures import Signature, size_variable
 from explorer.errors import InputError
-from explorer.export.forms import Form
-from explorer.export.names import identifier
-from explorer.export.package import Package
-from explorer.export.printing import python
-from explorer.export.rendering import render
 from explorer.model.arguments import Scalar
 
-# Each harness searches the text for these. In a kernel's comments and names they are harmless, and are reworded.
+# Each harness refuses a file that has these words, so they are reworded in the kernels' comments and names.
 _KERNELBENCH_WORDS = {r"\bpass\b": "sweep", r"\btry\b": "attempt", r"\bexcept\b": "save", "threading": "thread_use"}
 _GPUMODE_WORDS = {"stream": "flow", "STREAM": "FLOW", "(?i:stream)": "Flow"}
 _DIGEST = "0" * 12
 
 
-def write_kernelbench(package: Package) -> str:
-    return _write(package, False, _KERNELBENCH_WORDS)
+def write_kernelbench(export: Export) -> str:
+    return _write(export, _KERNELBENCH_WORDS)
 
 
-def write_gpumode(package: Package) -> str:
-    for unit in package.units:
+def write_gpumode(export: Export) -> str:
+    for unit in (route.unit for route in export.routes):
         if found := re.search(r"\b(?:cuda|cu|CU)_?[A-Z]\w*(?i:stream)\w*|cudaStream\w*|<\w*stream\w*>", unit.source):
             raise InputError(f"GPU MODE refuses files that mention streams, and the kernel needs {found[0]}")
-    return _write(package, True, _GPUMODE_WORDS)
+    return _write(export, _GPUMODE_WORDS)
 
 
-def _write(package: Package, plain_only: bool, words: dict[str, str]) -> str:
-    call = _call(package, outputs_given=plain_only)
+def _write(export: Export, words: dict[str, str]) -> str:
+    call = _call(export, outputs_given=export.router.plain_only)
     text = render(
         "extension.py.txt",
-        package,
-        plain_only,
+        export,
         call=call,
         uses_math="math." in str(call["branches"]),
-        flags=[repr(shlex.quote(flag)) for flag in package.flags],  # torch hands them to a shell
-        specific_arch=package.specific_arch,
+        flags=[repr(shlex.quote(flag)) for flag in export.flags],  # PyTorch hands them to a shell.
+        specific_arch=export.specific_arch,
         digest=_DIGEST,
     )
     for pattern, replacement in words.items():
@@ -61,21 +60,20 @@ def _reworded(text: str, pattern: str, replacement: str) -> str:
     return re.sub(r"\w+", lambda found: new_words.get(found[0], found[0]), text)
 
 
-def _call(package: Package, outputs_given: bool) -> dict[str, Any]:
+def _call(export: Export, outputs_given: bool) -> dict[str, Any]:
     """The parts of the Python functions that lead from tensors to a launch."""
-    problem, forms = package.problem, [service.form for service in package.services]
-    names = forms[0].arguments
+    problem, signatures = export.router.problem, [overload.signature for overload in export.overloads]
+    names = signatures[0].arguments
     needed = [name for name, tensor in problem.tensors.items() if tensor.reads and not tensor.optional]
     if not needed:
         raise InputError(f"{problem.name} has no input to take a device from, so only --format header can hold it")
-    # The first input that has the case's dtype tells the forms apart.
+    # The first input that has the case's dtype tells the signatures apart.
     first = next((name for name in needed if problem.tensors[name].declared_dtype is None), needed[0])
-    conditions = [_condition(form, first) for form in forms]
-    if len(set(conditions)) < len(forms):
+    conditions = [_condition(signature, first) for signature in signatures]
+    if len(set(conditions)) < len(signatures):
         raise InputError(f"{first} does not tell these cases apart: pick some with --dtype or --shape")
-    unseen = {
-        size: value for form in forms for size, value in form.example.sizes.items() if not _shown(form, size, needed)
-    }
+    sizes = ((each, size, value) for each in signatures for size, value in each.sample.sizes.items())
+    unseen = {size: value for each, size, value in sizes if not _shown(each, size, needed)}
     defaults = {names[name]: _default(problem.arguments[name], name in needed) for name in problem.operands}
     operands = list(_parameters(defaults))
     outputs = [names[name] for name in problem.arguments if name not in problem.operands]
@@ -97,10 +95,10 @@ def _call(package: Package, outputs_given: bool) -> dict[str, Any]:
         "unseen": unseen,
         "constructor": constructor,
         "fixed": fixed,
-        "served": " and ".join(f"{form.dtype} in {len(form.shapes[first])} dimensions" for form in forms),
+        "served": " and ".join(f"{each.dtype} in {len(each.shapes[first])} dimensions" for each in signatures),
         "branches": [
-            {"condition": condition, "lines": list(_branch(form, needed, outputs_given))}
-            for form, condition in zip(forms, conditions, strict=True)
+            {"condition": condition, "lines": list(_branch(signature, needed, outputs_given))}
+            for signature, condition in zip(signatures, conditions, strict=True)
         ],
     }
 
@@ -127,33 +125,33 @@ def _literal(name: str, value: Any) -> str:
     return repr(value)
 
 
-def _condition(form: Form, name: str) -> str:
-    tensor, dtype = form.arguments[name], form.problem.tensors[name].dtype(form.example.case)
-    return f"{tensor}.dtype is torch.{dtype} and {tensor}.dim() == {len(form.shapes[name])}"
+def _condition(signature: Signature, name: str) -> str:
+    tensor, dtype = signature.arguments[name], signature.problem.tensors[name].dtype(signature.sample.case)
+    return f"{tensor}.dtype is torch.{dtype} and {tensor}.dim() == {len(signature.shapes[name])}"
 
 
-def _shown(form: Form, size: str, tensors: list[str]) -> tuple[str, int] | None:
+def _shown(signature: Signature, size: str, tensors: list[str]) -> tuple[str, int] | None:
     """The first of these tensors that has the size as a dimension, and which one it is."""
-    places = ((name, axis) for name in tensors for axis, term in enumerate(form.shapes[name]))
-    return next(((name, axis) for name, axis in places if form.shapes[name][axis] is form.variable(size)), None)
+    places = ((name, axis) for name in tensors for axis, term in enumerate(signature.shapes[name]))
+    return next(((name, axis) for name, axis in places if signature.shapes[name][axis] is size_variable(size)), None)
 
 
-def _branch(form: Form, needed: list[str], outputs_given: bool) -> Iterator[str]:
-    problem, names = form.problem, form.arguments
-    places = {size: _shown(form, size, needed) for size in form.sizes}
+def _branch(signature: Signature, needed: list[str], outputs_given: bool) -> Iterator[str]:
+    problem, names = signature.problem, signature.arguments
+    places = {size: _shown(signature, size, needed) for size in signature.sizes}
     for name in needed:
         read = {place[1]: size for size, place in places.items() if place and place[0] == name}
         if read:
-            targets = [read.get(axis, "_") for axis in range(len(form.shapes[name]))]
+            targets = [read.get(axis, "_") for axis in range(len(signature.shapes[name]))]
             yield f"{', '.join(targets)}{',' * (len(targets) == 1)} = {names[name]}.shape"
     outputs = [name for name in problem.tensors if name not in problem.operands]
     for size in (size for size, place in places.items() if outputs_given and not place):
-        if place := _shown(form, size, outputs):
+        if place := _shown(signature, size, outputs):
             yield f"if {names[place[0]]} is not None:"
             yield f"    {size} = {names[place[0]]}.size({place[1]})"
     for name, tensor in problem.tensors.items():
-        given, dtype = names[name], f"torch.{tensor.dtype(form.example.case)}"
-        shape = "(" + ", ".join(map(python, form.shapes[name])) + "," * (len(form.shapes[name]) == 1) + ")"
+        given, dtype = names[name], f"torch.{tensor.dtype(signature.sample.case)}"
+        shape = "(" + ", ".join(map(python, signature.shapes[name])) + "," * (len(signature.shapes[name]) == 1) + ")"
         checked = f'_{given}_used = _usable("{given}", {given}, {dtype}, {shape}, device)'
         if not tensor.reads:
             yield from (
@@ -166,7 +164,7 @@ def _branch(form: Form, needed: list[str], outputs_given: bool) -> Iterator[str]
         else:
             yield checked
     arguments = [_passed(names[name], argument) for name, argument in problem.arguments.items()]
-    yield f"_launch({', '.join([f'extension.launch_{form.name}', 'device', *arguments, *form.sizes])})"
+    yield f"_launch({', '.join([f'extension.launch_{signature.name}', 'device', *arguments, *signature.sizes])})"
     for given in (names[name] for name in problem.results):
         yield from (f"if _{given}_used is not {given}:", f"    {given}.copy_(_{given}_used)")
 

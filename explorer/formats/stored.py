@@ -1,17 +1,13 @@
 """What the results hold on the cases being exported, and the definitions that those results came from."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-
-import pyarrow.compute as pc
 
 from explorer.errors import InputError
 from explorer.model.config import Config
 from explorer.model.fingerprint import variant_digests
-from explorer.model.hardware import H100, Hardware
 from explorer.model.problem import Problem
-from explorer.model.trial import Status
 from explorer.results.history import History
 from explorer.results.schema import CASE_COLUMNS, Row, where_equal
 from explorer.results.standing import Standing
@@ -44,13 +40,13 @@ def searched(case: History) -> list[Row]:
 
 
 def judged(case: History) -> list[Row]:
-    """The same, with the run-off's verdict on those that failed there."""
+    """The searched trials, with the run-off's verdict on those that failed there."""
     rejected = {row.config: row for row in case.rejected_finalists}
     return [rejected.get(row.config, row) for row in searched(case)]
 
 
 def changed_variants(problem: Problem, rows: Iterable[Row]) -> list[str]:
-    """Those whose source or definition is no longer what these rows measured."""
+    """The variants whose source or definition is no longer what these rows measured."""
     digests = variant_digests(problem)
     return sorted({row.variant for row in rows if row.source_digest != digests.get(row.variant)})
 
@@ -59,25 +55,10 @@ def change_note(variants: Sequence[str]) -> str:
     return f"the source of {', '.join(variants)} has changed since it was checked and timed: sweep again"
 
 
-def right_times(folder: Path, standing: Standing) -> dict[Config, float]:
+def ranking(folder: Path, standing: Standing) -> list[Row]:
     """The finalists in their order, then the other configs that were right, fastest first."""
-    others = [row for row in judged(history(folder, standing)) if row.is_right]
-    times_us: dict[Config, float] = {}
+    others = [row for row in judged(history(folder, standing)) if row.time_if_right]
+    by_config: dict[Config, Row] = {}
     for row in [*standing.finalists, *sorted(others, key=lambda row: row.time_us or 0)]:
-        if row.time_us:
-            times_us.setdefault(row.config, row.time_us)
-    return times_us
-
-
-def failed_configs(folder: Path, problem: Problem) -> set[Config]:
-    """Those that gave a wrong result or crashed in any case, with the source as it is now."""
-    statuses = [Status.WRONG.value, Status.CRASHED.value, Status.TIMEOUT.value]
-    rows = read_rows(folder, (pc.field("problem") == problem.name) & pc.field("status").isin(statuses))
-    digests = variant_digests(problem)
-    return {row.config for row in rows if row.source_digest == digests.get(row.variant)}
-
-
-def hardware_of(row: Row) -> Hardware:
-    """A replay stores none. Plans are exported for any GPU, and this only settles which constants get compiled."""
-    stored = row.extras.get("hardware")
-    return Hardware(**stored) if stored else replace(H100, name=row.device.removeprefix("replay:"))
+        by_config.setdefault(row.config, row)
+    return list(by_config.values())

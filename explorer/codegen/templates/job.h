@@ -9,7 +9,7 @@ struct Pool {
 };
 
 struct Extent {
-  Size x, y = 1, z = 1;
+  Size x, y, z;
 
   Size count() const { return x * y * z; }
   dim3 dims() const { return dim3(unsigned(x), unsigned(y), unsigned(z)); }
@@ -18,9 +18,9 @@ struct Extent {
 struct Layout {
   Extent grid, block;
   Size shared;
-  Extent cluster = {1};
+  Extent cluster;
 {% if not plain_only %}
-  bool cooperative = false, overlap = false;
+  bool cooperative, overlap;
 {% endif %}
 };
 

@@ -1,27 +1,37 @@
 {% for line in preface %}
-// {{ line }}
+// {{ line | one_line }}
 {% endfor %}
+{% set first = overloads[0].signature %}
 //
-// Build it with: nvcc {{ command }}
+// Build it with: nvcc {{ command | one_line }}
 //
 //   {{ name }}::Workspace workspace;  // keep it between calls, and use it on one stream and device
-//   cudaError_t status = {{ name }}::run({{ forms[0].names }}, workspace, stream);
+//   cudaError_t status = {{ name }}::run({{ first.c_types | join(", ") }}, workspace, stream);
 //
-// `run` is at the end of this file. It takes contiguous tensors on the current device:
-{% for line in forms[0].tensors %}
-//   {{ line }}
+// `run` takes contiguous tensors on the current device:
+{% for tensor, shape in first.shapes.items() %}
+//   {{ first.arguments[tensor] }}[{{ shape | map("python") | join(", ") }}]{{ ", or nullptr" if first.problem.tensors[tensor].optional else "" }}
 {% endfor %}
 // It returns cudaErrorInvalidValue for sizes that the problem does not have, and cudaErrorNotSupported for sizes or
 // addresses that no config here can serve. Nothing is launched then.
-#pragma once
+//
+// The file has the builds, the routes that launch them, `run`, and then the kernels' sources. Each build gets its source
+// by including this file again.
+{% set guard = name | upper %}
+#ifndef {{ guard }}_SOURCES
+#if defined(__FILE_NAME__)
+#define {{ guard }}_SOURCES __FILE_NAME__
+#elif __has_include(__FILE__)
+#define {{ guard }}_SOURCES __FILE__
+#else
+#define {{ guard }}_SOURCES "{{ file_name }}"
+#endif
 
 {% include "includes.h" %}
-{% for space in kernels.spaces %}
 
-{{ space.opening }}
-{{ kernels.sources[space.source] }}
-{{ space.closing }}
-{% endfor %}
+#define {{ guard }}_BUILDING
+{% include "builds.h" %}
+#undef {{ guard }}_BUILDING
 
 {% include "host.h" %}
 
@@ -77,12 +87,19 @@ class Workspace {
 
   detail::Job job_;
 };
-{% for form in forms %}
+{% for overload in overloads %}
+{% set signature = overload.signature %}
 
-static inline cudaError_t run({{ form.parameters }},
+static inline cudaError_t run({{ signature | parameters | join(", ") }},
                        Workspace& workspace, cudaStream_t stream = nullptr) {
-  return workspace.serve(detail::{{ form.name }}::serve, {{ "{" }}{{ form.names }}}, stream);
+  return workspace.serve(detail::{{ signature.name }}::serve, {{ "{" }}{{ signature.c_types | join(", ") }}}, stream);
 }
 {% endfor %}
 
 }  // namespace {{ name }}
+
+#elif defined({{ guard }}_BUILDING)
+
+{{ sources }}
+
+#endif

@@ -10,8 +10,7 @@
 #include <set>
 #include <type_traits>
 #include <utility>
-#include <vector>
-{% for line in kernels.hoisted %}
+{% for line in hoisted %}
 {{ line }}
 {% endfor %}
 

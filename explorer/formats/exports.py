@@ -1,20 +1,23 @@
-"""The formats by name. Each writer imports only what it needs."""
+"""The formats that `explorer export` writes, by name. Each writer imports only what it needs."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from explorer.catalog import built_in, definition_path, find_problem, locator
 from explorer.errors import ExplorerError, InputError
-from explorer.export import stored
+from explorer.formats import stored
+from explorer.model.fingerprint import variant_digests
+from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
 from explorer.results.index import Best, configs_json, read_user_index
 from explorer.results.standing import Standing
 
 if TYPE_CHECKING:
-    from explorer.export.package import Package
+    from explorer.codegen.export import Export
 
 _CODE_FORMATS = ("kernelbench", "gpumode", "header")
 _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp")
@@ -25,7 +28,7 @@ class Request:
     format_name: str
     standings: Sequence[Standing]
     folder: Path
-    named: str | None = None  # the problem as the user gave it
+    named: str | None = None  # This is the problem as the user gave it.
     output: Path | None = None
 
     @cached_property
@@ -65,7 +68,7 @@ class Request:
 
     @property
     def from_gpus(self) -> list[Standing]:
-        found = [each for each in self.standings if each.winner.device != "cpu"]
+        found = [each for each in self.standings if each.winner.device_kind is not DeviceKind.EMULATOR]
         if not found:
             raise ExplorerError("these results are the emulator's, whose times cannot pick a config for a GPU")
         return found
@@ -82,7 +85,7 @@ def _json(request: Request) -> str:
 
 
 def _recording(request: Request) -> None:
-    from explorer.export.recording import export_recording
+    from explorer.formats.recording import export_recording
 
     if not request.standing.winner.is_measured:
         raise InputError(f"a recording holds a GPU's trials, and these are from {request.standing.winner.device}")
@@ -90,37 +93,39 @@ def _recording(request: Request) -> None:
 
 
 def _t4(request: Request) -> str:
-    from explorer.export.t4 import write_t4
+    from explorer.formats.t4 import write_t4
 
     return write_t4(stored.judged(stored.history(request.folder, request.standing)))
 
 
 def _optuna(request: Request) -> None:
-    from explorer.export.studies import write_studies
+    from explorer.formats.studies import write_studies
 
     write_studies(request.path, [stored.judged(stored.history(request.folder, each)) for each in request.standings])
 
 
 def _header(request: Request) -> str:
-    from explorer.export.header import write_header
+    from explorer.codegen.header import write_header
 
-    return write_header(_package(request))
+    return _code(request, partial(write_header, file_name=request.output.name if request.output else None))
 
 
 def _kernelbench(request: Request) -> str:
-    from explorer.export.extensions import write_kernelbench
+    from explorer.codegen.extensions import write_kernelbench
 
-    return write_kernelbench(_package(request))
+    return _code(request, write_kernelbench)
 
 
 def _gpumode(request: Request) -> str:
-    from explorer.export.extensions import write_gpumode
+    from explorer.codegen.extensions import write_gpumode
 
-    return write_gpumode(_package(request, plain_only=True))
+    return _code(request, write_gpumode, plain_only=True)
 
 
-def _package(request: Request, plain_only: bool = False) -> "Package":
-    from explorer.export.package import Tuned, make_package
+def _code(request: Request, write: Callable[["Export"], str], plain_only: bool = False) -> str:
+    from explorer.codegen.export import make_export
+    from explorer.codegen.routes import Router
+    from explorer.formats.trust import trusted_configs
 
     problem, standings, folder = request.problem, request.from_gpus, request.folder
     standings = [each for each in standings if each.winner.is_measured] or standings
@@ -129,14 +134,24 @@ def _package(request: Request, plain_only: bool = False) -> "Package":
     defaults = {name: option.default for name, option in problem.options.items()}
     # Where a call cannot tell two cases apart, the first one's config serves it.
     standings.sort(key=lambda each: (each.winner.case.options != defaults, each.winner.cache_mode != "cold"))
-    tuned = [
-        Tuned(each.winner.case, stored.hardware_of(each.winner), stored.right_times(folder, each)) for each in standings
-    ]
     changed = stored.changed_variants(problem, (row for each in standings for row in each.finalists))
-    notes = [stored.change_note(changed)] if changed else []
-    notes += [] if standings[0].winner.is_measured else ["its times were replayed from a recording, not measured"]
-    failed, winners = stored.failed_configs(folder, problem), list(map(Best.of, standings))
-    return make_package(problem, tuned, failed, winners=winners, notes=notes, plain_only=plain_only)
+    is_built_in = built_in(problem.name) is problem
+    if changed and not is_built_in:
+        raise ExplorerError(f"{stored.change_note(changed)}, since an export holds only source that was checked")
+    is_trusted, notes = trusted_configs(folder, problem, standings, is_built_in)
+    rankings = [stored.ranking(folder, each) for each in standings]
+    if not is_built_in:
+        digests = variant_digests(problem)
+        rankings = [[row for row in rows if row.source_digest == digests.get(row.variant)] for rows in rankings]
+    export = make_export(Router(problem, plain_only, is_trusted), rankings, notes)
+    if not standings[0].winner.is_measured:
+        export.notes.append("its times were replayed from a recording, not measured")
+    elif changed:
+        export.notes.append(stored.change_note(changed))
+    text = write(export)
+    for note in export.notes:
+        warnings.warn(note, stored.ExportWarning, stacklevel=2)
+    return text
 
 
 # A writer returns the file's text, or writes to `request.path` itself.

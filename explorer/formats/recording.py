@@ -3,7 +3,7 @@
 import warnings
 from pathlib import Path
 
-from explorer.export.stored import ExportWarning, change_note, changed_variants, history, searched
+from explorer.formats.stored import ExportWarning, change_note, changed_variants, history, searched
 from explorer.model.problem import Problem
 from explorer.model.trial import Phase
 from explorer.results.recording import write_recording

@@ -1,0 +1,1 @@
+"""Standalone code: tuned kernels and their launch plans as files that run without explorer."""
