@@ -57,7 +57,7 @@ class Request:
                 f"{self.output} is named like source code, and {self.format_name} is data: give --format ({formats})"
             )
         if self.output and self.format_name in _CODE_FORMATS and self.output.exists():
-            sources = (file for variant in self.problem.variants.values() for file in variant.source.files)
+            sources = (file for variant in self.problem.variants.values() for file in variant.files())
             own = [*sources, definition_path(locator(self.problem))]
             if any(file and self.output.samefile(file) for file in own):
                 raise InputError(f"{self.output} is a source of {self.problem.name}: give -o another name")

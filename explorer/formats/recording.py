@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+from explorer.backends.cuda.variant import CudaVariant
 from explorer.formats.stored import ExportWarning, change_note, changed_variants, history, searched
 from explorer.model.problem import Problem
 from explorer.model.trial import Phase
@@ -19,5 +20,6 @@ def export_recording(problem: Problem, standing: Standing, folder: Path, path: P
     if changed := changed_variants(problem, trials):
         warnings.warn(change_note(changed), ExportWarning, stacklevel=2)
     measured = {row.variant for row in trials}.difference(changed)
-    sources = {name: variant.source.text for name, variant in problem.variants.items() if name in measured}
+    variants = (each for each in problem.variants.values() if each.name in measured)
+    sources = {each.name: each.source.text for each in variants if isinstance(each, CudaVariant)}
     write_recording(path, [*trials, *run_off], sources)
