@@ -25,7 +25,7 @@ from explorer.results.standing import Standing, standings
 from explorer.results.store import read_rows
 from explorer.search.replay import visits
 from explorer.search.study import Search
-from explorer.search.warm_start import Precedent, hints, precedents_in, with_default
+from explorer.search.warm_start import Leaderboard, hints, leaderboards_in, with_default
 
 NEAR_ENOUGH = 1.02
 NEIGHBOUR_TRIALS = 100
@@ -41,12 +41,12 @@ class Recorded:
         declared = self.problem.space(self.problem.bind(winner.case, H100))
         self.space = replace(declared, why_illegal=Space.of(self.times).why_illegal, recorded=self.times)
 
-    def stored(self, seed: int, pending: int) -> list[Precedent]:
+    def stored(self, seed: int, pending: int) -> list[Leaderboard]:
         visited = islice(visits(Search(self.space, seed=seed), self.times, pending), NEIGHBOUR_TRIALS)
-        return precedents_in(to_table([self.rows[config] for config in visited]))
+        return leaderboards_in(to_table([self.rows[config] for config in visited]))
 
-    def trials_needed(self, precedents: list[Precedent], seed: int, pending: int) -> int:
-        lent = hints(self.space, precedents, partial(distance, self.problem, self.winner.case, self.winner.device))
+    def trials_needed(self, leaderboards: list[Leaderboard], seed: int, pending: int) -> int:
+        lent = hints(self.space, leaderboards, partial(distance, self.problem, self.winner.case, self.winner.device))
         search = Search(self.space, seed=seed, hints=with_default(lent, next(self.space.untuned(), None)))
         goal_us = NEAR_ENOUGH * min(filter(None, self.times.values()))
         times_us = (self.times[config] for config in visits(search, self.times, pending))

@@ -17,7 +17,6 @@ from explorer.errors import ExplorerError, InputError, match_name
 from explorer.measure.device import DeviceSpec
 from explorer.measure.opening import open_device
 from explorer.model.case import as_list
-from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import DeviceKind
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
@@ -81,7 +80,7 @@ def sweep(
         if opened:
             give_head_start(jobs[0], opened)
 
-        from explorer.runtime.choice import known_configs
+        from explorer.runtime.choice import tuned_configs
         from explorer.sweeps.case_sweep import Run
         from explorer.sweeps.progress import ProgressDisplay
         from explorer.sweeps.session import sweep_jobs
@@ -92,7 +91,7 @@ def sweep(
             if report:
                 _preload_report()
 
-        settings = Run(uuid.uuid4().hex, seed, sampler, timeout_s, known_configs())
+        settings = Run(uuid.uuid4().hex, seed, sampler, timeout_s, tuned_configs())
         progress = ProgressDisplay(quiet, on_start)
         places = {job.case.identity: place for place, job in enumerate(jobs)}
         if opened:
@@ -106,7 +105,7 @@ def sweep(
             for result in shown:
                 # Only `within` looks at the trials again, and a night's worth of them would fill the memory.
                 finished.append(result if percent is not None else replace(result, trials=result.trials[:1]))
-                _remember(jobs[places[result.case.identity]], result)
+                _remember(result)
         finished.sort(key=lambda result: places[result.case.identity])
         if percent is not None:
             from explorer.sweeps.covering import cover, cover_summary, write_cover
@@ -115,7 +114,7 @@ def sweep(
                 served = cover(jobs, finished, opened, percent, seed)
             else:
                 served = cluster.cover(jobs, finished, progress, percent, seed)
-            path = write_cover(served, Path("reports", f"{_name(problem, finished)}-within-{percent:g}.json"))
+            path = write_cover(served, folder, Path("reports", f"{_name(problem, finished)}-within-{percent:g}.json"))
             if not quiet:
                 print(f"{cover_summary(served, percent)}\nconfigs: {path}")
     if report:
@@ -164,13 +163,12 @@ def _name(wanted: ProblemLike, finished: list["CaseResult"]) -> str:
     return Path(str(wanted)).stem if _is_plan(wanted) else finished[0].case.problem
 
 
-def _remember(job: Job, result: "CaseResult") -> None:
+def _remember(result: "CaseResult") -> None:
     from explorer.results.index import remember
     from explorer.runtime.choice import forget_choices
 
-    if result.standing and result.standing.winner.is_measured:
-        # A sweep of part of the space must not push out a better config, as long as that one's time still holds.
-        remember(result.standing, variant_digests(job.problem).values() if job.narrowing else ())
+    if result.trials[0].is_measured:
+        remember(result.standing, result.trials)
         forget_choices()
 
 

@@ -5,34 +5,69 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from copy import copy as shallow_copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from weakref import WeakKeyDictionary
 
 from explorer.errors import InputError, did_you_mean, match_name
+from explorer.model.fingerprint import is_old_digest, variant_functions
+from explorer.model.named_files import MAX_BYTES, source_files
 from explorer.model.problem import Family, Problem
-from explorer.model.user_code import blaming_user_code
+from explorer.model.reloading import BYTECODE_CHECK, edited_modules, hide_namesakes, reload_edited, user_modules
+from explorer.model.user_code import blaming_user_code, is_user_file
 from explorer.model.variant import Variant
 from explorer.paths import VARIANTS, cache_folder, read_file, write_atomically
 
 ProblemLike = Problem | str | os.PathLike[str]
-MAX_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where a problem was defined: its file and the modules beside it that it imported, as they were then."""
+class Bundle:
+    """A problem on its way to a worker, which never imports the caller's main module."""
 
-    path: Path
-    python_files: dict[Path, bytes]
+    name: str
+    path: Path | None = None
+    python_files: Mapping[Path, bytes] = field(default_factory=dict)  # Its file and modules are as they were loaded.
+    pickled: bytes | None = None  # A problem from a notebook or from the running script has no file to load.
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Bundle":
+        problem = _judges.get(problem, problem)
+        if problem in _loaded or _built_in.get(problem.name) is problem:
+            return _loaded.get(problem, cls(problem.name))
+        import cloudpickle
+
+        with blaming_user_code(f"sending {problem.name} to the worker (define it in a file of its own, and name that)"):
+            return cls(problem.name, pickled=cloudpickle.dumps(problem))
+
+    def open(self) -> Problem:
+        """For a worker. It leaves this process ready for the imports inside the problem's functions."""
+        if self.path is None and self.pickled is None:
+            return find_problem(self.name)
+        if BYTECODE_CHECK not in sys.meta_path:
+            sys.meta_path.insert(0, BYTECODE_CHECK)
+        if (path := self.path) is None:
+            import cloudpickle
+
+            return cloudpickle.loads(self.pickled)
+        if not all(file.is_file() and file.read_bytes() == content for file, content in self.python_files.items()):
+            copy = cache_folder() / "bundles" / hashlib.sha256(repr(self.python_files).encode()).hexdigest()[:16]
+            for file, content in self.python_files.items():
+                write_atomically(copy / file.relative_to(path.parent), content)
+            path = copy / path.name
+        hide_namesakes(path.parent)
+        sys.path.insert(0, str(path.parent))
+        return _load_problem(path, self.name)
 
 
 _judges: WeakKeyDictionary[Problem, Problem] = WeakKeyDictionary()  # A worker opens the original of each.
-_origins: WeakKeyDictionary[Problem, Origin] = WeakKeyDictionary()
+_loaded: WeakKeyDictionary[Problem, Bundle] = WeakKeyDictionary()
+defined_in: WeakKeyDictionary[Problem, str] = WeakKeyDictionary()
 _built_in: dict[str, Problem] = {}
 
 
@@ -44,7 +79,7 @@ def find_problem(wanted: ProblemLike) -> Problem:
     if found := built_in(text) if isinstance(wanted, str) else None:
         return found
     if path := definition_path(text):
-        return _pick(_load_file(path), path, _split(text)[1])
+        return _load_problem(path, _split(text)[1])
     raise _not_found(text)
 
 
@@ -58,7 +93,7 @@ def definition_path(text: str) -> Path | None:
 def built_in(name: str) -> Problem | None:
     name = name.lower()
     if name not in _built_in:
-        found = next(filter(None, (_named(each, name) for each in _built_in_definitions())), None)
+        found = _first_named(_built_in_definitions(), name)
         if found is None:
             return None
         _built_in[name] = found
@@ -75,48 +110,49 @@ def built_in_names() -> list[str]:
 
 def locator(problem: Problem) -> str:
     """What to type to name this problem again."""
-    return f"{_origins[problem].path}:{problem.name}" if problem in _origins else problem.name
+    return f"{_loaded[problem].path}:{problem.name}" if problem in _loaded else problem.name
 
 
-@dataclass(frozen=True)
-class Bundle:
-    """A problem on its way to a worker, which never imports the caller's main module."""
+def definition_of(problem: Problem) -> str:
+    """What tells the problem from others of its name: the path of its file or, for a notebook's, of the current
+    folder. It is empty for a built-in problem."""
+    if _built_in.get(problem.name) is problem:
+        return ""
+    if problem not in defined_in:
+        # A module enters `sys.modules` again when it has run, so the one that defined the problem comes first.
+        scopes = [vars(sys.modules[name]) for name in [*user_modules(), "__main__"] if name in sys.modules]
+        scopes = [scope for scope in scopes if any(each is problem for each in scope.values())]
+        files = [scope.get("__file__") for scope in scopes]
+        files += [function.__code__.co_filename for function in variant_functions(problem)]
+        paths = (Path(file).resolve() for file in files if file and is_user_file(file))
+        defined_in[problem] = str(next(filter(Path.is_file, paths), Path.cwd()))
+    return defined_in[problem]
 
-    name: str
-    origin: Origin | None = None
-    pickled: bytes | None = None  # for a problem defined in a notebook or in the running script
 
-    @classmethod
-    def of(cls, problem: Problem) -> "Bundle":
-        problem = _judges.get(problem, problem)
-        if problem in _origins or _built_in.get(problem.name) is problem:
-            return cls(problem.name, _origins.get(problem))
-        import cloudpickle
+def has_moved(definition: str, digests: Collection[str], digests_here: Callable[[], Iterable[str]]) -> bool:
+    """Whether results of a problem that is no longer where it was belong to another problem of that name. They do
+    if they share a source with it, or are too old to tell."""
+    is_gone = not (definition and Path(definition).exists())
+    return is_gone and (all(map(is_old_digest, digests)) or not set(digests).isdisjoint(digests_here()))
 
-        with blaming_user_code(f"sending {problem.name} to the worker (define it in a file of its own, and name that)"):
-            return cls(problem.name, pickled=cloudpickle.dumps(problem))
 
-    def open(self) -> Problem:
-        if self.pickled:
-            import cloudpickle
+def ambiguous(name: str, definitions: Iterable[str]) -> InputError:
+    listed = "".join(f"\n  {each or 'the built-in one'}" for each in sorted(definitions))
+    return InputError(f"several problems are named {name}: give the path of the one that you mean{listed}")
 
-            return cloudpickle.loads(self.pickled)
-        if self.origin is None:
-            return find_problem(self.name)
-        path, files = self.origin.path, self.origin.python_files
-        if not all(file.is_file() and file.read_bytes() == content for file, content in files.items()):
-            copy = cache_folder() / "bundles" / hashlib.sha256(repr(files).encode()).hexdigest()[:16]
-            for file, content in files.items():
-                write_atomically(copy / file.relative_to(path.parent), content)
-            path = copy / path.name
-        return _pick(_load_file(path), path, self.name)
+
+def edited_at(problem: Problem) -> float:
+    """When a file of a user's problem was last written."""
+    definition = definition_of(problem)
+    files = source_files(Path(definition)) if definition else ()
+    return time.time() if definition and not files else max((file.stat().st_mtime for file in files), default=0.0)
 
 
 def with_variant(problem: Problem, variant: Variant) -> Problem:
     """The problem as the judge of one variant from elsewhere, with the reference as its only rival."""
     judge = shallow_copy(problem)
     judge.variants, judge.rivals = {variant.name: variant}, {}
-    _judges[judge] = problem
+    _judges[judge], defined_in[judge] = problem, str(variant.path.resolve())
     return judge
 
 
@@ -149,28 +185,35 @@ def _built_in_definitions() -> list[Problem | Family]:
     return [each for path in packages for each in _definitions(_execute(f"explorer_family_{path.parent.name}", path))]
 
 
-def _load_file(path: Path) -> tuple[list[Problem | Family], Origin]:
-    before = set(sys.modules)
-    name = f"explorer_problem_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+def _load_file(path: Path) -> tuple[list[Problem | Family], dict[Path, bytes]]:
     content = read_file(path, MAX_BYTES)
+    hidden = hide_namesakes(path.parent)
+    before = set(sys.modules)
     sys.path.insert(0, str(path.parent))
+    sys.meta_path.insert(0, BYTECODE_CHECK)
     try:
-        module = _execute(name, path, content)
+        reload_edited(path, content)
+        module = _execute(f"explorer_problem_{hashlib.sha256(bytes(path)).hexdigest()[:12]}", path, content)
     finally:
-        sys.path.remove(str(path.parent))
+        sys.meta_path.remove(BYTECODE_CHECK)
         # Forget the modules beside it, so that an edit is seen next time and two problems may each have a `helpers`.
-        siblings = dict(_sibling_modules(set(sys.modules) - before - {name}, path.parent))
+        siblings = dict(_sibling_modules(set(sys.modules) - before, path.parent))
+        sys.path.remove(str(path.parent))
         for sibling in siblings:
             del sys.modules[sibling]
-    return _definitions(module), Origin(path, {path: content} | {each: each.read_bytes() for each in siblings.values()})
+        sys.modules.update(hidden)
+        edited_modules()  # This notes the state of those that stay.
+    files = {path: content} | {each: each.read_bytes() for each in siblings.values() if each.is_file()}
+    return _definitions(module), files
 
 
 def _sibling_modules(names: set[str], folder: Path) -> Iterator[tuple[str, Path]]:
     for name in sorted(names):
-        filename = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        stem = folder.joinpath(*name.split("."))
-        if filename and Path(filename) in (stem.with_suffix(".py"), stem / "__init__.py"):
-            yield name, Path(filename)
+        scope, stem = getattr(sys.modules[name], "__dict__", {}), folder.joinpath(*name.split("."))
+        if (file := scope.get("__file__")) and Path(file) in (stem.with_suffix(".py"), stem / "__init__.py"):
+            yield name, Path(file)
+        elif "__path__" in scope and not file and stem.is_dir():  # This package has no __init__.py.
+            yield name, stem
 
 
 def _execute(name: str, path: Path, content: bytes | None = None) -> ModuleType:
@@ -180,7 +223,7 @@ def _execute(name: str, path: Path, content: bytes | None = None) -> ModuleType:
     with blaming_user_code(f"loading {path}"):
         if content is None:
             spec.loader.exec_module(module)
-        else:  # cached bytecode can miss an edit made within the same second
+        else:  # Cached bytecode can miss an edit made within the same second.
             exec(compile(content, path, "exec"), vars(module))
     return module
 
@@ -193,14 +236,13 @@ def _names(definition: Problem | Family) -> list[str]:
     return [definition.name] if isinstance(definition, Problem) else list(definition.examples)
 
 
-def _named(definition: Problem | Family, name: str) -> Problem | None:
-    if isinstance(definition, Family):
-        return definition.problem(name)
-    return definition if definition.name == name else None
+def _first_named(definitions: list[Problem | Family], name: str) -> Problem | None:
+    candidates = (each for each in definitions if isinstance(each, Family) or each.name == name)
+    return next(filter(None, (each.problem(name) if isinstance(each, Family) else each for each in candidates)), None)
 
 
-def _pick(loaded: tuple[list[Problem | Family], Origin], path: Path, name: str | None) -> Problem:
-    definitions, origin = loaded
+def _load_problem(path: Path, name: str | None) -> Problem:
+    definitions, files = _load_file(path)
     names = [each for definition in definitions for each in _names(definition)]
     if not names:
         raise InputError(
@@ -209,10 +251,10 @@ def _pick(loaded: tuple[list[Problem | Family], Origin], path: Path, name: str |
         )
     if name is None and len(names) > 1:
         raise InputError(f"{path} defines {', '.join(names)}: name one, as in {path.name}:{names[0]}")
-    problem = next(filter(None, (_named(definition, name or names[0]) for definition in definitions)), None)
-    if problem is None:
-        return _pick(loaded, path, match_name("problem", name or "", names, f" in {path}"))
+    problem = _first_named(definitions, name or names[0])
+    problem = problem or _first_named(definitions, match_name("problem", name or "", names, f" in {path}"))
+    assert problem
     if not problem.variants:
         raise InputError(f"{problem.name} has no variant: decorate a launch plan with its `variant`")
-    _origins[problem] = origin
+    _loaded[problem], defined_in[problem] = Bundle(problem.name, path, files), str(path)
     return problem

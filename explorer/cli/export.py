@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from explorer.cli import options as shared
+from explorer.cli.output import spare_sources
 from explorer.cli.stored import stored_standings
 from explorer.errors import InputError, match_name
 
@@ -27,6 +28,7 @@ def export(
     results: shared.Results = None,
 ) -> None:
     """Write the best configs, or the trials, for use elsewhere."""
+    from explorer.catalog import ambiguous
     from explorer.formats.exports import FORMATS, Request
     from explorer.formats.stored import ExportWarning
     from explorer.measure.device import CACHE_MODES
@@ -53,8 +55,12 @@ def export(
     if not standings:
         cases = "".join(f"\n  {each.winner.case} on {each.winner.device}" for each in stored[:20])
         raise InputError(f"no swept case is like that. The results have:{cases}")
+    for name in {each.winner.problem for each in standings if format_name != "json"}:
+        if len(namesakes := {each.winner.definition for each in standings if each.winner.problem == name}) > 1:
+            raise ambiguous(name, namesakes)
     request = Request(format_name, standings, results_folder(results), problem, output)
-    request.spare_sources()
+    request.refuse_source_name()
+    spare_sources(output, problem, results)
     with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
         text = FORMATS[format_name](request)
     if text is not None and output:

@@ -4,7 +4,8 @@ from typing import Annotated
 from typer import Option
 
 from explorer.cli import options as shared
-from explorer.cli.stored import under_stored_name
+from explorer.cli.output import spare_sources
+from explorer.cli.stored import stored_rows
 from explorer.paths import existing_results
 
 
@@ -17,7 +18,10 @@ def report(
 ) -> None:
     """Write the stored trials as one HTML page, and print its path."""
     folder = existing_results(results)
+    spare_sources(output, problem, folder)
 
     from explorer.report.page import write_report
+    from explorer.results.store import problem_rows
 
-    print(under_stored_name(problem, folder, lambda name: write_report(folder, name, output)))
+    rows = stored_rows(problem, folder, problem_rows)
+    print(write_report(folder, rows[0].problem if problem else None, output, rows=rows))

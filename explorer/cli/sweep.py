@@ -65,6 +65,8 @@ def sweep(
             report=not no_report,
         )
     if as_json:
+        from explorer.paths import results_folder
         from explorer.results.index import Best, configs_json
+        from explorer.results.standing import deciding_rows, failures_in
 
-        print(configs_json(map(Best.of, standings)), end="")
+        print(configs_json(map(Best.of, standings), failures_in(deciding_rows(results_folder(results)))), end="")

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from explorer.catalog import built_in, definition_path, find_problem, locator
+from explorer.catalog import built_in, definition_path, find_problem
 from explorer.errors import ExplorerError, InputError
 from explorer.formats import stored
 from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
-from explorer.results.index import Best, configs_json, read_user_index
-from explorer.results.standing import Standing
+from explorer.results.index import read_user_index
+from explorer.results.standing import Standing, winners_json
 
 if TYPE_CHECKING:
     from explorer.codegen.export import Export
@@ -41,26 +41,22 @@ class Request:
             raise InputError(f"{names[0]} comes from tune-file, whose copy of the file already runs without explorer")
         if self.named and not built_in(self.named) and definition_path(self.named):
             return find_problem(self.named)
-        definition = max((each.winner for each in self.standings), key=lambda row: row.timestamp).extras["definition"]
+        latest = max((each.winner for each in self.standings), key=lambda row: row.timestamp)
+        definition = f"{latest.definition}:{names[0]}" if latest.definition else latest.extras["definition"]
         if not built_in(definition) and not definition_path(definition):
             raise InputError(f"{names[0]} was defined by {definition}, which is no problem's file here: give its path")
-        if not built_in(definition) and definition != read_user_index().definitions.get(names[0]):
+        if not built_in(definition) and definition not in read_user_index().definitions.values():
             # Results may come from anywhere, and loading a file runs it.
             raise InputError(f"the results say that {definition} defines {names[0]}: to run that file, give its path")
         return find_problem(definition)
 
-    def spare_sources(self) -> None:
+    def refuse_source_name(self) -> None:
         """`-o softmax.py` is an easy slip, and would replace the problem itself."""
         if self.output and self.format_name not in _CODE_FORMATS and self.output.suffix.lower() in _SOURCE_SUFFIXES:
             formats = ", ".join(_CODE_FORMATS)
             raise InputError(
                 f"{self.output} is named like source code, and {self.format_name} is data: give --format ({formats})"
             )
-        if self.output and self.format_name in _CODE_FORMATS and self.output.exists():
-            sources = (file for variant in self.problem.variants.values() for file in variant.files())
-            own = [*sources, definition_path(locator(self.problem))]
-            if any(file and self.output.samefile(file) for file in own):
-                raise InputError(f"{self.output} is a source of {self.problem.name}: give -o another name")
 
     @property
     def standing(self) -> Standing:
@@ -81,7 +77,7 @@ class Request:
 
 
 def _json(request: Request) -> str:
-    return configs_json(map(Best.of, request.from_gpus))
+    return winners_json(request.from_gpus)
 
 
 def _recording(request: Request) -> None:

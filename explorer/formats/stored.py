@@ -8,7 +8,7 @@ from explorer.errors import InputError
 from explorer.model.config import Config
 from explorer.model.fingerprint import variant_digests
 from explorer.model.problem import Problem
-from explorer.results.history import History
+from explorer.results.history import History, histories
 from explorer.results.schema import CASE_COLUMNS, Row, where_equal
 from explorer.results.standing import Standing
 from explorer.results.store import read_rows
@@ -31,7 +31,8 @@ def only_case(standings: Sequence[Standing], format_name: str) -> Standing:
 
 
 def history(folder: Path, standing: Standing) -> History:
-    return History(read_rows(folder, where_equal(CASE_COLUMNS, asdict(standing.winner))))
+    cases = histories(read_rows(folder, where_equal(CASE_COLUMNS, asdict(standing.winner))))
+    return next(each for each in cases if any(row.trial_id == standing.winner.trial_id for row in each.rows))
 
 
 def searched(case: History) -> list[Row]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from explorer.backends.cuda import driver
 from explorer.build.cache import compiled
-from explorer.catalog import Bundle
+from explorer.catalog import Bundle, definition_of
 from explorer.errors import ExplorerError, InputError
 from explorer.measure.device import DeviceSpec
 from explorer.measure.gpu import nsight
@@ -43,7 +43,8 @@ def profile_winners(
 
 def current_winner(problem: Problem, case: Case, results: Path, device: str, cache: str) -> Row:
     """Refuses one whose source has changed: its profile would sit beside the time of another kernel."""
-    for standing in read_standings(results, problem.name):
+    found, own = read_standings(results, problem.name), definition_of(problem)
+    for standing in [each for each in found if each.winner.definition == own] or found:
         winner = standing.winner
         if (winner.case, winner.device, winner.cache_mode) == (case, device, cache):
             if variant_digests(problem).get(winner.variant) != winner.source_digest:

@@ -1,122 +1,150 @@
-"""A digest of everything that a timing depends on, apart from the config, the case and the machine.
+"""A digest of everything that a trial depends on, apart from the config, the case and the machine.
 
-It follows the definition's functions into the globals and closures that they use, instead of hashing the file.
-So a new comment or one more value for a parameter keeps old timings, and an edited plan or reference does not."""
+It follows the definition into the functions, classes, values and files that it uses, instead of hashing its file.
+So a new comment or one more value for a parameter keeps old trials, and an edited plan or reference does not."""
 
-import functools
+import ast
 import hashlib
 import inspect
-import sys
+import os
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from explorer.model.named_files import called_name, imported_files, named_files, named_folders, texts_in
 from explorer.model.problem import Problem
-from explorer.model.syntax import nested_code, syntax_of
-from explorer.model.user_code import is_user_file
+from explorer.model.reachable import SCALARS, is_users, reachable
+from explorer.model.reloading import edited_modules
+from explorer.model.syntax import global_paths, plain_text, syntax_of
 
-_NO_EFFECT_ON_A_TRIAL = {
-    "variants",
-    "shapes",
-    "check_shapes",
-    "dtypes",
-    "options",
-    "rivals",
-    "family",
-    "borrows_within",
-    "requires",
-    "model_arguments",
-}
+UNKNOWN_FILES = "?"  # It ends the digest of a definition that reads a file which cannot be identified.
+_LENGTH = 20
+_OLD_LENGTH = 16  # Explorer 0.1's digests had this length, and covered less.
+_READER = re.compile(
+    r"open|safe_open|load|load_file|loadtxt|genfromtxt|from_?file|memmap|imread|from_pretrained|rglob|run_path"
+    r"|spec_from_file_location|read_(text|bytes|csv|parquet|pickle|json|image)"
+)
+_DATA_SUFFIXES = (".pt", ".pth", ".npy", ".npz", ".safetensors", ".bin", ".pkl", ".h5", ".hdf5", ".mat", ".json")
 
-
-# For a problem that was sent from another machine, whose paths and file times differ from those of its copy.
+# A problem from another machine keeps its sender's digests, since its copy has other paths and file times.
 senders_digests: WeakKeyDictionary[Problem, dict[str, str]] = WeakKeyDictionary()
 
 
 def variant_digests(problem: Problem) -> dict[str, str]:
     if problem in senders_digests:
         return senders_digests[problem]
-    definition = {name: value for name, value in vars(problem).items() if name not in _NO_EFFECT_ON_A_TRIAL}
-    shared = list(_describe(definition, {id(problem): (0, problem)}))
-    digests = {}
+    home = next((_file_of(each).parent for each in variant_functions(problem)), Path.cwd())
+    edited = edited_modules()
+    shared, digests = _digest(problem, home, edited), {}
     for name, variant in problem.variants.items():
-        own = variant.dependencies()
-        words = "\0".join([*shared, *_describe(own, {id(problem): (0, problem)})])
-        digests[name] = hashlib.sha256(words.encode()).hexdigest()[:16]
+        both = shared + _digest(variant.dependencies(), home, edited)
+        digests[name] = hashlib.sha256(both.encode()).hexdigest()[:_LENGTH] + UNKNOWN_FILES * (UNKNOWN_FILES in both)
     return digests
 
 
-def _describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str]:
-    """`seen` numbers what has been described, and keeps it alive so that its id stays its own."""
-    if value is None or isinstance(value, int | float | complex | str | bytes | range):
-        yield repr(value)
-    elif isinstance(value, Path):
-        yield value.name
-    elif id(value) in seen:
-        yield f"as {seen[id(value)][0]}"
-    else:
-        if not isinstance(value, tuple | frozenset | CodeType):  # whether equal ones are shared is up to Python
-            seen[id(value)] = len(seen), value
-        yield type(value).__name__
-        for part in _parts(value):
-            yield from _describe(part, seen)
+def is_old_digest(digest: str) -> bool:
+    return len(digest) == _OLD_LENGTH
 
 
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, Mapping):
-        return [part for item in value.items() for part in item]
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    if isinstance(value, CodeType):
-        return list(syntax_of(value)) or [
-            value.co_code,
-            value.co_names,
-            value.co_varnames[: value.co_argcount],
-            value.co_consts,
-        ]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if inspect.ismethod(value):
-        return [value.__func__, value.__self__]
-    if isinstance(value, FunctionType) and is_user_file(value.__code__.co_filename):
-        used = {name: value.__globals__[name] for name in sorted(_names(value.__code__)) if name in value.__globals__}
-        closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, closure, used]
-    if isinstance(value, ModuleType):
-        return [Path(value.__file__ or "").read_bytes()] if _is_user_module(value) else [value.__name__]
-    if isinstance(value, type):
-        own = value.__module__ == "__main__" or _is_user_module(sys.modules.get(value.__module__))
-        return [value.__name__, [member for member in vars(value).values() if own and _is_written(member)]]
-    if hasattr(value, "__wrapped__"):
-        return [value.__wrapped__]
-    if hasattr(value, "__array__"):
-        return [hashlib.sha256(_array_bytes(value)).hexdigest(), tuple(value.shape)]
-    if inspect.isroutine(value):
-        return [value.__name__]
-    public = {name: each for name, each in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
-    return [type(value), public or (str(value) if type(value).__module__ == "torch" else None)]
+def is_same_source(digest: str, timestamp: float, digest_now: str | None, edited_at: float) -> bool:
+    """An old digest cannot be computed again, so it holds if none of the problem's files has changed since."""
+    return digest == digest_now or (is_old_digest(digest) and edited_at < timestamp)
 
 
-def _is_written(member: Any) -> bool:
-    """False for what a dataclass or a named tuple generates."""
-    filename = inspect.unwrap(member).__code__.co_filename if inspect.isfunction(member) else "<string>"
-    return filename != "<string>" and is_user_file(filename)
+def variant_functions(problem: Problem) -> Iterator[FunctionType]:
+    """The variants' own functions, such as their launch plans."""
+    parts = (part for variant in problem.variants.values() for part in variant.dependencies())
+    return (each for each in map(inspect.unwrap, parts) if isinstance(each, FunctionType))
 
 
-def _array_bytes(array: Any) -> bytes:
-    if hasattr(array, "tobytes"):
-        return array.tobytes()
-    return array.detach().cpu().contiguous().flatten().view(sys.modules["torch"].uint8).numpy().tobytes()
+def _digest(root: Any, home: Path, edited: Mapping[Path, list[int]]) -> str:
+    values = list(reachable(root))
+    words = [_word(value, home) for value in values]
+    functions = [each for each in values if isinstance(each, FunctionType) and is_users(each)]
+    code = [(_file_of(each), syntax_of(each.__code__)[1]) for each in functions]
+    texts = {str(each) for each in values if isinstance(each, str | Path)}.union(*(texts_in(own) for _, own in code))
+
+    # A module that a function imports may not have run yet, so all of its code counts.
+    extends_path = any(path[:2] == ("sys", "path") for each in functions for path in global_paths(each.__code__))
+    places = named_folders(texts, [home, home.parent]) if extends_path else [home]
+    imported = (imported_files(nodes, importer, [*places, importer.parent]) for importer, nodes in code)
+    modules = {file: nodes for each in imported for file, nodes in each.items()}
+    words += sorted(plain_text(own[:1]) for own in modules.values())
+    if edited:  # This process still holds the old module, and the worker imports the new one.
+        roots = [each.__globals__.get(path[0]) for each in functions for path in global_paths(each.__code__)]
+        names = (getattr(each, "__module__", None) or each.__name__ for each in filter(is_users, values + roots))
+        imports = ast.Import(list(map(ast.alias, names)))
+        words += [repr(edited[file]) for file in imported_files([imports], home, [home]) if file in edited]
+
+    helpers = {each.__name__ for each in functions}
+    data, is_known = _data([*code, *modules.items()], texts.union(*map(texts_in, modules.values())), helpers, home)
+    digest = hashlib.sha256("\0".join(words + data).encode(errors="replace")).hexdigest()
+    return digest if is_known and not any(map(_is_open, values)) else digest + UNKNOWN_FILES
 
 
-def _names(code: CodeType) -> set[str]:
-    return {name for each in nested_code(code) for name in each.co_names}
+def _data(
+    code: list[tuple[Path, list[ast.AST]]], texts: set[str], helpers: set[str], home: Path
+) -> tuple[list[str], bool]:
+    """The environment variables and files that the code names, and whether those account for each of its reads."""
+    spelt = {getattr(node, "attr", None) or getattr(node, "id", None) for _, nodes in code for node in nodes}
+    variables = {name: os.environ[name] for name in texts & set(os.environ) if spelt & {"environ", "getenv"}}
+    texts = set(map(os.path.expanduser, (text for text in (*texts, *variables.values()) if "\0" not in text)))
+    reads = {read for _, nodes in code for read in _reads(nodes, helpers)}
+    names = {text for text in texts if reads or text.endswith(_DATA_SUFFIXES)}
+    # A suffix that stands alone, as in `with_suffix(".pt")`, may end any name.
+    names |= {f"*{each}" for each in _DATA_SUFFIXES if [name for name in names if name.endswith(each)] == [each]}
+    sources = {file for file, _ in code}
+    folders = {Path.cwd(), home, home.parent, *(folder for file in sources for folder in file.parents[:2])}
+    places = named_folders(texts, folders) if names else ()
+    found = {files for name in names if (files := frozenset(named_files(name, places) - sources))}
+    words = {f"{file.name} {_content(file)}" for files in found for file in files}
+    return sorted(words | {f"{name}={_word(each, home)}" for name, each in variables.items()}), len(found) >= len(reads)
 
 
-def _is_user_module(module: ModuleType | None) -> bool:
-    filename = getattr(module, "__file__", None)
-    return filename is not None and is_user_file(filename)
+def _reads(nodes: list[ast.AST], helpers: set[str]) -> Iterator[str]:
+    """What each call that reads a file is given. A call on an open file, or to the user's own helper, is no read."""
+    opened = {getattr(node.optional_vars, "id", "") for node in nodes if isinstance(node, ast.withitem)}
+    for node in nodes:
+        if isinstance(node, ast.Call) and _READER.fullmatch(name := called_name(node)):
+            path, owner = next(iter(node.args), node.func), getattr(getattr(node.func, "value", None), "id", None)
+            is_helper = owner == "tl" or (name in helpers and owner not in ("torch", "np", "numpy"))
+            writes = name == "open" and any(re.fullmatch("[wax]b?", text) for text in texts_in(ast.walk(node)))
+            takes_file = getattr(path, "id", None) in opened or called_name(path) in ("open", "BytesIO")
+            if not (is_helper or writes or takes_file):
+                yield plain_text(path)
+
+
+def _content(file: Path) -> str:
+    with suppress(OSError):
+        return _hash_file(file, file.stat().st_ctime_ns, file.stat().st_size)
+    return "unreadable"
+
+
+@cache
+def _hash_file(file: Path, changed_at: int, size: int) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+
+
+def _word(value: Any, home: Path) -> str:
+    if isinstance(value, Path) or (type(value) is str and re.fullmatch(r"/[\w./ @+-]+", value)):
+        # The part that a path shares with the problem's folder changes when the project moves.
+        path = Path(value)
+        return str(path.relative_to(os.path.commonpath([path, home])) if path.is_absolute() else path)
+    return ascii(value) if type(value) in SCALARS else ""
+
+
+def _is_open(value: Any) -> bool:
+    """True for a file that was opened when the problem was loaded, and is read later."""
+    return hasattr(type(value), "get_tensor") or (hasattr(type(value), "readable") and hasattr(value, "name"))
+
+
+def _file_of(function: FunctionType) -> Path:
+    """A notebook's cell is no file, and stands in the current folder."""
+    path = Path(function.__code__.co_filename)
+    return path.resolve() if path.is_file() else Path.cwd() / "cell"

@@ -54,7 +54,8 @@ class Space:
         variant = _as_declared(config.variant, self.variants)
         declared = self.variants.get(variant, {})
         named = {_as_declared(name, declared): value for name, value in config.params.items()}
-        return Config(variant, {name: _as_declared(value, declared.get(name, ())) for name, value in named.items()})
+        order = [name for name in dict.fromkeys([*declared, *named]) if name in named]
+        return Config(variant, {name: _as_declared(named[name], declared.get(name, ())) for name in order})
 
     def combinations(self, variant: str) -> Iterator[Config]:
         params = self.variants[variant]

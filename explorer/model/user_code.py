@@ -5,6 +5,7 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -20,12 +21,12 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
+@cache
 def is_user_file(filename: str) -> bool:
     """False for Python's, explorer's and installed libraries' files. The shipped families count as users' code."""
-    path = Path(filename)
-    if path.is_relative_to(_PACKAGE):
-        return path.is_relative_to(_PACKAGE / "shipped")
-    return not (filename.startswith((*_LIBRARIES, "<frozen")) or "site-packages" in path.parts)
+    if filename.startswith(f"{_PACKAGE}/"):
+        return filename.startswith(f"{_PACKAGE}/shipped/")
+    return not (filename.startswith((*_LIBRARIES, "<frozen")) or "/site-packages/" in filename)
 
 
 class blaming_user_code:

@@ -58,9 +58,10 @@ def write_report(
     problem: str | None = None,
     output: Path | None = None,
     cases: Collection[tuple[str, ...]] | None = None,
+    rows: list[Row] | None = None,
 ) -> Path:
     """Write the page for one problem or all of them, or only for `cases` (values of `Row.case_key`)."""
-    rows = _read(results, problem, cases)
+    rows = rows or _read(results, problem, cases)
     if not rows:
         raise InputError(f"there are no trials{f' of {problem}' if problem else ''} in {results}")
     path = (output or Path("reports", re.sub(r"[^\w.-]", "_", problem or "all") + ".html")).expanduser()

@@ -12,13 +12,13 @@ from explorer.errors import InputError, NoSuchFile
 from explorer.locks import Claim
 from explorer.results.parts import DAMAGED, OWN_NAME, each_once, read_or_set_aside, read_part, write_part
 
-SMALL_BYTES = 1 << 20  # a larger part is never written again
+SMALL_BYTES = 1 << 20  # A larger part is never written again.
 _BATCH_BYTES = 8 << 20
 _ABANDONED_SECONDS = 3600
 
 
 def compact(folder: Path) -> None:
-    """Does nothing while another process is at it, or when the disk has no room for the merged part."""
+    """Does nothing while another process is compacting, or when the disk has no room for the merged part."""
     with suppress(OSError, NoSuchFile):
         if claim := Claim.attempt(folder / "_compacting.lock"):
             with closing(claim):
@@ -60,11 +60,11 @@ def _without_trials_of(large: Path, table: pa.Table) -> pa.Table:
 
 
 def _tidy(folder: Path) -> None:
-    for path in folder.glob(f"_{'[0-9a-f]' * 32}.tmp"):  # from a writer that was killed
+    for path in folder.glob(f"_{'[0-9a-f]' * 32}.tmp"):  # A writer that was killed left these.
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                 path.unlink()
-    for path in folder.glob(f"{DAMAGED}*.parquet"):  # one that was read while it was being copied is whole by now
+    for path in folder.glob(f"{DAMAGED}*.parquet"):  # A part that was read during its copy is whole by now.
         original = path.with_name(path.name.removeprefix(DAMAGED))
         with suppress(InputError):
             read_part(path)

@@ -1,6 +1,6 @@
 """Compares two sets of results, and says of each case whether it is faster, slower or too close to call."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,16 +10,16 @@ import pyarrow.compute as pc
 
 from explorer.errors import InputError
 from explorer.model.case import Case, shape_text
-from explorer.model.trial import Phase
 from explorer.results.history import History, histories
 from explorer.results.index import Best, read_index
-from explorer.results.schema import CASE_COLUMNS, Row, is_measured, to_rows
+from explorer.results.schema import CASE_COLUMNS, CASE_KEY, Row, is_measured, to_rows
+from explorer.results.standing import IS_DECIDING
 from explorer.results.store import read_table
 
 RESOLUTION = 0.01  # An interval covers one run's noise, and two runs of one config can differ by this much more.
 _COLUMNS = [
-    *(*CASE_COLUMNS, "axes", "run_id", "phase", "variant", "params", "status", "extra"),
-    *("time_us", "time_low_us", "time_high_us", "source_digest", "compiler", "driver"),
+    *(*CASE_COLUMNS, "axes", "run_id", "phase", "variant", "params", "status", "message", "extra"),
+    *("time_us", "time_low_us", "time_high_us", "source_digest", "compiler", "driver", "definition"),
 ]
 
 
@@ -104,9 +104,13 @@ class Change:
 def compare(old: Path, new: Path, threshold: float) -> list[Change]:
     """Each path is a results folder or a JSON export. `threshold` is the share of extra time that is a regression."""
     sides: dict[tuple[object, ...], tuple[dict[str, Best], dict[str, Best]]] = defaultdict(lambda: ({}, {}))
-    for side, path in enumerate([old, new]):
-        for best in _read_winners(path):
-            key = best.problem, tuple(best.shape), best.dtype, frozenset(best.options.items()), best.cache_mode
+    winners = [_read_winners(old), _read_winners(new)]
+    # A problem's folder may differ between the sides, so it counts only where one side has two problems of that name.
+    names = [Counter(name for name, _ in {(best.problem, best.definition) for best in each}) for each in winners]
+    for side, each in enumerate(winners):
+        for best in each:
+            folder = Path(best.definition).parent.name * any(counts[best.problem] > 1 for counts in names)
+            key = best.problem, folder, tuple(best.shape), best.dtype, frozenset(best.options.items()), best.cache_mode
             sides[key][side][best.device] = best
     changes = [Change(*pair, threshold) for by_device in sides.values() for pair in _pairs(*by_device)]
     if not any(change.old and change.new for change in changes):
@@ -155,12 +159,12 @@ def _read_winners(path: Path) -> list[Best]:
 
 
 def _deciding_rows(path: Path) -> list[Row]:
-    """Only the run-offs and each variant's last trial, which names the current source, are kept of maybe millions."""
+    """Only the run-offs, the failures and each variant's last trial, which names the current source, are kept."""
     table = read_table(path, columns=_COLUMNS)
-    is_search = pc.equal(table["phase"], Phase.SEARCH.value)
-    keys = [*CASE_COLUMNS, "variant", "phase"]
+    keys = [*CASE_KEY, "variant", "phase"]
     lasts = table.group_by(keys, use_threads=False).aggregate([("trial_id", "last")])["trial_id_last"]
-    return to_rows(table.filter(pc.or_(pc.invert(is_search), pc.is_in(table["trial_id"], lasts.combine_chunks()))))
+    is_last = pc.field("trial_id").isin(lasts.combine_chunks())
+    return to_rows(table.filter(IS_DECIDING | is_last))
 
 
 def _current_winner(history: History) -> Best:

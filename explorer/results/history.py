@@ -1,7 +1,7 @@
-"""A case's stored rows, sorted out: which trials still count, and what its latest run-off said."""
+"""A case's stored rows, sorted out: which trials still count, and which config won."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from explorer.results.standing import Standing, standings
 @dataclass(frozen=True)
 class FailureGroup:
     status: str
-    rows: list[Row]  # the first one's message stands for all
+    rows: list[Row]  # The first one's message stands for all.
 
 
 def group_failures(rows: Iterable[Row]) -> list[FailureGroup]:
@@ -31,13 +31,14 @@ class Timed:
 
     row: Row
     time_us: float
-    number: int  # the first trial is 1
-    seconds: float  # of sweeping this case, over all its runs
+    number: int  # The first trial is 1.
+    seconds: float  # The case had been swept for this long, over all its runs.
 
 
 @dataclass(frozen=True)
 class History:
-    rows: list[Row]  # of one case on one device, oldest first
+    rows: list[Row]  # They are of one case on one device, and the oldest comes first.
+    winners: Mapping[tuple[str, ...], Standing] | None = None  # These take the failures at other shapes into account.
 
     @property
     def latest(self) -> Row:
@@ -45,7 +46,7 @@ class History:
 
     @cached_property
     def standing(self) -> Standing | None:
-        return next(iter(standings(self.rows)), None)
+        return (_winners(self.rows) if self.winners is None else self.winners).get(self.latest.case_key)
 
     @cached_property
     def trials(self) -> list[Row]:
@@ -96,7 +97,7 @@ class History:
 
     @cached_property
     def profile(self) -> Row | None:
-        """The latest of today's source; the leader's, if it has one."""
+        """The latest profile of the current source, which is the leader's if that has one."""
         profiles = [row for row in reversed(self.rows) if row.phase == Phase.PROFILE and self.is_current(row)]
         return min(profiles, key=lambda row: not self.leader or row.config != self.leader.config, default=None)
 
@@ -108,12 +109,17 @@ class History:
         return {row.variant: row.version for row in self.rows if row.phase in (Phase.SEARCH, Phase.RUNOFF)}
 
 
-def histories(rows: Iterable[Row]) -> list[History]:
-    """One for each case and device, in the order of their problems and sizes."""
+def histories(rows: Sequence[Row]) -> list[History]:
+    """Each case and device has one. They come in the order of their problems and sizes."""
     by_case = defaultdict(list)
     for row in rows:
         by_case[row.case_key].append(row)
-    return sorted(map(History, by_case.values()), key=_reading_order)
+    winners = _winners(rows)
+    return sorted((History(own, winners) for own in by_case.values()), key=_reading_order)
+
+
+def _winners(rows: Sequence[Row]) -> dict[tuple[str, ...], Standing]:
+    return {standing.winner.case_key: standing for standing in standings(rows)}
 
 
 def _reading_order(history: History) -> tuple[object, ...]:

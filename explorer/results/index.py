@@ -1,25 +1,32 @@
 """Best configs as JSON: the format of exports, of the shipped configs and of the per-user index that calls read."""
 
 import json
-import math
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
+from explorer.catalog import ambiguous, built_in, definition_of, definition_path, has_moved
 from explorer.errors import ExplorerError, InputError, refuse_newer
 from explorer.model.config import Config, Value
 from explorer.model.dtypes import dtype_name
+from explorer.model.fingerprint import variant_digests
+from explorer.model.problem import Problem
 from explorer.paths import data_folder, read_file, write_atomically
+from explorer.results.failures import UNSAFE, Failures, failures_after
 
 if TYPE_CHECKING:
     from explorer.results.schema import Row
     from explorer.results.standing import Standing
 
+T = TypeVar("T", bound="Best | Failures")
 FORMAT = 1
 MAX_BYTES = 64 << 20
+_OPTIONAL = ("definition", "fails_at", "wrong", "superseded")  # They are written only where they say something.
 
 
 class Best(BaseModel):
@@ -40,6 +47,7 @@ class Best(BaseModel):
     axes: dict[str, int] = {}
     cache_mode: str = "cold"
     timestamp: float = 0.0
+    definition: str = ""  # A user's problem has its path here, and in an export only the end of that.
 
     @field_validator("problem", "device", "variant")
     @classmethod
@@ -49,7 +57,7 @@ class Best(BaseModel):
     @field_validator("dtype")
     @classmethod
     def _spell_dtype(cls, text: str) -> str:
-        with suppress(InputError):  # a later explorer may know more dtypes
+        with suppress(InputError):  # A later explorer may know more dtypes.
             return dtype_name(text)
         return text
 
@@ -71,6 +79,7 @@ class Best(BaseModel):
             rivals_us={rival.variant: round(rival.time_us, 3) for rival in rivals if rival.time_us},
             source_digest=row.source_digest,
             timestamp=round(row.timestamp, 3),
+            definition=row.definition,
         )
 
     @property
@@ -79,7 +88,7 @@ class Best(BaseModel):
 
     @property
     def key(self) -> tuple[object, ...]:
-        return self.problem, tuple(self.shape), self.dtype, frozenset(self.options.items()), self.device
+        return self.problem, self.definition, *self.shape, self.dtype, frozenset(self.options.items()), self.device
 
 
 class Index(BaseModel):
@@ -87,7 +96,8 @@ class Index(BaseModel):
 
     format: int
     configs: list[Best]
-    definitions: dict[str, str] = {}  # problem -> its file. Only the user's own index is ever asked for these.
+    failures: list[Failures] = []
+    definitions: dict[str, str] = {}  # Its values name the files that were swept. Only the user's own index is asked.
 
 
 def user_index_path() -> Path:
@@ -112,32 +122,137 @@ def read_index(path: Path) -> Index:
 
 def read_user_index() -> Index:
     path = user_index_path()
-    return read_index(path) if path.exists() else Index(format=FORMAT, configs=[])
+    index = read_index(path) if path.exists() else Index(format=FORMAT, configs=[])
+    for at, best in enumerate(index.configs):  # Explorer 0.1 kept one definition for each name.
+        if not best.definition and best.problem in index.definitions and not _is_built_in(best):
+            index.configs[at] = with_definition(best, index.definitions[best.problem].rpartition(":")[0])
+    return index
 
 
-def configs_json(configs: Iterable[Best], **more: object) -> str:
-    """One config a line, so that a changed file makes a readable diff."""
-    lines = ",\n".join(f"  {json.dumps(best.model_dump())}" for best in configs)
-    rest = "".join(f",\n{json.dumps(name)}: {json.dumps(value)}" for name, value in more.items())
-    return f'{{"format": {FORMAT}, "configs": [\n{lines}\n]{rest}}}\n'
+def swept_file(name: str) -> str:
+    """What names the problem that the user has swept under this name, from any folder."""
+    locators = [each for each in read_user_index().definitions.values() if each.endswith(f":{name}")]
+    if len(present := list(filter(definition_path, locators))) > 1:
+        raise ambiguous(name, present)
+    return next(iter(present or locators[::-1]), name)
 
 
-def remember(standing: "Standing", spared_digests: Collection[str] = ()) -> None:
-    """Put a winner in the user's index, unless that holds a faster config, timed on one of the spared sources."""
+def usable_by(problem: Problem, entries: Sequence[Best | Failures]) -> Callable[[Best | Failures], bool]:
+    """A test for these entries that rules out those of other problems with this one's name."""
+    own = definition_of(problem)
+    moved = _moved(problem.name, entries, cache(lambda: variant_digests(problem).values())) if own else ()
+
+    def is_usable(entry: Best | Failures) -> bool:
+        theirs = entry.definition
+        if own == theirs or not own:
+            return own == theirs
+        if entry.problem.lower() != problem.name.lower():
+            # A name alone does not put a user's problem in a built-in family.
+            return bool(theirs) or problem.family != problem.name
+        if Path(theirs).is_absolute():
+            return theirs in moved
+        return ("/" not in theirs or own.endswith(f"/{theirs}")) and not _is_built_in(entry)
+
+    return is_usable
+
+
+def was_wrong(source: Best, config: Config, failures: Iterable[Failures]) -> bool:
+    """Whether a config was wrong at any shape of the problem that `source` belongs to."""
+    own = (each for each in failures if (each.problem, each.definition) == (source.problem, source.definition))
+    return any(each.lists(config) and not each.superseded for each in own)
+
+
+def with_definition(entry: T, definition: str) -> T:
+    return cast(T, entry.model_copy(update={"definition": definition}))
+
+
+def configs_json(configs: Iterable[Best], failures: Iterable[Failures] = ()) -> str:
+    """A file for other machines, which holds no path of this one, and only the failures that bear on its configs."""
+    configs = list(configs)
+    problems = {(best.problem, best.definition) for best in configs}
+    labels = {
+        (name, path): _label(path, [each for other, each in problems if other == name]) for name, path in problems
+    }
+    distinct = {id(each): each for each in failures if (each.problem, each.definition) in problems}.values()
+    return _json(
+        [with_definition(each, labels[each.problem, each.definition]) for each in configs],
+        [with_definition(each, labels[each.problem, each.definition]) for each in distinct if each.wrong],
+    )
+
+
+def remember(standing: "Standing | None", trials: Sequence["Row"] = ()) -> None:
+    """Puts a swept case in the user's index: its winner, if it has one, and what failed."""
     from filelock import FileLock
 
-    path, best = user_index_path(), Best.of(standing)
+    path, rows = user_index_path(), [row for row in trials if row.is_verdict] + (standing.finalists if standing else [])
+    if not rows:
+        return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             index = read_user_index()
-            configs = {each.key: each for each in index.configs}
-            held = configs.get(best.key)
-            is_spared = held and held.source_digest in spared_digests and held.cache_mode == best.cache_mode
-            if not (held and is_spared and (held.time_us or math.inf) < standing.time_us):
-                configs[best.key] = best
-            if (definition := standing.winner.extras["definition"]) != best.problem:
-                index.definitions[best.problem] = definition
-            write_atomically(path, configs_json(configs.values(), definitions=index.definitions).encode())
+            _add_case(index, standing, rows)
+            write_atomically(path, _json(index.configs, index.failures, index.definitions).encode())
     except OSError as error:
         raise ExplorerError(f"cannot update {path}: {error.strerror}; EXPLORER_DATA names another folder") from None
+
+
+def _add_case(index: Index, standing: "Standing | None", rows: Sequence["Row"]) -> None:
+    case, failed = Best.of_row(rows[0]), {row.config for row in rows if not row.is_right}
+    unsafe = {row.config for row in rows if row.status in UNSAFE}
+    moved = _moved(case.problem, [*index.configs, *index.failures], lambda: [row.source_digest for row in rows])
+
+    def taken_over(entry: T) -> T:
+        has_moved_here = case.definition and entry.problem == case.problem and entry.definition in moved
+        return with_definition(entry, case.definition) if has_moved_here else entry
+
+    def has_failed(best: Best) -> bool:
+        """A wrong result counts on every GPU, and any other failure only on this one."""
+        return best.key[:-1] == case.key[:-1] and best.config in (failed if best.key == case.key else unsafe)
+
+    configs = {each.key: each for each in map(taken_over, index.configs) if not has_failed(each)}
+    held = configs.get(case.key)
+    if standing:
+        if not (held and held.cache_mode == case.cache_mode and standing.is_outrun_by(held)):
+            configs[case.key] = Best.of(standing)
+        if (locator := standing.winner.extras["definition"]) not in (case.problem, *index.definitions.values()):
+            index.definitions[locator if case.problem in index.definitions else case.problem] = locator
+    index.configs, in_use = list(configs.values()), {each.source_digest for each in configs.values()}
+    failures = failures_after([rows], map(taken_over, index.failures))
+    index.failures = [each for each in failures if not each.superseded or each.source_digest in in_use]
+
+
+def _moved(name: str, entries: Iterable[Best | Failures], digests: Callable[[], Iterable[str]]) -> set[str]:
+    """The former paths of the problem that has this name and these digests."""
+    by_path = defaultdict(set)
+    for each in entries:
+        if each.problem == name and not _is_built_in(each):
+            by_path[each.definition].add(each.source_digest)
+    return {path for path, theirs in by_path.items() if has_moved(path, theirs, digests)}
+
+
+def _is_built_in(entry: Best | Failures) -> bool:
+    problem = None if entry.definition else built_in(entry.problem)
+    return problem is not None and entry.variant in problem.variants
+
+
+def _label(path: str, namesakes: Sequence[str]) -> str:
+    """An export gives a problem's file by its name, with just enough folders to tell it from its namesakes there."""
+    parts, others = Path(path).parts, [Path(each).parts for each in namesakes if each and each != path]
+    if not (path and others):
+        return parts[-1] if path.endswith(".py") else path and "notebook"
+    kept = next((n for n in range(2, len(parts)) if all(each[-n:] != parts[-n:] for each in others)), len(parts) - 1)
+    return "/".join(parts[-kept:])
+
+
+def _json(configs: Sequence[BaseModel], failures: Sequence[BaseModel], definitions: object = None) -> str:
+    """Each entry has a line of its own, so that a changed file makes a readable diff."""
+
+    def lines(entries: Sequence[BaseModel]) -> str:
+        records = (each.model_dump().items() for each in entries)
+        kept = ({name: value for name, value in each if value or name not in _OPTIONAL} for each in records)
+        return "[\n" + ",\n".join(f"  {json.dumps(each)}" for each in kept) + "\n]"
+
+    rest = f',\n"failures": {lines(failures)}' * bool(failures)
+    rest += f',\n"definitions": {json.dumps(definitions)}' * bool(definitions)
+    return f'{{"format": {FORMAT}, "configs": {lines(configs)}{rest}}}\n'

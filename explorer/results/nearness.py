@@ -1,4 +1,4 @@
-"""How far a tuned case is from another one, so that the nearest can lend its config."""
+"""How far a tuned case is from another one, so that a call or a search can start from the nearest."""
 
 import math
 from itertools import zip_longest
@@ -18,11 +18,15 @@ OTHER_OPTION = 0.25
 
 def distance(problem: Problem, case: Case, device: str, best: Best) -> float:
     """0 for the same case and device, and infinite for another family."""
-    return kind_distance(problem, case, device, best) + shape_distance(case, sizes_of(best))
+    return kind_distance(problem, case, device, best) + shape_distance(case, sizes_of(best, case))
 
 
-def sizes_of(best: Best) -> tuple[int, ...]:
-    return tuple(best.axes.values() or best.shape)
+def sizes_of(best: Best, case: Case) -> tuple[int, ...]:
+    """The entry's sizes in the order of the case's axes. The order of a JSON object's keys means nothing."""
+    if best.axes.keys() == case.axes.keys():
+        return tuple(map(best.axes.__getitem__, case.axes))
+    is_folded = best.axes and sorted(best.axes.values()) != sorted(best.shape)
+    return () if is_folded else tuple(best.shape)
 
 
 def shape_distance(case: Case, sizes: tuple[int, ...]) -> float:

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 from explorer.errors import InputError, refuse_newer
 from explorer.model.trial import Phase
 from explorer.paths import read_file, write_atomically
-from explorer.results.schema import FORMAT, SCHEMA
+from explorer.results.schema import FORMAT, REQUIRED_COLUMNS, SCHEMA
 
 MARKER = "_format"
-DAMAGED = "_damaged-"  # pandas skips a name that starts with `_`
+DAMAGED = "_damaged-"  # Pandas skips a name that starts with `_`.
 OWN_NAME = re.compile(r"part-[0-9a-f]{32}\.parquet")
 MAX_BYTES = 2 << 30
 MAX_ROWS = 20_000_000
@@ -32,7 +32,7 @@ class DamagedPart(InputError):
 
 
 def list_parts(folder: Path) -> Iterator[Path]:
-    """Those of a results folder that was copied into this one count too, as they do for pandas."""
+    """The parts of a results folder that was copied into this one count too, as they do for pandas."""
     require_known_format(folder)
     yield from folder.glob("[!_.]*.parquet")
     for marker in folder.glob(f"[!_.]*/{MARKER}"):
@@ -43,7 +43,7 @@ def list_parts(folder: Path) -> Iterator[Path]:
 def require_known_format(folder: Path) -> None:
     try:
         found = int((folder / MARKER).read_bytes())
-    except (OSError, ValueError):  # each part says its format as well
+    except (OSError, ValueError):  # Each part says its format as well.
         return
     refuse_newer(folder, found, FORMAT)
 
@@ -59,7 +59,7 @@ def read_part(path: Path, where: pc.Expression | None = None, columns: list[str]
         if "format" in names and _may_be_newer(part.metadata):
             newer = part.to_table(schema=SCHEMA, columns=["format"], filter=pc.field("format") > FORMAT)
             refuse_newer(path, pc.max(newer["format"]).as_py() or FORMAT, FORMAT)
-        if missing := [name for name in SCHEMA.names if name not in names]:
+        if missing := [name for name in REQUIRED_COLUMNS if name not in names]:
             kind = DamagedPart if OWN_NAME.fullmatch(path.name) else InputError
             raise kind(f"{path} is not a file of trials: it has no column {missing[0]}")
         return part.to_table(schema=SCHEMA, columns=columns, filter=where, use_threads=len(content) > 1 << 22)
@@ -110,7 +110,7 @@ def each_once(table: pa.Table) -> pa.Table:
 
 
 def _may_be_newer(metadata: pq.FileMetaData) -> bool:
-    """The footer usually rules it out, which saves a scan."""
+    """The footer usually rules out a newer format, which saves a scan."""
     firsts = (metadata.row_group(index).column(0) for index in range(metadata.num_row_groups))
     return not all(
         first.path_in_schema == "format" and first.is_stats_set and first.statistics.max == FORMAT for first in firsts

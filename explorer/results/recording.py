@@ -3,7 +3,7 @@ Its space is the configs that it holds, so it outlives any edit to the kernel.""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from explorer.model.config import Config
@@ -40,6 +40,13 @@ class Recording:
         return Space.of(self.trials, defaults)
 
 
+def _without_paths(row: Row) -> Row:
+    if not row.definition:
+        return row
+    folder = f"{Path(row.definition).parent}/"
+    return replace(row, definition="", extra=row.extra.replace(folder, ""), message=row.message.replace(folder, ""))
+
+
 def write_recording(path: Path, rows: list[Row], sources: Mapping[str, str]) -> None:
-    table = to_table(rows).replace_schema_metadata({"sources": json.dumps(dict(sources))})
+    table = to_table(list(map(_without_paths, rows))).replace_schema_metadata({"sources": json.dumps(dict(sources))})
     write_file(path, parquet_bytes(table))

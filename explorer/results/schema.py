@@ -1,9 +1,9 @@
-"""A stored trial. The same columns serve searched configs, run-off entrants and rivals."""
+"""A stored trial. The same columns serve searched configs, finalists and rivals, and docs/formats.md explains each."""
 
 import json
 import operator
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from explorer.model.case import Case, parse_shape, shape_text
 from explorer.model.config import Config
 from explorer.model.hardware import DeviceKind
-from explorer.model.trial import Status
+from explorer.model.trial import Phase, Status, is_machines_fault
 
 FORMAT = 1
 
@@ -56,21 +56,23 @@ SCHEMA = pa.schema(
         ("compiler", pa.string()),
         ("torch_version", pa.string()),
         ("extra", pa.string()),
+        ("definition", pa.string()),
     ]
 )
 
-# Rows that agree on these are of one case on one kind of device, and may be compared.
+# Rows that agree on these, and on their definition, are of one case on one kind of device, and may be compared.
 CASE_COLUMNS = ("problem", "shape", "dtype", "options", "device", "cache_mode")
+CASE_KEY = (*CASE_COLUMNS, "definition")
 IS_RIGHT = pc.field("status").isin([status.value for status in Status if status.is_right])
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)  # a sweep holds every row of its case, and a dict is 1.5 KB
+@dataclass(frozen=True, kw_only=True, slots=True)  # A sweep holds every row of its case, and a dict is 1.5 KB.
 class Row:
     format: int = FORMAT
     trial_id: str
-    run_id: str  # one for each sweep
-    timestamp: float  # seconds since the epoch
-    elapsed_s: float = 0.0  # since this run began this case
+    run_id: str
+    timestamp: float
+    elapsed_s: float = 0.0
     phase: str
     problem: str
     family: str = ""
@@ -78,17 +80,17 @@ class Row:
     axes: str  # JSON, as are options, params and extra
     dtype: str
     options: str = "{}"
-    device: str  # the GPU's name, "cpu" or "replay:<GPU>"
-    variant: str  # or the rival's name
+    device: str
+    variant: str
     params: str = "{}"
     status: str
     message: str = ""
-    time_us: float | None = None  # the median of the samples
-    time_low_us: float | None = None  # its 95% interval, for run-off entrants and rivals
+    time_us: float | None = None
+    time_low_us: float | None = None
     time_high_us: float | None = None
     samples_us: list[float] = field(default_factory=list)
-    bytes_moved: int | None = None  # for the plain read, the bytes that it read
-    flops: float | None = None  # set only for a compute-bound problem
+    bytes_moved: int | None = None
+    flops: float | None = None
     registers: int | None = None
     spill_bytes: int | None = None
     shared_bytes: int | None = None
@@ -102,9 +104,8 @@ class Row:
     driver: str = ""
     compiler: str = ""
     torch_version: str = ""
-    # A finalist has "rank" (0 won), "tie" (with the winner), "default" (the untuned choice), "command" (reproduces it)
-    # "definition" (what names the problem) and "hardware" (the GPU's properties).
     extra: str = "{}"
+    definition: str = ""
 
     @property
     def config(self) -> Config:
@@ -120,8 +121,13 @@ class Row:
         return Case(self.problem, shape, self.dtype, json.loads(self.axes), json.loads(self.options))
 
     @property
+    def is_verdict(self) -> bool:
+        """False for a profile, and for a failure of the machine, which says nothing of the config."""
+        return self.phase != Phase.PROFILE and (self.is_right or not is_machines_fault(self.message))
+
+    @property
     def case_key(self) -> tuple[str, ...]:
-        return tuple(getattr(self, column) for column in CASE_COLUMNS)
+        return tuple(getattr(self, column) for column in CASE_KEY)
 
     @property
     def version(self) -> tuple[object, ...]:
@@ -156,6 +162,8 @@ def is_measured(device: str) -> bool:
 
 
 assert [each.name for each in fields(Row)] == SCHEMA.names
+# A part may lack any other column, since it may be older than that column.
+REQUIRED_COLUMNS = [each.name for each in fields(Row) if each.default is MISSING and each.default_factory is MISSING]
 
 
 def case_columns(case: Case) -> dict[str, str]:
@@ -175,10 +183,8 @@ def where_equal(columns: Iterable[str], values: Mapping[str, Any]) -> pc.Express
 
 def places_by_case(table: pa.Table) -> list[list[int]]:
     """The numbers of each case's rows, in the table's order."""
-    numbered = table.select(CASE_COLUMNS).append_column("row", pa.array(range(len(table)), pa.int64()))
-    return sorted(
-        numbered.group_by(CASE_COLUMNS, use_threads=False).aggregate([("row", "list")])["row_list"].to_pylist()
-    )
+    numbered = table.select(CASE_KEY).append_column("row", pa.array(range(len(table)), pa.int64()))
+    return sorted(numbered.group_by(CASE_KEY, use_threads=False).aggregate([("row", "list")])["row_list"].to_pylist())
 
 
 def to_table(rows: list[Row]) -> pa.Table:
@@ -186,4 +192,10 @@ def to_table(rows: list[Row]) -> pa.Table:
 
 
 def to_rows(table: pa.Table) -> list[Row]:
-    return [Row(**record) for record in table.to_pylist()]
+    """A null becomes its field's default."""
+    blank = Row(**dict.fromkeys(REQUIRED_COLUMNS))  # type: ignore[arg-type]
+    columns = [
+        pc.fill_null(column, getattr(blank, name)) if column.null_count and getattr(blank, name) is not None else column
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    ]
+    return [Row(**record) for record in pa.table(columns, table.column_names).to_pylist()]

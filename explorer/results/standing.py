@@ -1,23 +1,31 @@
-"""What a case's latest run-off says: who won, by how much, and how near the hardware's limit."""
+"""What a case's run-offs say: who won, by how much, and how near the hardware's limit."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.compute as pc
 
+from explorer.model.fingerprint import is_same_source
 from explorer.model.trial import FLOORS, Phase, Status
-from explorer.results.schema import Row
-from explorer.results.store import read_rows
+from explorer.results.failures import UNSAFE, Failures, failures_after
+from explorer.results.index import Best, configs_json
+from explorer.results.schema import IS_RIGHT, Row
+from explorer.results.store import problem_rows
 from explorer.units import duration
+
+# Winners depend only on the run-offs and the failures. A folder may have millions more rows.
+IS_DECIDING = (pc.field("phase") != Phase.SEARCH.value) | ~IS_RIGHT
 
 
 @dataclass(frozen=True, repr=False)
 class Standing:
-    finalists: list[Row]  # the winner first
-    rivals: list[Row]  # without the plain read or copy; one that is `wrong` may still have a time
+    finalists: list[Row]  # The winner comes first.
+    rivals: list[Row]  # The plain read or copy is not among them. One that is `wrong` may still have a time.
     read: Row | None
+    failures: Sequence[Failures] = ()  # These are the problem's, at every shape.
 
     def __repr__(self) -> str:
         return (
@@ -43,7 +51,7 @@ class Standing:
 
     @property
     def fastest_rival(self) -> Row | None:
-        """Of those that gave the right result."""
+        """A rival whose result was wrong does not count."""
         right = [row for row in self.rivals if row.time_us and row.is_right]
         return min(right, key=lambda row: row.time_us or 0, default=None)
 
@@ -69,29 +77,87 @@ class Standing:
     def speedup_over(self, other: Row) -> float | None:
         return other.time_us / self.time_us if other.time_us else None
 
+    def is_outrun_by(self, earlier: Row | Best) -> bool:
+        """Whether this sweep was narrowed, and an earlier winner is faster and of a source that has not changed."""
+        narrowed = self.winner.extras.get("narrowed")
+        if not narrowed or (earlier.time_us or math.inf) >= self.time_us:
+            return False
+        digest_then = narrowed["digests"].get(earlier.variant)
+        return is_same_source(earlier.source_digest, earlier.timestamp, digest_then, narrowed["edited_at"])
+
 
 def standings(rows: Iterable[Row]) -> list[Standing]:
-    """One for each case and device, from its latest run-off. If nothing passed that run-off, the case has none."""
-    runs: dict[tuple[str, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows:
-        if row.phase in (Phase.RUNOFF, Phase.RIVAL):
-            runs[row.case_key][row.run_id].append(row)
-    latest = (max(by_run.values(), key=lambda run: max(row.timestamp for row in run)) for by_run in runs.values())
-    return [standing for run in latest if (standing := _standing(run))]
+    """The winner of each case and device, if it has one that may still be used. The rows come oldest first."""
+    sweeps = _by_sweep(rows)
+    failures, by_case = defaultdict(list), defaultdict(list)
+    for each in failures_after(sweeps):
+        failures[each.problem, each.definition].append(each)
+    for sweep in sweeps:
+        by_case[sweep[0].case_key].append(sweep)
+    wrong_at = {_on_any_device(row): row.timestamp for sweep in sweeps for row in sweep if row.status in UNSAFE}
+    found = (_current(own, failures[own[0][0].problem, own[0][0].definition]) for own in by_case.values())
+    return [each for each in found if each and wrong_at.get(_on_any_device(each.winner), 0) <= each.winner.timestamp]
+
+
+def deciding_rows(folder: Path, problem: str | None = None) -> list[Row]:
+    return problem_rows(folder, problem, IS_DECIDING)
 
 
 def read_standings(folder: Path, problem: str | None = None) -> list[Standing]:
-    where = pc.field("phase") != Phase.SEARCH.value
-    return standings(read_rows(folder, where & (pc.field("problem") == problem) if problem else where))
+    return standings(deciding_rows(folder, problem))
 
 
-def _standing(run: list[Row]) -> Standing | None:
-    finalists = [row for row in run if row.phase == Phase.RUNOFF and row.status == Status.OK]
-    others = [row for row in run if row.phase == Phase.RIVAL]
-    if not finalists:
-        return None
-    return Standing(
-        finalists=sorted(finalists, key=lambda row: row.extras["rank"]),
-        rivals=[row for row in others if row.variant not in FLOORS],
-        read=next((row for row in others if row.variant in FLOORS), None),
-    )
+def winners_json(found: Sequence[Standing]) -> str:
+    """A configs file of these winners, with the failures that limit where they may be used."""
+    return configs_json(map(Best.of, found), (record for each in found for record in each.failures))
+
+
+def failures_in(rows: Iterable[Row]) -> list[Failures]:
+    return failures_after(_by_sweep(rows))
+
+
+def _by_sweep(rows: Iterable[Row]) -> list[list[Row]]:
+    """The rows of each case in each sweep, in the order in which those ended."""
+    sweeps = defaultdict(list)
+    for row in rows:
+        if row.is_verdict:
+            sweeps[row.run_id, row.case_key].append(row)
+    return sorted(sweeps.values(), key=lambda sweep: sweep[-1].timestamp)
+
+
+def _on_any_device(row: Row) -> tuple[str, ...]:
+    return row.problem, row.definition, row.shape, row.dtype, row.options, row.variant, row.params
+
+
+def _current(sweeps: list[list[Row]], failures: Sequence[Failures]) -> Standing | None:
+    """The winner of a case's latest sweep of the whole space, or of a narrowed one since if that is faster."""
+    candidates: list[Standing] = []
+    for sweep in sweeps:
+        if any(row.phase == Phase.RUNOFF and not row.extras.get("narrowed") for row in sweep):
+            candidates = []
+        failed = {row.config for row in sweep if not row.is_right}
+        candidates = [each for each in candidates if each.winner.config not in failed]
+        candidates += _standing(sweep, failures)
+    valid = [
+        each
+        for each in candidates
+        if not any(record.outdates(each.winner.config, each.winner.source_digest) for record in failures)
+    ]
+    faster = [each for each in valid if valid[-1].is_outrun_by(each.winner) and _is_comparable(each, valid[-1])]
+    return min([*valid[-1:], *faster], key=lambda each: each.time_us, default=None)
+
+
+def _is_comparable(one: Standing, other: Standing) -> bool:
+    old, new = one.winner, other.winner
+    return old.driver == new.driver and (old.compiler == new.compiler or old.variant != new.variant)
+
+
+def _standing(sweep: list[Row], failures: Sequence[Failures]) -> Iterator[Standing]:
+    others = [row for row in sweep if row.phase == Phase.RIVAL]
+    if finalists := [row for row in sweep if row.phase == Phase.RUNOFF and row.status == Status.OK]:
+        yield Standing(
+            finalists=sorted(finalists, key=lambda row: row.extras["rank"]),
+            rivals=[row for row in others if row.variant not in FLOORS],
+            read=next((row for row in others if row.variant in FLOORS), None),
+            failures=failures,
+        )

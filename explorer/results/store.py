@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from explorer.errors import ExplorerError, InputError, NoSuchFile
 from explorer.paths import data_folder, existing_results, write_atomically
-from explorer.results import parts
+from explorer.results import definitions, parts
 from explorer.results.compaction import compact
 from explorer.results.schema import FORMAT, SCHEMA, Row, to_rows, to_table
 
@@ -35,7 +35,8 @@ class TrialReader:
 
     def __init__(self, folder: Path, where: pc.Expression | None = None, columns: Sequence[str] = SCHEMA.names) -> None:
         self._folder, self._where = folder, where
-        self._columns = [name for name in SCHEMA.names if name in (*columns, "trial_id", "timestamp")]
+        wanted = {*columns, "trial_id", "timestamp", *(definitions.COLUMNS if "problem" in columns else ())}
+        self._columns = [name for name in SCHEMA.names if name in wanted]
         self._empty = SCHEMA.empty_table().select(self._columns)
         self._tables: dict[Path, pa.Table] = {}
 
@@ -52,19 +53,19 @@ class TrialReader:
             if still_listed - listed:
                 return self.read(where)
         table = pa.concat_tables([self._empty, *self._tables.values()])
-        return _in_order(table if where is None else table.filter(where))
+        return _in_order(table if where is None else table.filter(where), self._folder)
 
     def _read_part(self, path: Path) -> pa.Table:
         try:
             return parts.read_or_set_aside(path, self._where, self._columns)
-        except NoSuchFile:  # its trials are in a newer part
+        except NoSuchFile:  # Its trials are in a newer part.
             return self._empty
 
 
 def read_table(folder: Path, where: pc.Expression | None = None, columns: Sequence[str] = SCHEMA.names) -> pa.Table:
     """The trials in a folder (or in one Parquet file), oldest first, each once, with those columns at least."""
     if folder.is_file():
-        return _in_order(parts.read_part(folder, where))
+        return _in_order(parts.read_part(folder, where), folder.parent)
     return TrialReader(folder, where, columns).read()
 
 
@@ -72,19 +73,24 @@ def read_rows(folder: Path, where: pc.Expression | None = None) -> list[Row]:
     return to_rows(read_table(folder, where))
 
 
+def problem_rows(folder: Path, problem: str | None, where: pc.Expression = pc.scalar(True)) -> list[Row]:  # noqa: B008
+    return read_rows(folder, where & (pc.field("problem") == problem) if problem else where)
+
+
 def load(results: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
     """Every trial in a results folder, with a column for each parameter (`param_<name>` where the name is taken)."""
     import pandas as pd
 
     trials = read_table(existing_results(results)).to_pandas()
-    codes, distinct = pd.factorize(trials["params"])
+    codes, distinct = pd.factorize(trials["params"].fillna("{}"))
     params = pd.DataFrame([json.loads(text) for text in distinct]).convert_dtypes().take(codes)
     params.columns = [f"param_{name}" if name in SCHEMA.names else name for name in params.columns]
     return pd.concat([trials, params.reset_index(drop=True)], axis=1)
 
 
-def _in_order(table: pa.Table) -> pa.Table:
-    return parts.each_once(table).sort_by("timestamp")
+def _in_order(table: pa.Table, folder: Path) -> pa.Table:
+    table = parts.each_once(table).sort_by("timestamp")
+    return definitions.resolved(table, folder) if "problem" in table.column_names else table
 
 
 class TrialWriter:
@@ -100,7 +106,7 @@ class TrialWriter:
         self._failure: ExplorerError | None = None
         parts.require_known_format(folder)
         try:
-            write_atomically(folder / parts.MARKER, f"{FORMAT}\n".encode())  # fails now, before any trial is spent
+            write_atomically(folder / parts.MARKER, f"{FORMAT}\n".encode())  # This fails before any trial is spent.
         except OSError as error:
             raise InputError(f"cannot write results to {folder}: {error.strerror}") from None
         self._thread = threading.Thread(target=self._keep_flushing, daemon=True)
@@ -118,7 +124,7 @@ class TrialWriter:
                 rows = list(self._waiting)
             if rows:
                 try:
-                    parts.write_part(self.folder, to_table(rows))
+                    parts.write_part(self.folder, self._table(rows))
                 except OSError as error:
                     raise WriteFailure(f"cannot write results to {self.folder}: {error.strerror}") from None
                 with self._adding:
@@ -137,6 +143,9 @@ class TrialWriter:
             raise WriteFailure(f"{failure}. Earlier trials are stored there. {self._rescue()}") from None
         compact(self.folder)
 
+    def _table(self, rows: list[Row]) -> pa.Table:
+        return definitions.stored_relative(to_table(rows), self.folder)
+
     def _keep_flushing(self) -> None:
         try:
             while not self._closing.wait(FLUSH_SECONDS):
@@ -150,6 +159,6 @@ class TrialWriter:
     def _rescue(self) -> str:
         """The user's data folder is often on another disk."""
         with suppress(OSError):
-            path = parts.write_part(data_folder() / "unsaved", to_table(self._waiting))
+            path = parts.write_part(data_folder() / "unsaved", self._table(self._waiting))
             return f"The last {len(self._waiting)} are in {path}: move that file there once it can be written."
         return f"The last {len(self._waiting)} will run again."

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from explorer.backends.cuda import driver
@@ -13,7 +14,7 @@ from explorer.model.config import Config
 from explorer.model.hardware import EMULATED
 from explorer.model.problem import Problem
 from explorer.model.trial import TrialFailure
-from explorer.results.index import read_user_index
+from explorer.results.index import swept_file
 from explorer.runtime.call import Call, read_call
 from explorer.runtime.choice import Choice, choices, forget_choices, new_cache
 from explorer.runtime.launcher import Launcher
@@ -26,11 +27,12 @@ _emulating = False
 
 def kernel(problem: ProblemLike) -> "Kernel":
     """The problem, callable with its best known config. It never starts a sweep."""
-    found = _kernels.get(problem)
-    if found is None:
-        is_elsewhere = isinstance(problem, str) and not built_in(problem) and not definition_path(problem)
-        tuned_from = read_user_index().definitions.get(str(problem)) if is_elsewhere else None
-        found = _kernels[problem] = Kernel(find_problem(tuned_from or problem))
+    if (found := _kernels.get(problem)) is None:
+        is_fixed = isinstance(problem, Problem) or (isinstance(problem, str) and built_in(problem))
+        key = problem if is_fixed else (Path.cwd(), problem)
+        if (found := _kernels.get(key)) is None:
+            is_elsewhere = isinstance(problem, str) and not is_fixed and not definition_path(problem)
+            found = _kernels[key] = Kernel(find_problem(swept_file(str(problem)) if is_elsewhere else problem))
     return found
 
 

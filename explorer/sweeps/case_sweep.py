@@ -20,7 +20,7 @@ from explorer.results.schema import Row
 from explorer.results.standing import standings
 from explorer.search.runoff import run_off
 from explorer.search.stopping import StoppingRule
-from explorer.search.warm_start import Precedent, hints, untried_values, with_default
+from explorer.search.warm_start import Leaderboard, hints, untried_values, with_default
 from explorer.sweeps.probes import failed_shapes
 from explorer.sweeps.proposals import EveryConfig, Proposals, nothing_legal, ruled_out
 from explorer.sweeps.request import Job
@@ -63,14 +63,18 @@ class CaseSweep:
         self.stopping = None if job.budget.is_given else StoppingRule(device.read_us)
         self.total = job.budget.trials
 
-    def run(self, stored: pa.Table, precedents: Sequence[Precedent] = ()) -> CaseResult:
+    def run(self, stored: pa.Table, leaderboards: Sequence[Leaderboard] = ()) -> CaseResult:
         job, space = self.job, self.space
         self.device.open(job.problem, job.case, self.settings.seed)
         for config, row in self.rows.reusable(stored).items():
             if space.spans(config) and space.is_legal(config):
                 self._note(config, row)
         reused = len(self.tried)
-        proposals = self._proposals(precedents)
+        if len(stored) and self.rows.reads_unknown_files:
+            self.observer.notice(
+                f"{job.problem.name} reads a file that its code does not name, so its trials run again."
+            )
+        proposals = self._proposals(leaderboards)
         for config, row in self.tried.items():
             proposals.recall(config, row.time_if_right)
         self._search(proposals)
@@ -90,22 +94,23 @@ class CaseSweep:
         left_out = {name: each.message for name, each in result.rivals.items() if each.status is Status.UNAVAILABLE}
         return CaseResult(job.stored_case, list(verdicts.values()), reused, standing, left_out, reasons)
 
-    def _proposals(self, precedents: Sequence[Precedent]) -> Proposals:
+    def _proposals(self, leaderboards: Sequence[Leaderboard]) -> Proposals:
         if self.job.budget.exhaustive:
             everything = EveryConfig(self.space)
             self.total = everything.size
             return everything
         from explorer.search.study import Search
 
-        return Search(self.space, sampler=self.settings.sampler, seed=self.settings.seed, hints=self._hints(precedents))
+        hinted = self._hints(leaderboards)
+        return Search(self.space, sampler=self.settings.sampler, seed=self.settings.seed, hints=hinted)
 
-    def _hints(self, precedents: Sequence[Precedent]) -> list[Config]:
+    def _hints(self, leaderboards: Sequence[Leaderboard]) -> list[Config]:
         job, device, times_us = self.job, self.rows.columns["device"], self._times_us()
         untried = untried_values(self.space, self.tried, sorted(times_us, key=times_us.__getitem__)) if times_us else []
         if self.stopping:
             self.stopping.insist_on(len(untried))
         # The emulator's times say nothing of a GPU's.
-        usable = (each for each in precedents if each.best.device != "cpu" or device == "cpu")
+        usable = (each for each in leaderboards if each[0].device == device or each[0].device != DeviceKind.EMULATOR)
         lent = hints(self.space, usable, partial(distance, job.problem, job.case, device))
         lent = lent[: (job.budget.trials + 1) // 2] if job.budget.trials else lent
         return [*untried, *with_default(lent, self.default)]

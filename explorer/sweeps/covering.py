@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from explorer.errors import ExplorerError
@@ -10,6 +11,7 @@ from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.paths import write_file
 from explorer.results.index import Best, configs_json
+from explorer.results.standing import deciding_rows, failures_in
 from explorer.search.cover import smallest_cover
 from explorer.search.runoff import FINAL_ROUNDS, FINAL_SECONDS, MARGIN, median_interval
 from explorer.sweeps.request import Job
@@ -40,7 +42,7 @@ class _Swept:
 def cover(
     jobs: Sequence[Job], results: Sequence[CaseResult], device: Device, percent: float, seed: int
 ) -> list[Served]:
-    by_problem: dict[str, list[_Swept]] = {}
+    by_problem: dict[tuple[str, str], list[_Swept]] = {}
     for job, result in zip(jobs, results, strict=True):
         if result.standing:
             stage = device.stage(job.problem, job.case)
@@ -48,7 +50,7 @@ def cover(
             best_us = min(filter(None, times_us.values()))
             losses = {config: (time_us or float("inf")) / best_us - 1 for config, time_us in times_us.items()}
             swept = _Swept(job, stage.space, stage.digests, Best.of(result.standing), losses)
-            by_problem.setdefault(job.problem.name, []).append(swept)
+            by_problem.setdefault((job.problem.name, swept.winner.definition), []).append(swept)
     return [served for cases in by_problem.values() for served in _cover_problem(cases, device, percent / 100, seed)]
 
 
@@ -66,9 +68,13 @@ def cover_summary(served: Sequence[Served], percent: float) -> str:
     return "\n".join(lines)
 
 
-def write_cover(served: Sequence[Served], path: Path) -> Path:
+def write_cover(served: Sequence[Served], results: Path, path: Path) -> Path:
     """As a file of best configs, which `explorer.use` takes."""
-    write_file(path, configs_json(each.best for each in served).encode())
+    failures = failures_in(deciding_rows(results))
+    for record, each in product(failures, served):
+        if record.fails_at and record.problem == each.best.problem:  # Only winners were tried on awkward shapes.
+            record.add(each.best.config)
+    write_file(path, configs_json((each.best for each in served), failures).encode())
     return path
 
 

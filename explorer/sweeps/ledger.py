@@ -9,11 +9,15 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from explorer.catalog import definition_of
 from explorer.locks import Claim
 from explorer.measure.device import Conditions
-from explorer.results.schema import CASE_COLUMNS, case_columns, to_table, where_equal
+from explorer.results.failures import failures_after
+from explorer.results.index import usable_by
+from explorer.results.schema import CASE_COLUMNS, case_columns, to_rows, to_table, where_equal
+from explorer.results.standing import IS_DECIDING, failures_in
 from explorer.results.store import TrialReader, TrialWriter, WriteFailure
-from explorer.search.warm_start import Precedent, precedents_in
+from explorer.search.warm_start import Leaderboard, leaderboard_of, leaderboards_in, without_failures
 from explorer.sweeps.case_sweep import Run
 from explorer.sweeps.request import Job
 from explorer.sweeps.summary import CaseResult
@@ -22,7 +26,9 @@ from explorer.sweeps.summary import CaseResult
 class Ledger:
     def __init__(self, reader: TrialReader, writer: TrialWriter, settings: Run) -> None:
         self._reader, self._writer = reader, writer
-        self.precedents = [*precedents_in(reader.read()), *map(Precedent.of, settings.known)]
+        stored = reader.read()
+        self._leaderboards = [*leaderboards_in(stored), *map(leaderboard_of, settings.known)]
+        self._failures = failures_in(to_rows(stored.filter(IS_DECIDING)))
         self.add = writer.add
 
     def claim(self, job: Job, setting: Conditions) -> ExitStack | None:
@@ -44,10 +50,21 @@ class Ledger:
     def stored(self, job: Job, setting: Conditions) -> pa.Table:
         """The case's trials as they are now, with those that other sweeps have added since this one began."""
         self._writer.flush()
-        return self._reader.read(where_equal(CASE_COLUMNS, _case_key(job, setting)))
+        table, own = self._reader.read(where_equal(CASE_COLUMNS, _case_key(job, setting))), definition_of(job.problem)
+        # A problem that is gone may have moved here. Its trials are reused only if their source is the same.
+        others = [
+            path for path in table["definition"].unique().to_pylist() if path and path != own and Path(path).exists()
+        ]
+        return table.filter(~pc.field("definition").isin(pa.array(others, pa.string())))
+
+    def leaderboards(self, job: Job) -> list[Leaderboard]:
+        is_usable = usable_by(job.problem, [best for best, _ in self._leaderboards])
+        return without_failures((each for each in self._leaderboards if is_usable(each[0])), self._failures)
 
     def learn(self, result: CaseResult) -> None:
-        self.precedents[:0] = precedents_in(to_table(result.trials))
+        self._leaderboards[:0] = leaderboards_in(to_table(result.trials))
+        finalists = result.standing.finalists if result.standing else []
+        self._failures = failures_after([[*result.trials, *finalists]], self._failures)
 
 
 @contextmanager

@@ -11,10 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from explorer.catalog import locator
+from explorer.catalog import definition_of, edited_at, locator
 from explorer.measure.device import Stage
 from explorer.model.case import shape_text
 from explorer.model.config import Config
+from explorer.model.fingerprint import UNKNOWN_FILES
 from explorer.model.floor import floor_of
 from explorer.model.hardware import DeviceKind
 from explorer.model.trial import FLOORS, FailedShape, Outcome, Phase, Status, is_machines_fault
@@ -31,6 +32,9 @@ class CaseRows:
         problem, case = job.problem, job.case
         self._job, self._stage, self._timeout_s = job, stage, timeout_s
         self._began = time.monotonic()
+        self.reads_unknown_files = any(digest.endswith(UNKNOWN_FILES) for digest in stage.digests.values())
+        # This tells later whether a faster winner from before this sweep was still of the same source.
+        self._narrowed = bool(job.narrowing) and {"digests": dict(stage.digests), "edited_at": edited_at(problem)}
         with blaming_user_code(f"`flops` of {problem.name}"):
             flops = float(problem.flops(case)) if problem.flops else None
         self.columns: dict[str, Any] = {
@@ -38,6 +42,7 @@ class CaseRows:
             **case_columns(job.stored_case),
             "run_id": run_id,
             "family": job.stored_as or problem.family,
+            "definition": definition_of(problem),
             "bytes_moved": problem.traffic(case),
             "flops": flops,
         }
@@ -46,11 +51,16 @@ class CaseRows:
         """The last word on each config that was tried with this source, definition and setting."""
         same = pc.field("phase").isin([Phase.SEARCH.value, Phase.RUNOFF.value])
         same &= where_equal(_SAME_TIMING, self.columns)
-        latest = {}
-        for row in to_rows(stored.filter(same)):
-            is_verdict = row.phase == Phase.SEARCH or not row.is_right
-            if is_verdict and row.source_digest == self._stage.digests.get(row.variant):
-                latest[row.config] = row
+        if self.reads_unknown_files:
+            same &= pc.field("run_id") == self.columns["run_id"]
+        rows = to_rows(stored.filter(same))
+        other_source_at = {row.variant: row.timestamp for row in rows if not self._is_current(row)}
+        verdicts = (row for row in rows if self._is_current(row) and (row.phase == Phase.SEARCH or not row.is_right))
+        latest = {row.config: row for row in verdicts}
+        # After an edit is undone, failures run again, so that the newest rows show that this source fails.
+        latest = {
+            c: row for c, row in latest.items() if row.is_right or row.timestamp > other_source_at.get(c.variant, 0)
+        }
         had_less_time = {
             c for c, row in latest.items() if row.extras.get("timeout_s", self._timeout_s) < self._timeout_s
         }
@@ -61,6 +71,8 @@ class CaseRows:
         }
 
     def trial(self, config: Config, outcome: Outcome, phase: Phase = Phase.SEARCH, **extra: Any) -> Row:
+        if phase == Phase.RUNOFF:
+            extra["narrowed"] = self._narrowed
         if outcome.status == Status.TIMEOUT:
             extra["timeout_s"] = self._timeout_s
         own = {
@@ -88,6 +100,9 @@ class CaseRows:
                 "definition": locator(self._job.problem),
             }
             extra |= {"fails_at": fails_at} if fails_at and not rank else {}
+            if rank == 0:
+                right = (each for each, row in searched.items() if row.is_right and each not in result.failed)
+                extra["passed"] = {each.variant: self._stage.digests[each.variant] for each in right}
             rows.append(self.trial(config, outcome, Phase.RUNOFF, **extra))
         for name, outcome in result.rivals.items():
             if outcome.status is Status.UNAVAILABLE:
@@ -95,6 +110,9 @@ class CaseRows:
             floor = floor_of(self._job.problem, self._job.case) if name in FLOORS else None
             rows.append(self._row(Phase.RIVAL, name, outcome, **({"bytes_moved": floor.nbytes} if floor else {})))
         return rows
+
+    def _is_current(self, row: Row) -> bool:
+        return row.source_digest == self._stage.digests.get(row.variant)
 
     def _row(self, phase: Phase, variant: str, outcome: Outcome, **own: Any) -> Row:
         if phase != Phase.SEARCH and outcome.samples_us:

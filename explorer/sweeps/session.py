@@ -69,7 +69,7 @@ def sweep_jobs(
             with claim:
                 try:
                     sweep = CaseSweep(job, stage, device, settings, ledger.add, observer)
-                    result = sweep.run(ledger.stored(job, stage.setting), ledger.precedents)
+                    result = sweep.run(ledger.stored(job, stage.setting), ledger.leaderboards(job))
                 except ExplorerError as error:
                     setbacks.note(job, error, is_last=not waiting)
                     continue

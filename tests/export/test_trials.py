@@ -10,7 +10,7 @@ from user_files import run
 from explorer import Config
 from explorer.catalog import find_problem
 from explorer.results.recording import Recording
-from explorer.runtime.choice import known_configs, use
+from explorer.runtime.choice import tuned_configs, use
 from explorer.search.recorded_times import read_times
 
 SHAPE = (4, 1024, 128)
@@ -56,7 +56,7 @@ def test_json_is_read_back_for_calls_and_sweeps():
     export("-o", "team.json")
     try:
         use("team.json")
-        assert (known_configs()[0].device, known_configs()[0].config) == ("Another GPU", CONFIGS[2])
+        assert (tuned_configs()[0].device, tuned_configs()[0].config) == ("Another GPU", CONFIGS[2])
     finally:
         use(None)
 

@@ -9,10 +9,9 @@ from explorer.model.syntax import syntax_of
 
 def test_a_function_is_described_by_its_syntax_and_not_by_one_pythons_bytecode():
     problem = find_problem(doubling())
-    assert syntax_of(problem.reference.__code__) == [
-        "('Lambda', [('args', ('arguments', [('args', [('arg', [('arg', 'x')])])])), ('body', ('BinOp', "
-        "[('left', ('Constant', [('value', 2)])), ('op', ('Mult', [])), ('right', ('Name', [('id', 'x')]))]))])"
-    ]
+    assert syntax_of(problem.reference.__code__)[0] == (
+        "[arguments(args=[arg(arg='x')]),BinOp(left=Constant(value=2),op=Mult(),right=Name(id='x'))]"
+    )
 
 
 def test_an_edit_after_loading_is_not_taken_for_what_was_loaded():

@@ -7,7 +7,7 @@ import pytest
 from explorer.catalog import find_problem
 from explorer.model.hardware import H100, T4
 from explorer.results.nearness import OTHER_DEVICE, distance
-from explorer.runtime.choice import Known, choices, forget_choices
+from explorer.runtime.choice import TunedConfigs, choices, forget_choices
 
 
 @pytest.mark.parametrize("device", [H100, T4], ids=["H100", "T4"])
@@ -33,15 +33,15 @@ def test_odd_rows_of_bytes_are_read_as_words(shape):
     assert config.variant == "columns" and config.params["vector_bytes"] >= 4
 
 
-def test_lenders_come_in_the_order_of_their_distances():
-    known, rng = Known([]), random.Random(0)
+def test_tuned_cases_come_in_the_order_of_their_distances():
+    known, rng = TunedConfigs([]), random.Random(0)
     for _ in range(200):
         problem, device = find_problem(rng.choice(["sum_dim1", "maxidx_dim1"])), rng.choice([H100, T4])
         shape = [round(size * 4 ** rng.uniform(0, 1)) for size in rng.choice([(64, 1024, 1024), (4096, 50257, 1)])]
         case = problem.bind(problem.case(shape, rng.choice(problem.dtypes)), device)
         gaps = sorted(distance(problem, case, device.name, best) for _, best in known.configs)
         wanted = [gap for gap in gaps if gap <= problem.borrows_within + OTHER_DEVICE * (device != H100)]
-        assert [gap for gap, *_ in known.nearest(problem, case)] == wanted
+        assert [gap for gap, *_ in known.nearest(problem, case)[0]] == wanted
 
 
 @pytest.mark.parametrize("shape", [(57, 1397, 411), (1, 4096, 15454)])

@@ -1,28 +1,22 @@
 """A problem on its way to another machine, with the files that it needs there."""
 
-import ast
-import glob  # unlike pathlib's, it passes over hidden files
 import hashlib
 import os
-import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from explorer.backends.pyfile.submission import Submission
 from explorer.build.cache_limit import note_growth
-from explorer.catalog import Bundle, Origin
+from explorer.catalog import Bundle, defined_in, definition_of
 from explorer.errors import ExplorerError, InputError
 from explorer.model.fingerprint import senders_digests, variant_digests
+from explorer.model.named_files import imported_files, named_files, named_folders, nodes_in, texts_in
 from explorer.model.problem import Problem
 from explorer.paths import cache_folder
 
 MAX_BYTES = 1 << 30
-_FILE_NAME = re.compile(r"[^\0\n]{0,200}[^\0\n/.]\.\w{1,12}")
-_FOLDER_NAME = re.compile(r"[\w./ -]{1,200}")
-_FIELD = re.compile(r"\{[^{}]*\}|%[sd]")
 
 Files = Mapping[Path, bytes]
 
@@ -36,6 +30,7 @@ class Parcel:
     working_folder: Path
     digests: dict[str, str]  # as the sender sees them, so that any worker can resume another's trials
     against: Mapping[str, Submission]
+    definition: str
 
     @property
     def root(self) -> Path:
@@ -55,16 +50,16 @@ class Parcel:
             raise ExplorerError(f"a worker cannot write to its cache, {cache_folder()}: {error.strerror}") from None
 
     def open(self) -> Problem:
-        bundle, origin = self.bundle, self.bundle.origin
-        if origin:
-            files = {self.mirrored(path): content for path, content in origin.python_files.items()}
-            bundle = replace(bundle, origin=Origin(self.mirrored(origin.path), files))
+        bundle = self.bundle
+        if bundle.path:
+            files = {self.mirrored(path): content for path, content in bundle.python_files.items()}
+            bundle = replace(bundle, path=self.mirrored(bundle.path), python_files=files)
         problem = bundle.open()
         if _is_built_in(bundle) and variant_digests(problem) != self.digests:
             raise InputError(f"a worker has another {problem.name}: install the same explorer and Python there")
         for variant in () if _is_built_in(bundle) else problem.variants.values():
             variant.reload(lambda path: path if path.is_relative_to(self.root) else self.mirrored(path))
-        senders_digests[problem] = dict(self.digests)
+        senders_digests[problem], defined_in[problem] = dict(self.digests), self.definition
         return problem
 
     def rivals(self) -> dict[str, Submission]:
@@ -90,10 +85,7 @@ class Parcel:
 def pack(problem: Problem, against: Mapping[str, Submission]) -> tuple[Parcel, Files]:
     bundle = Bundle.of(problem)
     variants = [] if _is_built_in(bundle) else list(problem.variants.values())
-    origins = [
-        *filter(None, [bundle.origin]),
-        *(Origin(each.path, {each.path: each.content}) for each in against.values()),
-    ]
+    origins = [bundle, *(Bundle(each.name, each.path, {each.path: each.content}) for each in against.values())]
     for variant in variants:
         variant.reload()
     paths = {path for variant in variants for path in variant.files()}
@@ -103,11 +95,12 @@ def pack(problem: Problem, against: Mapping[str, Submission]) -> tuple[Parcel, F
     key = hashlib.sha256(bytes(Path.cwd()))
     for path, content in sorted(files.items()):
         key.update(bytes(path) + hashlib.sha256(content).digest())
-    return Parcel(bundle, key.hexdigest()[:32], Path.cwd(), variant_digests(problem), against), files
+    digests, definition = variant_digests(problem), definition_of(problem)
+    return Parcel(bundle, key.hexdigest()[:32], Path.cwd(), digests, against, definition), files
 
 
 def _is_built_in(bundle: Bundle) -> bool:
-    return bundle.origin is None and bundle.pickled is None
+    return bundle.path is None and bundle.pickled is None
 
 
 def _read(name: str, paths: set[Path]) -> dict[Path, bytes]:
@@ -123,48 +116,12 @@ def _read(name: str, paths: set[Path]) -> dict[Path, bytes]:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def _named_files(origin: Origin) -> set[Path]:
+def _named_files(bundle: Bundle) -> set[Path]:
     """What the definition names by a relative path, and the modules beside it that it imports. Nothing else in its
     folder leaves this machine, since that folder may be the user's home."""
-    home, unread = origin.path.parent, dict(origin.python_files)
-    modules, texts = set(unread), set[str]()
-    while unread:
-        path, content = unread.popitem()
-        with suppress(SyntaxError, ValueError):  # a module that is imported late fails when it is
-            nodes = list(ast.walk(ast.parse(content)))
-            texts.update(_texts(nodes))
-            for module in set(_imported(nodes, path, home)) - modules:
-                modules.add(module)
-                unread[module] = module.read_bytes()
-    relative = [text for text in texts if not text.startswith(("/", "~")) and "**" not in text]
-    folders = {Path.cwd(), *(module.parent for module in modules)}
-    for _ in range(2):  # as in HERE / "data" / "large" / "x.pt"
-        named = (folder / text for folder in folders for text in relative if _FOLDER_NAME.fullmatch(text))
-        folders = folders | {Path(os.path.normpath(each)) for each in named if each.is_dir()}
-    found = (
-        Path(os.path.normpath(folder / match))
-        for folder in folders
-        for text in filter(_FILE_NAME.fullmatch, relative)
-        for match in (text, *glob.glob(_FIELD.sub("*", text), root_dir=folder))  # noqa: PTH207
-    )
-    return modules | {path for path in found if path.is_file()}
-
-
-def _texts(nodes: list[ast.AST]) -> Iterator[str]:
-    """Every string, with `{}` for each field of an f-string."""
-    for node in nodes:
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            yield node.value
-        elif isinstance(node, ast.JoinedStr):
-            yield "".join(str(part.value) if isinstance(part, ast.Constant) else "{}" for part in node.values)
-
-
-def _imported(nodes: list[ast.AST], importer: Path, home: Path) -> Iterator[Path]:
-    for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level, package = getattr(node, "level", 0), getattr(node, "module", None) or ""
-            for alias in node.names:
-                place = importer.parents[level - 1] if level else home
-                for part in filter(None, f"{package}.{alias.name}".split(".")):
-                    place /= part
-                    yield from filter(Path.is_file, (place.with_suffix(".py"), place / "__init__.py"))
+    modules = {path: nodes_in(path, content) for path, content in bundle.python_files.items()}
+    for path, nodes in list(modules.items()):
+        modules = imported_files(nodes, path, [(bundle.path or path).parent], on_path=False) | modules
+    texts = {text for nodes in modules.values() for text in texts_in(nodes) if not text.startswith(("/", "~"))}
+    folders = named_folders(texts, {Path.cwd(), *(module.parent for module in modules)})
+    return set(modules).union(*(named_files(text, folders) for text in texts))

@@ -16,7 +16,7 @@ from explorer.errors import ExplorerError
 from explorer.measure.device import Conditions, DeviceSpec
 from explorer.results.nearness import distance
 from explorer.results.schema import Row
-from explorer.search.warm_start import MOST_PRECEDENTS, Precedent
+from explorer.search.warm_start import MOST_CASES, Leaderboard
 from explorer.sweeps.case_sweep import Observer, Run
 from explorer.sweeps.cluster.dispatch import Dispatcher, Task
 from explorer.sweeps.cluster.tasks import cover_cases, stage_cases, sweep_case
@@ -34,10 +34,10 @@ class _Assignment:
     ledger: Ledger
     observer: Observer
 
-    def history(self) -> tuple[pa.Table, list[Precedent]]:
+    def history(self) -> tuple[pa.Table, list[Leaderboard]]:
         """Asked for by each attempt, so that one which follows a dead worker repeats none of its trials."""
         gap = partial(distance, self.job.problem, self.job.case, self.setting.device)
-        nearest = sorted(self.ledger.precedents, key=lambda each: gap(each.best))[:MOST_PRECEDENTS]
+        nearest = sorted(self.ledger.leaderboards(self.job), key=lambda each: gap(each[0]))[:MOST_CASES]
         return self.ledger.stored(self.job, self.setting), nearest
 
     def trials(self, rows: list[Row], progress: tuple[Any, ...], is_running_off: bool) -> None:

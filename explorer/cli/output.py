@@ -1,0 +1,51 @@
+"""The guard on every command's `-o`."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from explorer.errors import InputError
+from explorer.paths import VARIANTS, read_file, results_folder
+
+# Exported code and reports name explorer near their start, and so does a problem's file, by importing it.
+_WRITTEN_BY_EXPLORER = re.compile(rb'\{"format": \d|<!doctype html|PAR1|[^\n]*(?:exported by|explorer export)', re.I)
+_DEFINES_A_PROBLEM = re.compile(rb"\bProblem\s*\(|\.variant\s*\(")
+
+
+def spare_sources(
+    output: Path | None, problem: str | None = None, results: Path | None = None, also: Path | None = None
+) -> None:
+    """Refuses to replace a file of the named problem, of one that was swept, or of one that lies near the output.
+    `also` is another Python file whose sources count. None of these files is run to find out."""
+    if output is None or not (target := output.expanduser()).is_file():
+        return
+    from explorer.model.named_files import source_files
+
+    if target.resolve().is_relative_to(VARIANTS):
+        raise InputError(f"{output} is a source of a built-in problem: give -o another name")
+    with target.open("rb") as file:
+        if _WRITTEN_BY_EXPLORER.match(file.read(256)):
+            return
+    for definition in [*_definitions(target, problem, results_folder(results)), *([also.resolve()] if also else [])]:
+        if any(map(target.samefile, source_files(definition))):
+            raise InputError(f"{output} is a source of {definition.stem}: give -o another name")
+
+
+def _definitions(target: Path, problem: str | None, folder: Path) -> list[Path]:
+    from explorer.catalog import definition_path
+    from explorer.model.named_files import MAX_BYTES
+    from explorer.results.index import read_user_index
+    from explorer.results.store import read_table
+
+    named = [problem] if problem else []
+    with suppress(InputError):  # An unreadable index must not stop a report.
+        named += read_user_index().definitions.values()
+    if folder.exists():
+        named += read_table(folder, columns=["problem"])["definition"].drop_null().unique().to_pylist()
+    found = list(filter(None, map(definition_path, named)))
+    for near in {Path.cwd(), *target.absolute().parents[:2], *target.resolve().parents[:2]}:
+        for file in near.glob("*.py"):
+            with suppress(InputError):
+                content = read_file(file, MAX_BYTES) if file.is_file() else b""
+                found += [file.resolve()] if b"explorer" in content and _DEFINES_A_PROBLEM.search(content) else []
+    return list(dict.fromkeys(found))
