@@ -10,7 +10,7 @@ from user_files import run
 from explorer import Config
 from explorer.catalog import find_problem
 from explorer.results.recording import Recording
-from explorer.runtime.choice import known_configs, use
+from explorer.runtime.choice import tuned_configs, use
 from explorer.search.recorded_times import read_times
 
 SHAPE = (4, 1024, 128)
@@ -56,7 +56,7 @@ def test_json_is_read_back_for_calls_and_sweeps():
     export("-o", "team.json")
     try:
         use("team.json")
-        assert (known_configs()[0].device, known_configs()[0].config) == ("Another GPU", CONFIGS[2])
+        assert (tuned_configs()[0].device, tuned_configs()[0].config) == ("Another GPU", CONFIGS[2])
     finally:
         use(None)
 
@@ -80,3 +80,20 @@ def test_bad_requests(words, message):
     code, out, err = run("export", *words)
     assert (code, out) == (2, "")
     assert message in err
+
+
+def test_optuna_keeps_the_other_studies_of_its_file():
+    optuna.create_study(study_name="mine", storage="sqlite:///studies.db").optimize(lambda trial: 7, n_trials=1)
+    swept("fps", SHAPE, *CONFIGS)
+    for _ in range(2):
+        export("--format", "optuna", "-o", "studies.db")
+    summaries = optuna.get_all_study_summaries("sqlite:///studies.db")
+    assert [(each.n_trials, each.best_trial.value) for each in summaries] == [(1, 7), (3, 10)]
+
+
+def test_optuna_leaves_a_file_of_another_kind_alone():
+    swept("fps", SHAPE, *CONFIGS)
+    Path("notes.db").write_text("my notes")
+    code, _, err = run("export", "--format", "optuna", "-o", "notes.db")
+    assert code == 2 and "cannot add studies" in err
+    assert Path("notes.db").read_text() == "my notes"

@@ -1,0 +1,162 @@
+"""The formats that `explorer export` writes, by name. Each writer imports only what it needs."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from explorer.catalog import built_in, definition_path, find_problem
+from explorer.errors import ExplorerError, InputError
+from explorer.formats import stored
+from explorer.model.fingerprint import variant_digests
+from explorer.model.hardware import DeviceKind
+from explorer.model.problem import Problem
+from explorer.results.index import read_user_index
+from explorer.results.standing import Standing, winners_json
+
+if TYPE_CHECKING:
+    from explorer.codegen.export import Export
+
+_CODE_FORMATS = ("kernelbench", "gpumode", "header")
+_SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp")
+
+
+@dataclass(frozen=True)
+class Request:
+    format_name: str
+    standings: Sequence[Standing]
+    folder: Path
+    named: str | None = None  # This is the problem as the user gave it.
+    output: Path | None = None
+
+    @cached_property
+    def problem(self) -> Problem:
+        """From the file that the user named, else from the one that this user swept."""
+        names = list(dict.fromkeys(each.winner.problem for each in self.standings))
+        if len(names) > 1:
+            raise InputError(f"a {self.format_name} file holds one problem: name one of {', '.join(names)}")
+        if self.standings[0].winner.compiler.startswith("load_inline"):
+            raise InputError(f"{names[0]} comes from tune-file, whose copy of the file already runs without explorer")
+        if self.named and not built_in(self.named) and definition_path(self.named):
+            return find_problem(self.named)
+        latest = max((each.winner for each in self.standings), key=lambda row: row.timestamp)
+        definition = f"{latest.definition}:{names[0]}" if latest.definition else latest.extras["definition"]
+        if not built_in(definition) and not definition_path(definition):
+            raise InputError(f"{names[0]} was defined by {definition}, which is no problem's file here: give its path")
+        if not built_in(definition) and definition not in read_user_index().definitions.values():
+            # Results may come from anywhere, and loading a file runs it.
+            raise InputError(f"the results say that {definition} defines {names[0]}: to run that file, give its path")
+        return find_problem(definition)
+
+    def refuse_source_name(self) -> None:
+        """`-o softmax.py` is an easy slip, and would replace the problem itself."""
+        if self.output and self.format_name not in _CODE_FORMATS and self.output.suffix.lower() in _SOURCE_SUFFIXES:
+            formats = ", ".join(_CODE_FORMATS)
+            raise InputError(
+                f"{self.output} is named like source code, and {self.format_name} is data: give --format ({formats})"
+            )
+
+    @property
+    def standing(self) -> Standing:
+        return stored.only_case(self.standings, self.format_name)
+
+    @property
+    def from_gpus(self) -> list[Standing]:
+        found = [each for each in self.standings if each.winner.device_kind is not DeviceKind.EMULATOR]
+        if not found:
+            raise ExplorerError("these results are the emulator's, whose times cannot pick a config for a GPU")
+        return found
+
+    @property
+    def path(self) -> Path:
+        if self.output is None:
+            raise InputError(f"the {self.format_name} format is not text: name it with -o")
+        return self.output
+
+
+def _json(request: Request) -> str:
+    return winners_json(request.from_gpus)
+
+
+def _recording(request: Request) -> None:
+    from explorer.formats.recording import export_recording
+
+    if not request.standing.winner.is_measured:
+        raise InputError(f"a recording holds a GPU's trials, and these are from {request.standing.winner.device}")
+    export_recording(request.problem, request.standing, request.folder, request.path)
+
+
+def _t4(request: Request) -> str:
+    from explorer.formats.t4 import write_t4
+
+    return write_t4(stored.judged(stored.history(request.folder, request.standing)))
+
+
+def _optuna(request: Request) -> None:
+    from explorer.formats.studies import write_studies
+
+    write_studies(request.path, [stored.judged(stored.history(request.folder, each)) for each in request.standings])
+
+
+def _header(request: Request) -> str:
+    from explorer.codegen.header import write_header
+
+    return _code(request, partial(write_header, file_name=request.output.name if request.output else None))
+
+
+def _kernelbench(request: Request) -> str:
+    from explorer.codegen.extensions import write_kernelbench
+
+    return _code(request, write_kernelbench)
+
+
+def _gpumode(request: Request) -> str:
+    from explorer.codegen.extensions import write_gpumode
+
+    return _code(request, write_gpumode, plain_only=True)
+
+
+def _code(request: Request, write: Callable[["Export"], str], plain_only: bool = False) -> str:
+    from explorer.codegen.export import make_export
+    from explorer.codegen.routes import Router
+    from explorer.formats.trust import trusted_configs
+
+    problem, standings, folder = request.problem, request.from_gpus, request.folder
+    standings = [each for each in standings if each.winner.is_measured] or standings
+    if len(devices := dict.fromkeys(each.winner.device for each in standings)) > 1:
+        raise InputError(f"the results are from {' and '.join(devices)}: pick one with --device")
+    defaults = {name: option.default for name, option in problem.options.items()}
+    # Where a call cannot tell two cases apart, the first one's config serves it.
+    standings.sort(key=lambda each: (each.winner.case.options != defaults, each.winner.cache_mode != "cold"))
+    changed = stored.changed_variants(problem, (row for each in standings for row in each.finalists))
+    is_built_in = built_in(problem.name) is problem
+    if changed and not is_built_in:
+        raise ExplorerError(f"{stored.change_note(changed)}, since an export holds only source that was checked")
+    is_trusted, notes = trusted_configs(folder, problem, standings, is_built_in)
+    rankings = [stored.ranking(folder, each) for each in standings]
+    if not is_built_in:
+        digests = variant_digests(problem)
+        rankings = [[row for row in rows if row.source_digest == digests.get(row.variant)] for rows in rankings]
+    export = make_export(Router(problem, plain_only, is_trusted), rankings, notes)
+    if not standings[0].winner.is_measured:
+        export.notes.append("its times were replayed from a recording, not measured")
+    elif changed:
+        export.notes.append(stored.change_note(changed))
+    text = write(export)
+    for note in export.notes:
+        warnings.warn(note, stored.ExportWarning, stacklevel=2)
+    return text
+
+
+# A writer returns the file's text, or writes to `request.path` itself.
+FORMATS: dict[str, Callable[[Request], str | None]] = {
+    "json": _json,
+    "kernelbench": _kernelbench,
+    "gpumode": _gpumode,
+    "header": _header,
+    "t4": _t4,
+    "optuna": _optuna,
+    "recording": _recording,
+}

@@ -1,0 +1,65 @@
+"""What the results hold on the cases being exported, and the definitions that those results came from."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from explorer.errors import InputError
+from explorer.model.config import Config
+from explorer.model.fingerprint import variant_digests
+from explorer.model.problem import Problem
+from explorer.results.history import History, histories
+from explorer.results.schema import CASE_COLUMNS, Row, where_equal
+from explorer.results.standing import Standing
+from explorer.results.store import read_rows
+
+_MOST_LISTED = 8
+
+
+class ExportWarning(UserWarning):
+    """The file was written, and differs from what was measured."""
+
+
+def only_case(standings: Sequence[Standing], format_name: str) -> Standing:
+    if len(standings) > 1:
+        cases = "".join(f"\n  {each.winner.case} on {each.winner.device}" for each in standings[:_MOST_LISTED])
+        raise InputError(
+            f"a {format_name} file holds one case, and the results have {len(standings)}: "
+            f"pick one with PROBLEM, --shape, --dtype, --option, --device or --cache{cases}"
+        )
+    return standings[0]
+
+
+def history(folder: Path, standing: Standing) -> History:
+    cases = histories(read_rows(folder, where_equal(CASE_COLUMNS, asdict(standing.winner))))
+    return next(each for each in cases if any(row.trial_id == standing.winner.trial_id for row in each.rows))
+
+
+def searched(case: History) -> list[Row]:
+    """The latest current trial of each config, oldest first."""
+    return sorted({row.config: row for row in case.trials}.values(), key=lambda row: row.timestamp)
+
+
+def judged(case: History) -> list[Row]:
+    """The searched trials, with the run-off's verdict on those that failed there."""
+    rejected = {row.config: row for row in case.rejected_finalists}
+    return [rejected.get(row.config, row) for row in searched(case)]
+
+
+def changed_variants(problem: Problem, rows: Iterable[Row]) -> list[str]:
+    """The variants whose source or definition is no longer what these rows measured."""
+    digests = variant_digests(problem)
+    return sorted({row.variant for row in rows if row.source_digest != digests.get(row.variant)})
+
+
+def change_note(variants: Sequence[str]) -> str:
+    return f"the source of {', '.join(variants)} has changed since it was checked and timed: sweep again"
+
+
+def ranking(folder: Path, standing: Standing) -> list[Row]:
+    """The finalists in their order, then the other configs that were right, fastest first."""
+    others = [row for row in judged(history(folder, standing)) if row.time_if_right]
+    by_config: dict[Config, Row] = {}
+    for row in [*standing.finalists, *sorted(others, key=lambda row: row.time_us or 0)]:
+        by_config.setdefault(row.config, row)
+    return list(by_config.values())
