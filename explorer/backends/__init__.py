@@ -21,5 +21,7 @@ def make_variant(source: Any, plan: Callable[..., Any], folder: Path, **keywords
 
 @cache
 def _makers() -> list[Callable[..., Variant | None]]:
-    backends = (import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__))
+    """CUDA comes last, since it takes a file of any name."""
+    names = sorted((each.name for each in pkgutil.iter_modules(__path__)), key=lambda name: name == "cuda")
+    backends = (import_module(f"{__name__}.{name}") for name in names)
     return [each.make_variant for each in backends if hasattr(each, "make_variant")]

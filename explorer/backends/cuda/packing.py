@@ -73,6 +73,10 @@ class PackedArguments:
         given = {end - struct.calcsize(code): (value, code) for value, code, end in placed}
         for offset, declared in _declared_codes(parameter):
             value, code = given.get(offset, (None, "x"))
+            if declared in "bB?" and any(
+                at <= offset < at + struct.calcsize(each) for at, (_, each) in given.items() if each not in "efdPE"
+            ):
+                continue  # A plan may fill several bytes with one whole number.
             if not _stands_for(code, value, declared):
                 layout = "".join(code for _, code in _declared_codes(parameter)).replace(BFLOAT16, "e")
                 cause = f"its field at byte {offset} is not what the plan passes in {arg.layout!r}"
@@ -101,9 +105,8 @@ def code_of(parameter: Parameter) -> str | None:
 
 
 def _declared_codes(parameter: Parameter) -> Iterator[tuple[int, str]]:
-    """Single bytes are left out, since they are often padding, and a plan may fill several with one number."""
     for offset, field in parameter.fields or [(0, parameter)]:
-        if field.size > 1 and (code := code_of(field)):
+        if code := code_of(field):
             yield offset, code
 
 

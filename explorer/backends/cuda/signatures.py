@@ -118,7 +118,8 @@ def _read(codes: Iterator[int]) -> Iterator[Parameter]:
     while code := next(codes, 0):
         kind, alignment, size = Kind(code % 8), code // 8 % 256, code // 2048
         members = list(_read(codes))
-        members *= size // members[0].size if kind is Kind.ARRAY else 1
+        if kind is Kind.ARRAY:  # An array of bytes is mostly padding, so it stays closed.
+            members = members * (size // members[0].size) if members[0].size > 1 else []
         fields, end = [], 0
         for member in members:
             start = end + -end % member.alignment

@@ -143,17 +143,16 @@ def _edge_positions(shape: Sequence[int], index: int) -> list[tuple[int, ...]]:
 
 
 def _with_sign(tensor: torch.Tensor, is_own: bool, is_continuous: bool, sign: int) -> bool:
+    """Whole numbers that never have that sign all take the value nearest to it."""
     low, high = _range(tensor)
-    if is_continuous and (not is_own or low < 0 < high):
-        tensor.abs_().mul_(sign)
-        if is_own:
-            tensor.clamp_(low, high)
-    elif (
-        not is_continuous
-        and (low <= 0 < high if sign > 0 else low < 0 <= high)
-        and not (is_own and _is_distinct(tensor))
-    ):
+    if not is_continuous:
+        if low == high or (is_own and _is_distinct(tensor)):
+            return False
         tensor.masked_fill_(tensor <= 0 if sign > 0 else tensor >= 0, high if sign > 0 else low)
+    elif not is_own:
+        tensor.abs_().mul_(sign)
+    elif low < 0 < high:
+        tensor.abs_().mul_(sign).clamp_(low, high)
     else:
         return False
     return True

@@ -20,6 +20,7 @@ _DEFAULT_RELATIVE = {torch.float64: 1e-10, torch.float32: 1e-4}
 _ROUNDING_STEPS = 2  # The narrower types may be off by this many.
 _SCALE_PER_MOVEMENT = 3 / NUDGE
 _LENIENCY = 2
+_LOOSE = 0.1  # A relative tolerance of this size would catch nothing if it were doubled.
 
 
 class Expected:
@@ -85,7 +86,8 @@ class Expected:
         relative = max(tolerance.relative, default * self.has_scales)
         self.has_scales |= tolerance.absolute is None and relative > 0
         absolute = (tolerance.absolute or 0) + limits.smallest_normal * limits.eps * self.has_scales
-        self._relative, self._absolute = (each * (_LENIENCY if self._lenient else 1) for each in (relative, absolute))
+        leniency = _LENIENCY if self._lenient and relative < _LOOSE else 1
+        self._relative, self._absolute = relative * leniency, absolute * leniency
 
     @cached_property
     def _widest_scale(self) -> float:
