@@ -50,9 +50,9 @@ class Export:
         return next((route.unit.arch for route in self.routes if route.unit.arch.endswith("a")), None)
 
 
-def make_export(router: Router, rankings: Sequence[Sequence[Row]], first_notes: Sequence[str] = ()) -> Export:
+def make_export(router: Router, rankings: Sequence[Sequence[Row]]) -> Export:
     """Each ranking has the right trials of one case, the winner first."""
-    problem, export = router.problem, Export(router, [], list(first_notes))
+    problem, export = router.problem, Export(router, [], [])
     # A call does not show these options, so every case is exported under the first one's.
     fixed = {name: value for name, value in rankings[0][0].case.options.items() if name not in shown_options(problem)}
     overloads: dict[tuple[str, int], Overload] = {}

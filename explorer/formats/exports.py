@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from explorer.catalog import built_in, definition_path, find_problem
 from explorer.errors import ExplorerError, InputError
 from explorer.formats import stored
-from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
 from explorer.results.index import read_user_index
@@ -121,7 +120,6 @@ def _gpumode(request: Request) -> str:
 def _code(request: Request, write: Callable[["Export"], str], plain_only: bool = False) -> str:
     from explorer.codegen.export import make_export
     from explorer.codegen.routes import Router
-    from explorer.formats.trust import trusted_configs
 
     problem, standings, folder = request.problem, request.from_gpus, request.folder
     standings = [each for each in standings if each.winner.is_measured] or standings
@@ -131,15 +129,17 @@ def _code(request: Request, write: Callable[["Export"], str], plain_only: bool =
     # Where a call cannot tell two cases apart, the first one's config serves it.
     standings.sort(key=lambda each: (each.winner.case.options != defaults, each.winner.cache_mode != "cold"))
     changed = stored.changed_variants(problem, (row for each in standings for row in each.finalists))
-    is_built_in = built_in(problem.name) is problem
-    if changed and not is_built_in:
-        raise ExplorerError(f"{stored.change_note(changed)}, since an export holds only source that was checked")
-    is_trusted, notes = trusted_configs(folder, problem, standings, is_built_in)
-    rankings = [stored.ranking(folder, each) for each in standings]
-    if not is_built_in:
-        digests = variant_digests(problem)
-        rankings = [[row for row in rows if row.source_digest == digests.get(row.variant)] for rows in rankings]
-    export = make_export(Router(problem, plain_only, is_trusted), rankings, notes)
+    rankings, unchecked = [stored.ranking(folder, each) for each in standings], list[str]()
+    if built_in(problem.name) is not problem:
+        if changed:
+            raise ExplorerError(f"{stored.change_note(changed)}, since an export holds only source that was checked")
+        is_current = stored.current_test(problem)
+        rankings = [list(filter(is_current, rows)) for rows in rankings]
+        unchecked = sorted(problem.variants.keys() - {row.variant for rows in rankings for row in rows})
+    export = make_export(Router(problem, plain_only, stored.trust_test(standings, unchecked)), rankings)
+    export.notes.extend(f"variant {name} is left out, since it was right in none of these sweeps" for name in unchecked)
+    limits = (each.fails_at for standing in standings for each in standing.failures if not each.superseded)
+    export.notes.extend(f"it has no fallbacks, since {each}" for each in dict.fromkeys(limits) if each)
     if not standings[0].winner.is_measured:
         export.notes.append("its times were replayed from a recording, not measured")
     elif changed:

@@ -1,12 +1,15 @@
 """What the results hold on the cases being exported, and the definitions that those results came from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict
+from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 
+from explorer.catalog import edited_at
 from explorer.errors import InputError
 from explorer.model.config import Config
-from explorer.model.fingerprint import variant_digests
+from explorer.model.fingerprint import is_same_source, variant_digests
 from explorer.model.problem import Problem
 from explorer.results.history import History, histories
 from explorer.results.schema import CASE_COLUMNS, Row, where_equal
@@ -46,10 +49,27 @@ def judged(case: History) -> list[Row]:
     return [rejected.get(row.config, row) for row in searched(case)]
 
 
+def current_test(problem: Problem) -> Callable[[Row], bool]:
+    """A test of whether a row measured the source and the definition as they are now."""
+    digests, edited = variant_digests(problem), edited_at(problem)
+    return lambda row: is_same_source(row.source_digest, row.timestamp, digests.get(row.variant), edited)
+
+
 def changed_variants(problem: Problem, rows: Iterable[Row]) -> list[str]:
-    """The variants whose source or definition is no longer what these rows measured."""
-    digests = variant_digests(problem)
-    return sorted({row.variant for row in rows if row.source_digest != digests.get(row.variant)})
+    return sorted({row.variant for row in filterfalse(current_test(problem), rows)})
+
+
+def trust_test(standings: Sequence[Standing], unchecked: Collection[str]) -> Callable[[Config], bool]:
+    """A test of whether a config may run at shapes where no sweep checked it. Failures at every stored shape count."""
+    failures = [record for each in standings for record in each.failures]
+    won_with = {each.winner.config: each.winner.source_digest for each in standings}
+    # A winner that fails at an unswept shape shows that its source assumes something which the plan does not require.
+    barred = {*unchecked, *(each.variant for each in failures if each.fails_at and not each.superseded)}
+    return cache(
+        lambda config: (
+            config.variant not in barred and not any(each.objection(config, won_with.get(config)) for each in failures)
+        )
+    )
 
 
 def change_note(variants: Sequence[str]) -> str:

@@ -1,9 +1,11 @@
 """What the exported files hold, which calls they serve, and that nvcc builds them."""
 
 import ast
+import os
 import re
 import statistics
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -217,17 +219,30 @@ def test_a_winner_that_was_wrong_at_a_shape_left_out_of_the_export_serves_only_i
     assert "Fallback: one_block(block=1024)" in text and "Fallback: one_block(block=64)" not in text
 
 
-@pytest.mark.parametrize("others", [[], [Config("many_blocks", {})]])
-def test_a_variant_whose_winner_fails_at_an_unswept_shape_serves_only_swept_shapes(others):
+def test_a_variant_whose_winner_fails_at_an_unswept_shape_serves_only_swept_shapes():
     write_copy(ONE_BLOCK + SECOND_VARIANT)
-    swept("copy.py", 40, BLOCKS[64], *others, fails_at=[{"shape": [7], "reason": "y[6] is 0, expected 1"}])
+    fails_at = [{"shape": [7], "reason": "y[6] is 0, expected 1"}]
+    swept("copy.py", 40, BLOCKS[64], Config("many_blocks", {}), fails_at=fails_at)
     swept("copy.py", 400, BLOCKS[512])
     text, err = export("--format", "header")
     assert re.findall(rf"if \(n != (\d+)\) {ONE_SHAPE}", text) in (["40", "400"], ["400", "40"])
-    assert "one_block gives no fallback" in err
-    # The other variant stands in only if a sweep has checked it.
-    assert re.findall(r"// Fallback: (\w+)", text) == [config.variant for config in others]
+    assert "no fallbacks, since one_block(block=64) is wrong at 7" in err and "// Fallback" not in text
+
+
+@pytest.mark.parametrize("others", [[], [Config("many_blocks", {})]])
+def test_a_variant_gives_fallbacks_only_if_a_sweep_has_checked_it(others):
+    write_copy(ONE_BLOCK + SECOND_VARIANT)
+    swept("copy.py", 40, BLOCKS[64], *others)
+    text, err = export("--format", "header")
+    assert ("// Fallback: many_blocks" in text) == bool(others)
     assert ("many_blocks is left out" in err) == (not others)
+
+
+def test_a_sweep_by_an_older_version_exports_until_a_file_is_edited():
+    swept(doubling(), 1000, source_digest="5f2a91c07be3d418", timestamp=time.time() + 5)
+    assert "2 * x[i]" in export("--format", "header")[0]
+    os.utime("twice.cu", (time.time() + 10,) * 2)
+    assert "sweep again" in run("export", "--format", "header")[2]
 
 
 @needs_nvcc
