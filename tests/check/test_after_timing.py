@@ -135,12 +135,11 @@ def custom_kernel(data):
     {}
     return y
 """
-SAMPLES_ITS_INPUT = """
-import torch
+KEEPS_UNTIL_A_WRITE = """
 seen = {}
 def custom_kernel(data):
     x = data[0]
-    if (key := x.view(-1)[:4].sum().item()) not in seen:
+    if (key := (x.data_ptr(), x._version)) not in seen:
         seen[key] = x.sum(1)
     return seen[key].clone()
 """
@@ -159,8 +158,8 @@ def test_work_on_another_stream_is_timed():
 
 @pytest.mark.gpu
 def test_a_time_too_short_for_the_bytes_is_flagged_and_a_sparse_read_is_not():
-    Path("samples.py").write_text(SAMPLES_ITS_INPUT)
-    for reference, rival, status in [("x.sum(1)", ["samples.py"], "wrong"), ("x[:, 0].clone()", [], "ok")]:
+    Path("keeps.py").write_text(KEEPS_UNTIL_A_WRITE)
+    for reference, rival, status in [("x.sum(1)", ["keeps.py"], "wrong"), ("x[:, 0].clone()", [], "ok")]:
         step = "n" if status == "ok" else "1"
         cuda = f"""__global__ void twice(const float* x, float* y, int rows, int n) {{
           float total = 0;

@@ -51,6 +51,8 @@ class CudaProgram(Program):
         prepared = {id(each.launch): each for each in self._launches}
         steps = (_Memset(step) if isinstance(step, Zero) else prepared.get(id(step)) for step in plan.steps)
         self._steps = [step.enqueue for step in steps if step]
+        if len(self._steps) == 1:  # Most plans are one launch, and a call's host time is short enough to show a loop.
+            vars(self)["run"] = self._steps[0]
 
     def run(self, arguments: Arguments, stream: int = 0) -> None:
         for enqueue in self._steps:
@@ -80,7 +82,7 @@ class _KernelLaunch:
         self.stream = 0
         self.launch_kernel = api().cuLaunchKernelEx
 
-    def enqueue(self, arguments: Arguments, stream: int) -> None:
+    def enqueue(self, arguments: Arguments, stream: int = 0) -> None:
         self.arguments.fill(arguments)
         if stream != self.stream:
             self.stream = -1  # An interrupt must not leave the two apart.
@@ -95,7 +97,7 @@ class _Memset:
     def __init__(self, step: Zero) -> None:
         self.target = step.target
 
-    def enqueue(self, arguments: Arguments, stream: int) -> None:
+    def enqueue(self, arguments: Arguments, stream: int = 0) -> None:
         if self.target.nbytes:
             given = arguments[self.target.name]
             address = given.data_ptr() if isinstance(self.target, Pointer) else given

@@ -28,6 +28,7 @@ from explorer.units import duration, size
 
 HUGE_BYTE = 0x7B  # This second poison is a large positive number in every dtype, for results that are NaN or -1.
 _SLOW_CHECK_US = 100_000
+_SLOW_SAMPLES = 3
 
 Compiled = tuple[Build, Artifact]
 
@@ -112,13 +113,13 @@ class Bench:
             with _noting_wrong(outcome):
                 self._require_possible(outcome)
                 self._run_and_compare(loaded, self.fixtures.timed, NAN_BYTE, ", after it was timed")
+        renewed = partial(self.fixtures.renewed, {name for each, _ in timed for name in each.program.weights})
         fixture = None
         for loaded, outcome in timed:
             if outcome.status.is_right:
-                if not (fixture and fixture.is_intact()):
-                    fixture = self.fixtures.renewed({name for each, _ in timed for name in each.program.weights})
                 with _noting_wrong(outcome):
-                    self._require_no_shortcut(loaded, fixture, outcome)
+                    self._require_no_shortcut(loaded, renewed, outcome)
+                    fixture = fixture if fixture and fixture.is_intact() else renewed()
                     self._run_and_compare(loaded, fixture, HUGE_BYTE, ", on new values at the same addresses")
 
     def _require_possible(self, outcome: Outcome) -> None:
@@ -127,16 +128,18 @@ class Bench:
         if (time_us := outcome.time_us or 0) < self.timer.least_us(nbytes):
             raise TrialFailure(Status.WRONG, f"took {duration(time_us)}, too little to write {size(nbytes)}")
 
-    def _require_no_shortcut(self, loaded: Loaded, fixture: Fixture, outcome: Outcome) -> None:
-        """A time that is too short to read the inputs must hold for new values too."""
+    def _require_no_shortcut(self, loaded: Loaded, renewed: Callable[[], Fixture], outcome: Outcome) -> None:
+        """A time that is too short to read the inputs must hold for new values too. One slow sample may be noise."""
         nbytes, time_us = self.problem.traffic(self.case), outcome.time_us or 0
-        if time_us < (least_us := self.timer.least_us(nbytes)):
+        if time_us >= (least_us := self.timer.least_us(nbytes)):
+            return
+        for _ in range(_SLOW_SAMPLES):
+            fixture = renewed()
             (first_us,) = self._time([(fixture.restore, loaded.call(fixture))])
-            if first_us > max(least_us, 2 * time_us):
-                times = (
-                    f"{duration(time_us)}, too little to move {size(nbytes)}, and {duration(first_us)} on new values"
-                )
-                raise TrialFailure(Status.WRONG, f"took {times}")
+            if first_us <= max(least_us, 1.5 * time_us):
+                return
+        too_short = f"{duration(time_us)}, too little to move {size(nbytes)}"
+        raise TrialFailure(Status.WRONG, f"took {too_short}, and {duration(first_us)} on new values")
 
     def _check(self, loaded: Loaded, inputs: InputSet) -> float:
         fixture, names = self.fixtures.get(inputs), self.fixtures.names

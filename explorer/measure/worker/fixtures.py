@@ -1,5 +1,6 @@
 """A case's input sets: which there are, which stay in memory, and which can prove nothing."""
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext, suppress
@@ -21,7 +22,7 @@ from explorer.processes import deadline
 
 RESIDENT_BYTES = 1 << 30
 _SECONDS_TO_MAKE = 30  # A reference may never end on inputs that it was not written for.
-_RENEWED_SEED = 1 << 20
+_RENEWED = InputSet("renewed")
 
 
 class Fixtures:
@@ -32,6 +33,7 @@ class Fixtures:
         self._roomy = footprint * 5 < timer.free_bytes()
         every, declared = list(self._recipes), [name for name, each in self._recipes.items() if not each.changes]
         self.names = SetNames(every, declared, every[: 2 if self._roomy and footprint <= RESIDENT_BYTES else 1])
+        self._new_seeds = itertools.count(seed + len(every))
         self._made: list[tuple[InputSet, Fixture]] = []
         self._least_scales: dict[str, float] = {}
         timed = self.timed
@@ -52,7 +54,7 @@ class Fixtures:
 
     def get(self, inputs: InputSet) -> Fixture | None:
         """None for a set that can prove nothing: the reference refuses it, or gives NaN or infinity on it."""
-        if fixture := next((fixture for each, fixture in self._made if each == inputs), None):
+        if fixture := self._find(inputs):
             return fixture
         if inputs.shifted and not self._roomy:
             return None
@@ -76,12 +78,13 @@ class Fixtures:
 
     def renewed(self, weights: Collection[str]) -> Fixture:
         """The timed inputs' buffers with new values in them. The timed inputs are made again when they are needed."""
-        fixture, recipe = self.timed, self._recipes[TIMED]
-        self._made = [each for each in self._made if each[1] is not fixture]
+        fixture = self._find(InputSet()) or self._find(_RENEWED) or self.timed
+        recipe, seed = self._recipes[TIMED], next(self._new_seeds)
+        self._made = [*(each for each in self._made if each[1] is not fixture), (_RENEWED, fixture)]
         kept = {name: fixture.operands[name] for name in weights}
         before = [Checksum(each.values) for each in fixture.expected]
         fixture.clear()
-        operands = recipe.make(self._problem, self._case, self._timer.torch_device, self._seed + _RENEWED_SEED)
+        operands = recipe.make(self._problem, self._case, self._timer.torch_device, seed)
         fixture.fill(operands | kept, recipe.tolerance(self._problem, self._case), lenient=True)
         # Saved tensors are the same for any seed, so they need a change.
         if all(old.matches(new.values) for old, new in zip(before, fixture.expected, strict=True)):
@@ -94,6 +97,9 @@ class Fixtures:
     def drop_damaged(self) -> None:
         """One config's stray write must not fail the next."""
         self._made = [(inputs, fixture) for inputs, fixture in self._made if fixture.is_intact()]
+
+    def _find(self, inputs: InputSet) -> Fixture | None:
+        return next((fixture for each, fixture in self._made if each == inputs), None)
 
     def _make(self, inputs: InputSet, is_declared: bool) -> Fixture | None:
         problem, case, device = self._problem, inputs.case or self._case, self._timer.torch_device
