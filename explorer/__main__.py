@@ -13,6 +13,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
+        _start_worker_early(sys.argv[1:])
         from explorer.cli import app
 
         app.main()
@@ -21,6 +22,18 @@ def main() -> None:
             raise
         sys.stdout.flush()
         os._exit(_INTERRUPTED)  # all is stored by now, and Python would wait for imports in the background
+
+
+def _start_worker_early(words: list[str]) -> None:
+    """A sweep on this machine's GPU waits longest for its worker to import torch, so that begins before all else."""
+    if words[:1] == ["sweep"] and not any(
+        word.startswith(("--device", "--scheduler", "--help", "-h")) for word in words
+    ):
+        from explorer.backends.cuda.driver import gpu_is_present
+        from explorer.measure import fork_servers
+
+        if gpu_is_present():
+            fork_servers.for_gpu()
 
 
 if __name__ == "__main__":

@@ -173,11 +173,11 @@ def _remember(result: "CaseResult") -> None:
 
 
 def _preload_report() -> None:
-    """matplotlib loads while the worker starts, instead of after the run-off."""
+    """matplotlib and the templates load while the worker starts, instead of after the run-off."""
 
     def load() -> None:
         with suppress(Exception):  # the process may be leaving; any other failure shows when the report is written
-            import_module("explorer.report.page")
+            import_module("explorer.report.page").compile_templates()
 
     threading.Thread(target=load, name="preload").start()
 

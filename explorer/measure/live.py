@@ -36,7 +36,7 @@ class LiveDevice(Device):
         self._spec, self._against = spec, against
         self._worker = WorkerHandle(spec)  # It starts first, since its import of torch is the longest wait.
         self.hardware = driver.describe(spec.index) if spec.kind is DeviceKind.GPU else EMULATED
-        self._pool = CompilePool("explorer.backends.cuda", size=spec.most_compilers)
+        self._pool = CompilePool("explorer.backends.cuda.builds", size=spec.most_compilers)
         self._driver = ""
         if spec.kind is DeviceKind.GPU:
             from explorer.measure.gpu.monitor import driver_version

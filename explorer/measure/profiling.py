@@ -13,8 +13,8 @@ from explorer.build.cache import compiled
 from explorer.catalog import Bundle, definition_of
 from explorer.errors import ExplorerError, InputError
 from explorer.measure.device import DeviceSpec
+from explorer.measure.fork_servers import BENCH
 from explorer.measure.gpu import nsight
-from explorer.measure.worker_handle import BENCH
 from explorer.model.case import Case
 from explorer.model.fingerprint import variant_digests
 from explorer.model.hardware import DeviceKind

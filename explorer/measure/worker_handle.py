@@ -8,16 +8,14 @@ from typing import Any
 
 from explorer.build.interface import Build
 from explorer.errors import ExplorerError
+from explorer.measure import fork_servers
 from explorer.measure.device import DeviceSpec
 from explorer.measure.gpu import sanitizer
 from explorer.measure.input_sets import InputSet, SetNames
 from explorer.model.hardware import DeviceKind
 from explorer.model.trial import Status, TrialFailure
-from explorer.processes import Child, ChildDied, ChildTimedOut, fork_server, spawn_under
+from explorer.processes import Child, ChildDied, ChildTimedOut, spawn_under
 
-BENCH = "explorer.measure.worker.bench"
-# The worker's tensors live on the GPU or are tiny, and idle threads would take cores from the compilers.
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _MESSAGE_LINES = 12
 _TOOL_OUTPUT_DELAY_S = 0.03  # A sanitizer prints from another process.
 
@@ -113,7 +111,7 @@ class WorkerHandle:
                 self._child, self._opened = self._spawn(), None
                 if self._closed:
                     self._child.kill()
-                self._child.create(f"{BENCH}:Bench", self._spec)
+                self._child.create(f"{fork_servers.BENCH}:Bench", self._spec)
             if self._opened is None:
                 self._opened = self._child.call("open", *self._opening)
         except (ChildDied, TrialFailure, ExplorerError) as error:
@@ -129,13 +127,10 @@ class WorkerHandle:
 
 def _spawner(spec: DeviceSpec) -> Callable[[], Child]:
     if spec.kind is DeviceKind.EMULATOR:
-        from explorer.backends.cuda.emulator.gxx import worker_environment
-
-        environment = _ONE_THREAD | worker_environment(spec.sanitizer is not None)
-        return fork_server(BENCH, "explorer.backends.cuda.emulator.program", **environment).spawn
+        return fork_servers.for_emulator(spec.sanitizer is not None).spawn
     if spec.sanitizer:
-        return partial(spawn_under, sanitizer.command(spec.sanitizer), sanitizer.ENVIRONMENT | _ONE_THREAD)
-    return fork_server(BENCH, "explorer.measure.gpu.timer", **_ONE_THREAD).spawn
+        return partial(spawn_under, sanitizer.command(spec.sanitizer), sanitizer.ENVIRONMENT | fork_servers.ONE_THREAD)
+    return fork_servers.for_gpu().spawn
 
 
 def _shorten(message: str) -> str:

@@ -92,6 +92,12 @@ def render(rows: list[Row]) -> str:
     return _templates().get_template("report.html").render(sections=_sections(cases), overviews=overviews(cases))
 
 
+def compile_templates() -> None:
+    """This takes longer than a small report does, so a sweep has it done while it waits."""
+    for name in _templates().list_templates():
+        _templates().get_template(name)
+
+
 def _sections(cases: list[History]) -> dict[tuple[str, ...], Section]:
     variants: dict[str, set[str]] = defaultdict(set)
     for history in cases:

@@ -16,7 +16,7 @@ from explorer.model.trial import FailedShape, Status
 _SMALL_AXIS = 256
 _SMALL_BYTES = 1 << 18
 _MOST_BYTES = 1 << 22
-_ODD_SIZES = (231, 3, 1)
+_ODD_SIZES = (231, 3)  # At a size of 1, sound formulas such as a variance in one pass lose all precision.
 _STEPS = [1 << power for power in range(11)]  # A plan may take only multiples of one of these.
 
 

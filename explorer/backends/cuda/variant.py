@@ -1,6 +1,5 @@
 """A CUDA source with a launch plan."""
 
-import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +28,14 @@ class CudaVariant(Variant):
     plan_function: PlanFunction
     flags: Sequence[str]
     include_dirs: Sequence[Path]
+
+    @classmethod
+    def declared(
+        cls, source: Any, plan: PlanFunction, folder: Path, flags: Any = (), include_dirs: Any = (), **common: Any
+    ) -> "CudaVariant":
+        words = shlex.split(flags) if isinstance(flags, str) else flags
+        includes = [folder / each for each in as_list(include_dirs)]
+        return cls(path=folder / source, plan_function=plan, flags=words, include_dirs=includes, **common)
 
     @cached_property
     def source(self) -> Source:
@@ -89,14 +96,6 @@ class CudaVariant(Variant):
         code = getattr(self.plan_function, "__code__", None)
         read = (*code.co_names, *code.co_consts) if code else ()
         return frozenset((name, name in read) for name, values in self.params.items() if not isinstance(values, Flags))
-
-
-def make_variant(source: Any, plan: PlanFunction, folder: Path, **keywords: Any) -> CudaVariant | None:
-    if not isinstance(source, str | os.PathLike):
-        return None
-    flags, includes = keywords.pop("flags", ()), [folder / each for each in as_list(keywords.pop("include_dirs", ()))]
-    words = shlex.split(flags) if isinstance(flags, str) else flags
-    return CudaVariant(path=folder / source, plan_function=plan, flags=words, include_dirs=includes, **keywords)
 
 
 def _as_plan(returned: Any) -> Plan:

@@ -63,7 +63,11 @@ class GpuTimer(Timer):
     @contextmanager
     def turn(self) -> Iterator[None]:
         with self._turns.take():
-            yield
+            try:
+                yield
+            except RuntimeError:
+                self.synchronize()  # If torch failed on a spoilt context, this reports the crash.
+                raise
             self.synchronize()
 
     def time(self, calls: Sequence[Timed]) -> list[float]:

@@ -28,7 +28,7 @@ from explorer.units import duration, size
 
 HUGE_BYTE = 0x7B  # This second poison is a large positive number in every dtype, for results that are NaN or -1.
 _SLOW_CHECK_US = 100_000
-_SLOW_SAMPLES = 3
+_SLOW_SAMPLES = 5
 
 Compiled = tuple[Build, Artifact]
 
@@ -135,8 +135,9 @@ class Bench:
             return
         for _ in range(_SLOW_SAMPLES):
             fixture = renewed()
-            (first_us,) = self._time([(fixture.restore, loaded.call(fixture))])
-            if first_us <= max(least_us, 1.5 * time_us):
+            timed = (fixture.restore, loaded.call(fixture))
+            _, first_us, second_us = self._time([(sampling.nothing, self.timer.idle), timed, timed])
+            if first_us <= max(least_us, 1.5 * second_us):
                 return
         too_short = f"{duration(time_us)}, too little to move {size(nbytes)}"
         raise TrialFailure(Status.WRONG, f"took {too_short}, and {duration(first_us)} on new values")
