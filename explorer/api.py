@@ -91,16 +91,16 @@ def sweep(
             if report:
                 _preload_report()
 
-        settings = Run(uuid.uuid4().hex, seed, sampler, timeout_s, tuned_configs())
+        run = Run(uuid.uuid4().hex, seed, sampler, timeout_s, tuned_configs())
         progress = ProgressDisplay(quiet, on_start)
         places = {job.case.identity: place for place, job in enumerate(jobs)}
         if opened:
-            case_results = sweep_jobs(jobs, opened, settings, folder, progress, fresh)
+            case_results = sweep_jobs(jobs, opened, run, folder, progress, fresh)
         else:
             from explorer.sweeps.cluster.connect import open_cluster
 
             cluster = stack.enter_context(open_cluster(scheduler, gpus, spec, rivals))
-            case_results = cluster.sweep_jobs(jobs, settings, folder, progress, fresh)
+            case_results = cluster.sweep_jobs(jobs, run, folder, progress, fresh)
         with closing(progress.showing(case_results)) as shown:
             for result in shown:
                 # Only `within` looks at the trials again, and a night's worth of them would fill the memory.

@@ -56,10 +56,10 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Setup:
     """What a device knows of a case before any trial runs."""
 
-    setting: Conditions
+    conditions: Conditions
     space: Space
     digests: Mapping[str, str]  # Each variant has one, of its source and the problem's definition.
     hardware: Hardware | None = None
@@ -72,7 +72,7 @@ class Device(Protocol):
     greatest_depth: int  # This many may be submitted where no choice waits for a result.
     best_us: float | None  # The sweep sets it, so that clear losers are dropped early.
 
-    def stage(self, problem: Problem, case: Case) -> Stage:
+    def set_up(self, problem: Problem, case: Case) -> Setup:
         """Raises InputError, at once, for a case that this device cannot take."""
 
     def compile_ahead(self, problem: Problem, case: Case, configs: Iterable[Config]) -> None:

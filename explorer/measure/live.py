@@ -14,7 +14,7 @@ from explorer.build.interface import Build
 from explorer.build.pool import CompilePool
 from explorer.catalog import Bundle
 from explorer.errors import ExplorerError, InputError, Unavailable
-from explorer.measure.device import Conditions, Device, DeviceSpec, Stage
+from explorer.measure.device import Conditions, Device, DeviceSpec, Setup
 from explorer.measure.gpu.timing_kernels import timing_build
 from explorer.measure.input_sets import InputSet, SetNames
 from explorer.measure.rivals import rivals_of
@@ -48,7 +48,7 @@ class LiveDevice(Device):
         self.best_us: float | None = None
         self._versions = functools.cache(self._read_variants)
 
-    def stage(self, problem: Problem, case: Case) -> Stage:
+    def set_up(self, problem: Problem, case: Case) -> Setup:
         bound = problem.bind(case, self.hardware)
         # A result is held twice, as written and as expected, and an in-place one also as it was before.
         needed = sum(tensor.nbytes(case) * (tensor.reads + 2 * tensor.writes) for tensor in problem.tensors.values())
@@ -56,7 +56,7 @@ class LiveDevice(Device):
             sizes = f"{needed / 1e9:,.1f} GB, and {self.hardware.name} has {self.hardware.memory_bytes / 1e9:,.1f} GB"
             raise InputError(f"{case} needs {sizes}")
         conditions, digests = self._versions(problem)
-        return Stage(conditions, problem.space(bound), digests, self.hardware)
+        return Setup(conditions, problem.space(bound), digests, self.hardware)
 
     def compile_ahead(self, problem: Problem, case: Case, configs: Iterable[Config]) -> None:
         bound = problem.bind(case, self.hardware)

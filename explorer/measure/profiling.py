@@ -60,7 +60,7 @@ def profile_row(winner: Row, kernels: list[nsight.KernelProfile]) -> Row:
         trial_id=uuid.uuid4().hex,
         run_id=uuid.uuid4().hex,
         timestamp=time.time(),
-        phase=Phase.PROFILE.value,
+        phase=Phase.PROFILE,
         time_us=None,
         time_low_us=None,
         time_high_us=None,

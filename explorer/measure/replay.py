@@ -3,15 +3,16 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import fields, replace
+from dataclasses import fields
 from functools import lru_cache
 from pathlib import Path
 
 from explorer import paths
 from explorer.errors import InputError
-from explorer.measure.device import Conditions, Device, Stage
+from explorer.measure.device import Conditions, Device, Setup
 from explorer.model.case import Case
 from explorer.model.config import Config
+from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
 from explorer.model.trial import PLAIN_READ, Outcome, Status
 from explorer.results.recording import Recording
@@ -26,11 +27,15 @@ class ReplayDevice(Device):
         self._cache = cache
         self._recordings = _recordings()
 
-    def stage(self, problem: Problem, case: Case) -> Stage:
+    def set_up(self, problem: Problem, case: Case) -> Setup:
         recording = self._find(case)
         row = recording.sample_row
-        setting = Conditions(f"replay:{row.device}", row.cache_mode, row.driver, row.compiler, row.torch_version)
-        return Stage(setting, recording.space, {each.variant: each.source_digest for each in recording.trials.values()})
+        conditions = Conditions(
+            f"{DeviceKind.REPLAY}:{row.device}", row.cache_mode, row.driver, row.compiler, row.torch_version
+        )
+        return Setup(
+            conditions, recording.space, {each.variant: each.source_digest for each in recording.trials.values()}
+        )
 
     def open(self, problem: Problem, case: Case, seed: int) -> None:
         self._recording = self._find(case)
@@ -116,5 +121,4 @@ def _paced(outcome: Outcome) -> Outcome:
 
 
 def _outcome(row: Row) -> Outcome:
-    outcome = Outcome(**{each.name: getattr(row, each.name) for each in fields(Outcome)})
-    return replace(outcome, status=Status(row.status))
+    return Outcome(**{each.name: getattr(row, each.name) for each in fields(Outcome)})

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from functools import lru_cache, reduce
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from explorer.model.case import Case, parse_shape, shape_text
 from explorer.model.config import Config
 from explorer.model.hardware import DeviceKind
-from explorer.model.trial import Phase, Status, is_machines_fault
+from explorer.model.trial import FailedShape, Phase, Status, is_machines_fault
 
 FORMAT = 1
 
@@ -66,6 +66,22 @@ CASE_KEY = (*CASE_COLUMNS, "definition")
 IS_RIGHT = pc.field("status").isin([status.value for status in Status if status.is_right])
 
 
+class Extras(TypedDict, total=False):
+    """What the `extra` column holds. docs/formats.md describes each key."""
+
+    rank: int
+    tie: bool
+    default: bool
+    command: str
+    definition: str
+    hardware: dict[str, Any] | None
+    narrowed: Any
+    passed: dict[str, str]
+    fails_at: list[FailedShape]
+    timeout_s: float
+    profile: list[dict[str, Any]]
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)  # A sweep holds every row of its case, and a dict is 1.5 KB.
 class Row:
     format: int = FORMAT
@@ -73,7 +89,7 @@ class Row:
     run_id: str
     timestamp: float
     elapsed_s: float = 0.0
-    phase: str
+    phase: Phase
     problem: str
     family: str = ""
     shape: str  # "128,4096,4095"
@@ -83,7 +99,7 @@ class Row:
     device: str
     variant: str
     params: str = "{}"
-    status: str
+    status: Status
     message: str = ""
     time_us: float | None = None
     time_low_us: float | None = None
@@ -107,12 +123,17 @@ class Row:
     extra: str = "{}"
     definition: str = ""
 
+    def __post_init__(self) -> None:
+        """Parquet holds these two as text."""
+        object.__setattr__(self, "phase", Phase(self.phase))
+        object.__setattr__(self, "status", Status(self.status))
+
     @property
     def config(self) -> Config:
         return _config(self.variant, self.params)
 
     @property
-    def extras(self) -> dict[str, Any]:
+    def extras(self) -> Extras:
         return json.loads(self.extra)
 
     @property
@@ -136,7 +157,7 @@ class Row:
 
     @property
     def is_right(self) -> bool:
-        return Status(self.status).is_right
+        return self.status.is_right
 
     @property
     def time_if_right(self) -> float | None:
@@ -193,7 +214,7 @@ def to_table(rows: list[Row]) -> pa.Table:
 
 def to_rows(table: pa.Table) -> list[Row]:
     """A null becomes its field's default."""
-    blank = Row(**dict.fromkeys(REQUIRED_COLUMNS))  # type: ignore[arg-type]
+    blank = Row(**dict.fromkeys(REQUIRED_COLUMNS) | {"phase": Phase.SEARCH, "status": Status.OK})  # type: ignore[arg-type]
     columns = [
         pc.fill_null(column, getattr(blank, name)) if column.null_count and getattr(blank, name) is not None else column
         for name, column in zip(table.column_names, table.columns, strict=True)

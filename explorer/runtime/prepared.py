@@ -16,7 +16,8 @@ from explorer.runtime.memory import allocator
 def traits(value: Any) -> Any:
     """All that `read_call` looks at. Calls whose arguments agree on these share a PreparedCall."""
     if isinstance(value, torch.Tensor) and value.is_contiguous():
-        return value.shape, value.dtype, value.get_device(), value.data_ptr() % MAX_ALIGNMENT, value.requires_grad
+        device = value.get_device() if value.is_cuda else value.device  # A number is quicker to make and to hash.
+        return value.shape, value.dtype, device, value.data_ptr() % MAX_ALIGNMENT, value.requires_grad
     return type(value)
 
 

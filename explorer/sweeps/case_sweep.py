@@ -10,7 +10,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from explorer.measure.device import Device, Stage
+from explorer.measure.device import Device, Setup
 from explorer.model.config import Config
 from explorer.model.hardware import DeviceKind
 from explorer.model.trial import Outcome, Status
@@ -51,21 +51,21 @@ class Observer(Protocol):
 
 class CaseSweep:
     def __init__(
-        self, job: Job, stage: Stage, device: Device, settings: Run, store: Callable[..., None], observer: Observer
+        self, job: Job, setup: Setup, device: Device, run: Run, store: Callable[..., None], observer: Observer
     ) -> None:
         """`store` takes rows. Those given together must be kept together."""
-        self.job, self.device, self.settings, self.store, self.observer = job, device, settings, store, observer
-        self.stage = stage
-        self.space = job.narrowing.apply(stage.space)
-        self.default = next(stage.space.untuned(), None)
-        self.rows = CaseRows(job, stage, settings.run_id, settings.timeout_s)
+        self.job, self.device, self.run, self.store, self.observer = job, device, run, store, observer
+        self.setup = setup
+        self.space = job.narrowing.apply(setup.space)
+        self.default = next(setup.space.untuned(), None)
+        self.rows = CaseRows(job, setup, run.run_id, run.timeout_s)
         self.tried: dict[Config, Row] = {}
         self.stopping = None if job.budget.is_given else StoppingRule(device.read_us)
         self.total = job.budget.trials
 
-    def run(self, stored: pa.Table, leaderboards: Sequence[Leaderboard] = ()) -> CaseResult:
+    def complete(self, stored: pa.Table, leaderboards: Sequence[Leaderboard] = ()) -> CaseResult:
         job, space = self.job, self.space
-        self.device.open(job.problem, job.case, self.settings.seed)
+        self.device.open(job.problem, job.case, self.run.seed)
         for config, row in self.rows.reusable(stored).items():
             if space.spans(config) and space.is_legal(config):
                 self._note(config, row)
@@ -83,12 +83,12 @@ class CaseSweep:
 
         self.observer.running_off(job)
         result = run_off(self.device, self._times_us(), self.default)
-        winner, hardware = next(iter(result.finalists), None), self.stage.hardware
+        winner, hardware = next(iter(result.finalists), None), self.setup.hardware
         fails_at = failed_shapes(self.device, job.problem, job.case, hardware, winner) if winner and hardware else []
         final = self.rows.run_off(result, self.default, self.tried, fails_at)
         self.store(*final)
         verdicts = self.tried | {row.config: row for row in final[: len(result.failed)]}
-        is_replay = DeviceKind.of(self.stage.setting.device) is DeviceKind.REPLAY  # A recording keeps no reasons.
+        is_replay = DeviceKind.of(self.setup.conditions.device) is DeviceKind.REPLAY  # A recording keeps no reasons.
         reasons = ruled_out(space) if space.size <= _EXPLAINED_SPACE and not is_replay else {}
         standing = next(iter(standings(final)), None)
         left_out = {name: each.message for name, each in result.rivals.items() if each.status is Status.UNAVAILABLE}
@@ -102,7 +102,7 @@ class CaseSweep:
         from explorer.search.study import Search
 
         hinted = self._hints(leaderboards)
-        return Search(self.space, sampler=self.settings.sampler, seed=self.settings.seed, hints=hinted)
+        return Search(self.space, sampler=self.run.sampler, seed=self.run.seed, hints=hinted)
 
     def _hints(self, leaderboards: Sequence[Leaderboard]) -> list[Config]:
         job, device, times_us = self.job, self.rows.columns["device"], self._times_us()

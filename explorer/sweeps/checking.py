@@ -74,7 +74,7 @@ def check(
 def _check_on(
     device: Device, problem: Problem, cases: list[Case], narrowing: Narrowing, count: int, seed: int, strict: bool
 ) -> list[tuple[int, Config, Outcome]]:
-    spaces = [narrowing.apply(device.stage(problem, case).space) for case in cases]
+    spaces = [narrowing.apply(device.set_up(problem, case).space) for case in cases]
     chosen = [_choose(space, count, seed) for space in spaces]
     for case, space, configs in zip(cases, spaces, chosen, strict=True):
         if not configs and strict:

@@ -45,11 +45,11 @@ def cover(
     by_problem: dict[tuple[str, str], list[_Swept]] = {}
     for job, result in zip(jobs, results, strict=True):
         if result.standing:
-            stage = device.stage(job.problem, job.case)
+            setup = device.set_up(job.problem, job.case)
             times_us = {row.config: row.time_if_right for row in result.trials}
             best_us = min(filter(None, times_us.values()))
             losses = {config: (time_us or float("inf")) / best_us - 1 for config, time_us in times_us.items()}
-            swept = _Swept(job, stage.space, stage.digests, Best.of(result.standing), losses)
+            swept = _Swept(job, setup.space, setup.digests, Best.of(result.standing), losses)
             by_problem.setdefault((job.problem.name, swept.winner.definition), []).append(swept)
     return [served for cases in by_problem.values() for served in _cover_problem(cases, device, percent / 100, seed)]
 

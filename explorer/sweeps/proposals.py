@@ -52,7 +52,7 @@ class EveryConfig:
 def give_head_start(job: Job, device: Device) -> None:
     """Compiling sets the pace of an exhaustive sweep, so it need not wait for the stored trials to be read."""
     if job.budget.exhaustive:
-        space = job.narrowing.apply(device.stage(job.problem, job.case).space)
+        space = job.narrowing.apply(device.set_up(job.problem, job.case).space)
         if space.size <= MOST_TO_LIST:
             device.compile_ahead(job.problem, job.case, space.legal_configs())
 

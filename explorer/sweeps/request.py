@@ -86,8 +86,8 @@ def cases_of(problem: Problem, shapes: Any, dtypes: Any, options: Mapping[str, A
     choices = {name: as_list(values) for name, values in (options or {}).items()}
     if empty := [name for name, values in choices.items() if not values]:
         raise InputError(f"no value is given for {empty[0]}")
-    settings = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
-    cases = (problem.case(*each) for each in product(listed, as_list(dtypes) or [None], settings))
+    combinations = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+    cases = (problem.case(*each) for each in product(listed, as_list(dtypes) or [None], combinations))
     return list({case.identity: case for case in cases}.values())
 
 

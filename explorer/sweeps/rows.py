@@ -4,23 +4,23 @@ import json
 import shlex
 import time
 import uuid
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from explorer.catalog import definition_of, edited_at, locator
-from explorer.measure.device import Stage
+from explorer.measure.device import Setup
 from explorer.model.case import shape_text
 from explorer.model.config import Config
 from explorer.model.fingerprint import UNKNOWN_FILES
 from explorer.model.floor import floor_of
 from explorer.model.hardware import DeviceKind
-from explorer.model.trial import FLOORS, FailedShape, Outcome, Phase, Status, is_machines_fault
+from explorer.model.trial import FLOORS, FailedShape, Outcome, Phase, Status
 from explorer.model.user_code import blaming_user_code
-from explorer.results.schema import CASE_COLUMNS, Row, case_columns, to_rows, where_equal
+from explorer.results.schema import CASE_COLUMNS, Extras, Row, case_columns, to_rows, where_equal
 from explorer.search.runoff import RunOff, is_tie, median_interval
 from explorer.sweeps.request import Job
 
@@ -28,17 +28,17 @@ _SAME_TIMING = (*CASE_COLUMNS, "driver", "compiler")
 
 
 class CaseRows:
-    def __init__(self, job: Job, stage: Stage, run_id: str, timeout_s: float) -> None:
+    def __init__(self, job: Job, setup: Setup, run_id: str, timeout_s: float) -> None:
         problem, case = job.problem, job.case
-        self._job, self._stage, self._timeout_s = job, stage, timeout_s
+        self._job, self._setup, self._timeout_s = job, setup, timeout_s
         self._began = time.monotonic()
-        self.reads_unknown_files = any(digest.endswith(UNKNOWN_FILES) for digest in stage.digests.values())
+        self.reads_unknown_files = any(digest.endswith(UNKNOWN_FILES) for digest in setup.digests.values())
         # This tells later whether a faster winner from before this sweep was still of the same source.
-        self._narrowed = bool(job.narrowing) and {"digests": dict(stage.digests), "edited_at": edited_at(problem)}
+        self._narrowed = bool(job.narrowing) and {"digests": dict(setup.digests), "edited_at": edited_at(problem)}
         with blaming_user_code(f"`flops` of {problem.name}"):
             flops = float(problem.flops(case)) if problem.flops else None
         self.columns: dict[str, Any] = {
-            **asdict(stage.setting),
+            **asdict(setup.conditions),
             **case_columns(job.stored_case),
             "run_id": run_id,
             "family": job.stored_as or problem.family,
@@ -48,7 +48,7 @@ class CaseRows:
         }
 
     def reusable(self, stored: pa.Table) -> dict[Config, Row]:
-        """The last word on each config that was tried with this source, definition and setting."""
+        """The last word on each config that was tried with this source, definition and conditions."""
         same = pc.field("phase").isin([Phase.SEARCH.value, Phase.RUNOFF.value])
         same &= where_equal(_SAME_TIMING, self.columns)
         if self.reads_unknown_files:
@@ -56,28 +56,24 @@ class CaseRows:
         rows = to_rows(stored.filter(same))
         other_source_at = {row.variant: row.timestamp for row in rows if not self._is_current(row)}
         verdicts = (row for row in rows if self._is_current(row) and (row.phase == Phase.SEARCH or not row.is_right))
-        latest = {row.config: row for row in verdicts}
-        # After an edit is undone, failures run again, so that the newest rows show that this source fails.
-        latest = {
-            c: row for c, row in latest.items() if row.is_right or row.timestamp > other_source_at.get(c.variant, 0)
-        }
-        had_less_time = {
-            c for c, row in latest.items() if row.extras.get("timeout_s", self._timeout_s) < self._timeout_s
-        }
-        return {
-            config: row
-            for config, row in latest.items()
-            if config not in had_less_time and not is_machines_fault(row.message)
-        }
 
-    def trial(self, config: Config, outcome: Outcome, phase: Phase = Phase.SEARCH, **extra: Any) -> Row:
+        def holds(row: Row) -> bool:
+            had_less_time = row.extras.get("timeout_s", self._timeout_s) < self._timeout_s
+            # After an edit is undone, failures run again, so that the newest rows show that this source fails.
+            is_newest = row.is_right or row.timestamp > other_source_at.get(row.variant, 0)
+            return row.is_verdict and is_newest and not had_less_time
+
+        latest, here = {row.config: row for row in verdicts}, self.columns["definition"]  # The problem may have moved.
+        return {config: replace(row, definition=here) for config, row in latest.items() if holds(row)}
+
+    def trial(self, config: Config, outcome: Outcome, phase: Phase = Phase.SEARCH, **extra: Unpack[Extras]) -> Row:
         if phase == Phase.RUNOFF:
             extra["narrowed"] = self._narrowed
         if outcome.status == Status.TIMEOUT:
             extra["timeout_s"] = self._timeout_s
         own = {
             "params": config.params_json,
-            "source_digest": self._stage.digests[config.variant],
+            "source_digest": self._setup.digests[config.variant],
             "extra": json.dumps(extra),
         }
         return self._row(phase, config.variant, outcome, **own)
@@ -91,18 +87,18 @@ class CaseRows:
             assert winner
             for fact in ("registers", "spill_bytes", "shared_bytes", "occupancy", "compile_ms"):
                 setattr(outcome, fact, getattr(searched[config], fact))
-            extra: dict[str, Any] = {
+            extra: Extras = {
                 "rank": rank,
                 "tie": rank > 0 and is_tie(winner.samples_us, outcome.samples_us),
                 "default": config == default,
                 "command": self._job.command or self._command(config),
-                "hardware": self._stage.hardware and asdict(self._stage.hardware),
+                "hardware": asdict(self._setup.hardware) if self._setup.hardware else None,
                 "definition": locator(self._job.problem),
             }
-            extra |= {"fails_at": fails_at} if fails_at and not rank else {}
             if rank == 0:
+                extra |= {"fails_at": fails_at} if fails_at else {}
                 right = (each for each, row in searched.items() if row.is_right and each not in result.failed)
-                extra["passed"] = {each.variant: self._stage.digests[each.variant] for each in right}
+                extra["passed"] = {each.variant: self._setup.digests[each.variant] for each in right}
             rows.append(self.trial(config, outcome, Phase.RUNOFF, **extra))
         for name, outcome in result.rivals.items():
             if outcome.status is Status.UNAVAILABLE:
@@ -112,18 +108,17 @@ class CaseRows:
         return rows
 
     def _is_current(self, row: Row) -> bool:
-        return row.source_digest == self._stage.digests.get(row.variant)
+        return row.source_digest == self._setup.digests.get(row.variant)
 
     def _row(self, phase: Phase, variant: str, outcome: Outcome, **own: Any) -> Row:
         if phase != Phase.SEARCH and outcome.samples_us:
             own["time_low_us"], own["time_high_us"] = median_interval(outcome.samples_us)
-        own["status"] = outcome.status.value
         return Row(
             **self.columns | vars(outcome) | own,
             trial_id=uuid.uuid4().hex,
             timestamp=time.time(),
             elapsed_s=time.monotonic() - self._began,
-            phase=phase.value,
+            phase=phase,
             variant=variant,
             time_us=outcome.time_us,
         )

@@ -6,17 +6,17 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from explorer.errors import ExplorerError, InputError
-from explorer.measure.device import Device, Stage
+from explorer.measure.device import Device, Setup
 from explorer.results.store import WriteFailure
 from explorer.sweeps.case_sweep import CaseSweep, Observer, Run
-from explorer.sweeps.ledger import open_ledger
 from explorer.sweeps.request import Job
+from explorer.sweeps.results_folder import open_results
 from explorer.sweeps.summary import CaseResult
 
 CLAIM_RETRY_SECONDS = 0.1
 
 
-class Setbacks:
+class FailedCases:
     """One case that runs out of memory must not cost a night's other cases."""
 
     def __init__(self, observer: Observer) -> None:
@@ -44,35 +44,35 @@ class Setbacks:
             raise ExplorerError(f"{self._failed[-1][1]}\n{len(self._failed)} cases did not finish:{cases}")
 
 
-def stage_all(jobs: Sequence[Job], device: Device) -> list[Stage]:
+def set_up_all(jobs: Sequence[Job], device: Device) -> list[Setup]:
     """A mistake in the last case is refused before the first one runs."""
-    stages = [device.stage(job.problem, job.case) for job in jobs]
-    for job, stage in zip(jobs, stages, strict=True):
-        job.narrowing.apply(stage.space)
-    return stages
+    setups = [device.set_up(job.problem, job.case) for job in jobs]
+    for job, setup in zip(jobs, setups, strict=True):
+        job.narrowing.apply(setup.space)
+    return setups
 
 
 def sweep_jobs(
-    jobs: Sequence[Job], device: Device, settings: Run, folder: Path, observer: Observer, fresh: bool
+    jobs: Sequence[Job], device: Device, run: Run, folder: Path, observer: Observer, fresh: bool
 ) -> Generator[CaseResult, None, None]:
     """In order, except that a case which another sweep is at goes to the end."""
-    waiting = deque(zip(jobs, stage_all(jobs, device), strict=True))
-    setbacks = Setbacks(observer)
-    with open_ledger(folder, jobs, settings, fresh) as ledger:
+    waiting = deque(zip(jobs, set_up_all(jobs, device), strict=True))
+    failed_cases = FailedCases(observer)
+    with open_results(folder, jobs, run, fresh) as store:
         while waiting:
-            job, stage = waiting.popleft()
-            if (claim := ledger.claim(job, stage.setting)) is None:
-                setbacks.waiting_for(job)
-                waiting.append((job, stage))
+            job, setup = waiting.popleft()
+            if (claim := store.claim(job, setup.conditions)) is None:
+                failed_cases.waiting_for(job)
+                waiting.append((job, setup))
                 time.sleep(CLAIM_RETRY_SECONDS)
                 continue
             with claim:
                 try:
-                    sweep = CaseSweep(job, stage, device, settings, ledger.add, observer)
-                    result = sweep.run(ledger.stored(job, stage.setting), ledger.leaderboards(job))
+                    sweep = CaseSweep(job, setup, device, run, store.add, observer)
+                    result = sweep.complete(store.stored(job, setup.conditions), store.leaderboards(job))
                 except ExplorerError as error:
-                    setbacks.note(job, error, is_last=not waiting)
+                    failed_cases.note(job, error, is_last=not waiting)
                     continue
-            ledger.learn(result)
+            store.learn(result)
             yield result
-    setbacks.raise_any()
+    failed_cases.raise_any()

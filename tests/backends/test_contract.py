@@ -138,7 +138,7 @@ problem = explorer.Problem("scale", axes=["n"], arguments={"x": explorer.Input("
                            reference=lambda x: 3 * x)
 @problem.variant("k.formula", {"gain": [2, 3]})
 def written_out(case, params): ...
-(standing,) = explorer.sweep(problem, [100], device="cpu", quiet=True)
+(standing,) = explorer.sweep(problem, [100], device="cpu", results="results", quiet=True)
 with emulate():
     print(standing.winner.config, explorer.kernel(problem).using(standing.winner.config)(torch.ones(2)).tolist())
 """

@@ -90,7 +90,7 @@ def refusals(reference, formula, maker, dtype, seed):
     for name in fixtures.names.every:
         if fixture := fixtures.get(InputSet(name)):
             returned = (formula or reference)(*(fixture.arguments[each].float() for each in "xw"))
-            if fault := first_fault(fixture.verdicts(returned)):
+            if fault := first_fault(fixture.guards(returned)):
                 yield f"{shape} {name}: {fault}"
 
 

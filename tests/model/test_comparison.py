@@ -7,7 +7,7 @@ from explorer import Plan, Workspace, Zero
 from explorer.measure.worker import comparison
 from explorer.measure.worker.buffers import Checksum
 from explorer.measure.worker.comparison import Expected
-from explorer.measure.worker.workspaces import Workspaces
+from explorer.measure.worker.workspaces import GuardedWorkspaces
 
 NAN, INF = float("nan"), float("inf")
 
@@ -56,7 +56,7 @@ def test_a_checksum_sees_a_change_anywhere(length, change):
 
 def test_the_plans_of_a_run_off_share_the_largest_workspace_of_each_kind():
     plans = [Plan([Zero(Workspace("w", size, zeroed))]) for size in (8, 4096, 64) for zeroed in (False, True)]
-    shared = Workspaces(plans, "cpu", guard=16)
+    shared = GuardedWorkspaces(plans, "cpu", guard=16)
     shared.poison(0xFF)
     scratch, zeroed = ({shared.addresses(plan)["w"] for plan in plans[start::2]} for start in (0, 1))
     assert [ctypes.string_at(address, 4096) for address in (*scratch, *zeroed)] == [b"\xff" * 4096, bytes(4096)]

@@ -12,7 +12,7 @@ import pytest
 import explorer
 from explorer import Input, Output, Problem, api
 from explorer.errors import InputError
-from explorer.measure.device import Conditions, Device, Stage
+from explorer.measure.device import Conditions, Device, Setup
 from explorer.model.config import Config
 from explorer.model.space import Space
 from explorer.model.trial import Outcome, Status
@@ -41,9 +41,9 @@ class Formula(Device):
         self.name, self.params, self.floor_us = "GPU", PARAMS, None
         self.is_legal = self.is_right = lambda n, config: True
 
-    def stage(self, problem, case):
+    def set_up(self, problem, case):
         space = Space({"v": self.params}, lambda config: None if self.is_legal(case.n, config) else "no", [DEFAULT])
-        return Stage(Conditions(self.name, "cold", "", "", ""), space, {"v": "digest"})
+        return Setup(Conditions(self.name, "cold", "", "", ""), space, {"v": "digest"})
 
     def open(self, problem, case, seed):
         self.n, self.best_us, self.submitted = case.n, None, []

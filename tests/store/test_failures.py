@@ -200,7 +200,7 @@ def test_a_sweep_waits_while_another_has_the_gpu(tmp_path):
 
     problem = explorer.catalog.find_problem(doubling())
     case, device = problem.case([1000]), open_device(DeviceSpec(DeviceKind.GPU))
-    config = device.stage(problem, case).space.defaults[0]
+    config = device.set_up(problem, case).space.defaults[0]
     try:
         device.open(problem, case, 0)
         assert device.submit(config).result().status == "ok"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas
 import psutil
 import pytest
-from user_files import doubling, searched, start, sweep
+from user_files import doubling, run, searched, start, sweep
 
 import explorer
 
@@ -77,3 +77,13 @@ def test_a_stopped_sweep_goes_on_from_there_and_leaves_no_process(device, how):
     sweep(problem, device, shapes=[(3000,)], trials=len(before) + 3)
     assert before < set(searched().trial_id)
     assert len(searched()) == searched().params.nunique() == len(before) + 3
+
+
+def test_a_problem_that_has_moved_resumes_and_gets_its_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("EXPLORER_RESULTS", str(tmp_path / "results"))
+    Path("old").mkdir()
+    monkeypatch.chdir("old")
+    sweep(doubling())
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    code, out, _ = run("sweep", "twice", "--device", "cpu")
+    assert code == 0 and "1 from earlier runs" in out and Path("reports/twice.html").exists()

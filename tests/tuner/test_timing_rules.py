@@ -8,7 +8,7 @@ import pytest
 
 from explorer import Input, Output, Problem
 from explorer.measure import sampling
-from explorer.measure.device import Conditions, Device, Stage
+from explorer.measure.device import Conditions, Device, Setup
 from explorer.measure.gpu.monitor import warnings_for
 from explorer.model.config import Config
 from explorer.model.space import Space
@@ -33,8 +33,8 @@ class Simulated(Device):
         self.submitted = []
         self.samples_taken = 0
 
-    def stage(self, problem, case):
-        return Stage(Conditions("simulated", "cold", "", "", ""), self.space, {"v": "digest"})
+    def set_up(self, problem, case):
+        return Setup(Conditions("simulated", "cold", "", "", ""), self.space, {"v": "digest"})
 
     def open(self, problem, case, seed):
         self.best_us = None

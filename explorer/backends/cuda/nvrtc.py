@@ -15,7 +15,7 @@ from explorer.backends.cuda.header_costs import needs_runtime_api, slow_includes
 from explorer.backends.cuda.messages import explain
 from explorer.backends.cuda.signatures import probe_expression, probe_templates, read_parameters
 from explorer.backends.cuda.std_headers import ALWAYS_INCLUDED, STD_HEADERS
-from explorer.backends.cuda.unit import Binary, Kernel, Unit
+from explorer.backends.cuda.unit import Binary, CompiledKernel, Unit
 from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure
 
@@ -120,10 +120,10 @@ def _options() -> list[str]:
     return ["-default-device", "--device-int128", "--ptxas-options=-v", *uncached]
 
 
-def _describe(program: Any, kernel: str) -> Kernel:
+def _describe(program: Any, kernel: str) -> CompiledKernel:
     names = (kernel, probe_expression(kernel))
     symbol, probe = (_library().nvrtcGetLoweredName(program, name.encode())[1] for name in names)
-    return Kernel(symbol.decode(), read_parameters(probe))
+    return CompiledKernel(symbol.decode(), read_parameters(probe))
 
 
 def _fetch(get_size: Any, get: Any, program: Any) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from explorer.backends.cuda.signatures import Kind, Parameter
-from explorer.backends.cuda.unit import Kernel
+from explorer.backends.cuda.unit import CompiledKernel
 from explorer.build.interface import Arguments
 from explorer.model.plan import Launch, Number, Pointer, Struct, Workspace
 from explorer.model.trial import Status, TrialFailure
@@ -26,7 +26,7 @@ class PackedArguments:
     """The argument buffer of one launch, and `pointers`, the `void**` into it that cuLaunchKernel takes.
     Constants are written once. Pointers and scalars are slots, filled by name before each launch."""
 
-    def __init__(self, launch: Launch, kernel: Kernel) -> None:
+    def __init__(self, launch: Launch, kernel: CompiledKernel) -> None:
         self.kernel_name = launch.kernel
         if len(launch.args) != len(kernel.parameters):
             raise self._error(f"takes {len(kernel.parameters)} arguments, and the plan passes {len(launch.args)}")

@@ -43,7 +43,7 @@ class Unit:
                     raise ExplorerError(f"{path} was edited while it was in use: run this again")
 
 
-class Kernel(NamedTuple):
+class CompiledKernel(NamedTuple):
     symbol: str
     parameters: tuple[Parameter, ...]
 
@@ -51,7 +51,7 @@ class Kernel(NamedTuple):
 @dataclass(frozen=True)
 class Binary:
     image: bytes
-    kernels: dict[str, Kernel]  # The names are those that the plan uses.
+    kernels: dict[str, CompiledKernel]  # The names are those that the plan uses.
     compile_ms: float
     registers: int | None = None  # This and the next two are the most that any of the kernels uses.
     spill_bytes: int | None = None

@@ -18,7 +18,7 @@ from explorer.measure.worker.buffers import GUARD_BYTES
 from explorer.measure.worker.fixture import NAN_BYTE, Fixture, first_fault
 from explorer.measure.worker.fixtures import Fixtures
 from explorer.measure.worker.timer import Timer
-from explorer.measure.worker.workspaces import Workspaces
+from explorer.measure.worker.workspaces import GuardedWorkspaces
 from explorer.model.case import Case
 from explorer.model.hardware import DeviceKind
 from explorer.model.trial import Outcome, Status, TrialFailure
@@ -37,7 +37,7 @@ Compiled = tuple[Build, Artifact]
 class Loaded:
     build: Build
     program: Program
-    workspaces: Workspaces
+    workspaces: GuardedWorkspaces
 
     def call(self, fixture: Fixture) -> Callable[[], Any]:
         return partial(self.program.run, fixture.arguments | self.workspaces.addresses(self.program))
@@ -170,7 +170,7 @@ class Bench:
                 returned = call()
                 self.timer.synchronize()
             elapsed_s = time.perf_counter() - began
-            if fault := first_fault([*loaded.workspaces.verdicts(), *fixture.verdicts(returned)]):
+            if fault := first_fault([*loaded.workspaces.guards(), *fixture.guards(returned)]):
                 self.fixtures.drop_damaged()
                 raise TrialFailure(Status.WRONG, fault + where)
         return elapsed_s * 1e6
@@ -209,7 +209,7 @@ class Bench:
                             self.timer.synchronize()
                 del fixture
                 with self.timer.turn():
-                    shared = Workspaces(programs, self.timer.torch_device, self.guard)
+                    shared = GuardedWorkspaces(programs, self.timer.torch_device, self.guard)
                     yield [Loaded(build, each, shared) for (build, _), each in zip(entrants, programs, strict=True)]
             except TrialFailure as failure:
                 if failure.status is Status.LAUNCH_ERROR:

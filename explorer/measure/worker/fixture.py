@@ -22,7 +22,7 @@ _MOST_NUDGES = 12
 _NUDGE_SECONDS = 60
 
 # The flag says whether something may be amiss. The function then says what, or gives None if all is well after all.
-Verdict = tuple[torch.Tensor, Callable[[], str | None]]
+Guard = tuple[torch.Tensor, Callable[[], str | None]]
 
 
 class Fixture:
@@ -93,7 +93,7 @@ class Fixture:
             buffer.poison(byte)
         self.restore()
 
-    def verdicts(self, returned: Any) -> list[Verdict]:
+    def guards(self, returned: Any) -> list[Guard]:
         """They judge what a program returned, or else what it left in the buffers."""
         try:
             results = self._as_results(returned, self.arguments, "it")
@@ -158,10 +158,10 @@ class Fixture:
         return results
 
 
-def first_fault(verdicts: list[Verdict]) -> str | None:
-    flags = torch.stack([flag for flag, _ in verdicts]).tolist()
-    return next(filter(None, (describe() for flag, (_, describe) in zip(flags, verdicts, strict=True) if flag)), None)
+def first_fault(guards: list[Guard]) -> str | None:
+    flags = torch.stack([flag for flag, _ in guards]).tolist()
+    return next(filter(None, (describe() for flag, (_, describe) in zip(flags, guards, strict=True) if flag)), None)
 
 
-def stray_write(name: str, buffer: Guarded) -> Verdict:
+def stray_write(name: str, buffer: Guarded) -> Guard:
     return buffer.bands_damaged(), lambda: f"wrote outside {name}"

@@ -7,11 +7,11 @@ import torch
 
 from explorer.build.interface import Program
 from explorer.measure.worker.buffers import Guarded
-from explorer.measure.worker.fixture import Verdict, stray_write
+from explorer.measure.worker.fixture import Guard, stray_write
 from explorer.model.trial import Status, TrialFailure
 
 
-class Workspaces:
+class GuardedWorkspaces:
     """Programs share the largest of each name, so a run-off of hundreds needs no more memory than its greediest."""
 
     def __init__(self, programs: Iterable[Program], device: str, guard: int) -> None:
@@ -32,7 +32,7 @@ class Workspaces:
             if zeroed:
                 buffer.bytes.zero_()
 
-    def verdicts(self) -> Iterator[Verdict]:
+    def guards(self) -> Iterator[Guard]:
         for (name, zeroed), buffer in self._buffers.items():
             yield stray_write(f"the workspace {name}", buffer)
             if zeroed:

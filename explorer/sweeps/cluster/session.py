@@ -19,29 +19,29 @@ from explorer.results.schema import Row
 from explorer.search.warm_start import MOST_CASES, Leaderboard
 from explorer.sweeps.case_sweep import Observer, Run
 from explorer.sweeps.cluster.dispatch import Dispatcher, Task
-from explorer.sweeps.cluster.tasks import cover_cases, stage_cases, sweep_case
+from explorer.sweeps.cluster.tasks import cover_cases, set_up_cases, sweep_case
 from explorer.sweeps.covering import Served
-from explorer.sweeps.ledger import Ledger, open_ledger
 from explorer.sweeps.request import Job
-from explorer.sweeps.session import Setbacks
+from explorer.sweeps.results_folder import ResultsFolder, open_results
+from explorer.sweeps.session import FailedCases
 from explorer.sweeps.summary import CaseResult
 
 
 @dataclass(frozen=True)
 class _Assignment:
     job: Job
-    setting: Conditions
-    ledger: Ledger
+    conditions: Conditions
+    store: ResultsFolder
     observer: Observer
 
     def history(self) -> tuple[pa.Table, list[Leaderboard]]:
         """Asked for by each attempt, so that one which follows a dead worker repeats none of its trials."""
-        gap = partial(distance, self.job.problem, self.job.case, self.setting.device)
-        nearest = sorted(self.ledger.leaderboards(self.job), key=lambda each: gap(each[0]))[:MOST_CASES]
-        return self.ledger.stored(self.job, self.setting), nearest
+        gap = partial(distance, self.job.problem, self.job.case, self.conditions.device)
+        nearest = sorted(self.store.leaderboards(self.job), key=lambda each: gap(each[0]))[:MOST_CASES]
+        return self.store.stored(self.job, self.conditions), nearest
 
     def trials(self, rows: list[Row], progress: tuple[Any, ...], is_running_off: bool) -> None:
-        self.ledger.add(*rows)
+        self.store.add(*rows)
         self.observer.searching(self.job, *progress)
         if is_running_off:
             self.observer.running_off(self.job)
@@ -53,19 +53,19 @@ class Cluster:
         self._models: dict[str, str] = {}  # by the name of the device in the results
 
     def sweep_jobs(
-        self, jobs: Sequence[Job], settings: Run, folder: Path, observer: Observer, fresh: bool
+        self, jobs: Sequence[Job], run: Run, folder: Path, observer: Observer, fresh: bool
     ) -> Generator[CaseResult, None, None]:
         """In the order in which they finish."""
-        setbacks = Setbacks(observer)
+        failed_cases = FailedCases(observer)
         with (
-            open_ledger(folder, jobs, settings, fresh) as ledger,
+            open_results(folder, jobs, run, fresh) as store,
             ExitStack() as claims,
             self._dispatcher(observer) as dispatcher,
         ):
             waiting = {
                 model: deque(
-                    _Assignment(replace(job), setting, ledger, observer)
-                    for job, setting in zip(jobs, dispatcher.call(model, stage_cases, jobs), strict=True)
+                    _Assignment(replace(job), conditions, store, observer)
+                    for job, conditions in zip(jobs, dispatcher.call(model, set_up_cases, jobs), strict=True)
                 )
                 for model in dispatcher.models()
             }
@@ -73,11 +73,11 @@ class Cluster:
             while running or any(waiting.values()):
                 for model, queue in waiting.items():
                     while queue and dispatcher.has_room(model):
-                        if (claim := ledger.claim(queue[0].job, queue[0].setting)) is None:
-                            setbacks.waiting_for(queue[0].job)
+                        if (claim := store.claim(queue[0].job, queue[0].conditions)) is None:
+                            failed_cases.waiting_for(queue[0].job)
                             queue.rotate(-1)
                             break
-                        each, sent = queue.popleft(), replace(settings, known=())
+                        each, sent = queue.popleft(), replace(run, known=())
                         claims.enter_context(claim)
                         task = dispatcher.submit(
                             model, sweep_case, [each.job], sent, history=each.history, trials=each.trials
@@ -87,14 +87,14 @@ class Cluster:
                 for task, job, claim in [each for each in running if each[0].has_ended]:
                     running = [each for each in running if each[0] is not task]
                     with claim:
-                        ledger.add(*task.last_rows)
+                        store.add(*task.last_rows)
                     if task.error:
-                        setbacks.note(job, task.error, is_last=not (running or any(waiting.values())))
+                        failed_cases.note(job, task.error, is_last=not (running or any(waiting.values())))
                     else:
-                        ledger.learn(task.result)
+                        store.learn(task.result)
                         self._models[task.result.trials[0].device] = task.model
                         yield task.result
-        setbacks.raise_any()
+        failed_cases.raise_any()
 
     def cover(
         self, jobs: Sequence[Job], results: Sequence[CaseResult], observer: Observer, percent: float, seed: int

@@ -24,7 +24,7 @@ from explorer.sweeps.cluster.line import Abandoned, Line
 from explorer.sweeps.cluster.parcel import Parcel
 from explorer.sweeps.covering import cover
 from explorer.sweeps.request import Budget, Job, Narrowing
-from explorer.sweeps.session import stage_all
+from explorer.sweeps.session import set_up_all
 from explorer.sweeps.summary import CaseResult
 
 STREAM_SECONDS = 0.25
@@ -95,15 +95,15 @@ def run_task(exchange: str, task: str, request: bytes) -> None:
             line.tell("end", *ending)
 
 
-def stage_cases(site: Site) -> Ending:
-    return [stage.setting for stage in stage_all(site.jobs, site.device)], []
+def set_up_cases(site: Site) -> Ending:
+    return [setup.conditions for setup in set_up_all(site.jobs, site.device)], []
 
 
-def sweep_case(site: Site, settings: Run) -> Ending:
+def sweep_case(site: Site, run: Run) -> Ending:
     (job,) = site.jobs
-    stage = site.device.stage(job.problem, job.case)
+    setup = site.device.set_up(job.problem, job.case)
     with closing(_Stream(site)) as stream:
-        result = CaseSweep(job, stage, site.device, settings, stream.add, stream).run(*site.line.ask("history"))
+        result = CaseSweep(job, setup, site.device, run, stream.add, stream).complete(*site.line.ask("history"))
     run_off = stream.hand_over()
     return replace(result, standing=next(iter(standings(run_off)), None)), run_off
 

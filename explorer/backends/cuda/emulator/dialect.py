@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from explorer.backends.cuda.emulator.elf import Symbol
+from explorer.backends.cuda.emulator.elf import ElfSymbol
 
 _TAG = "explorer_shared"  # an ABI tag ends up in a variable's symbol, which is how the executor finds it
 _NOT_CODE = re.compile(r"""^#.*|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'""", re.MULTILINE)
@@ -33,7 +33,7 @@ def may_spin_on_loads(text: str) -> bool:
     )
 
 
-def shared_variables(symbols: dict[str, Symbol]) -> list[Symbol]:
+def shared_variables(symbols: dict[str, ElfSymbol]) -> list[ElfSymbol]:
     # _ZGV marks the guard of a variable that has a constructor.
     return [symbol for name, symbol in symbols.items() if _TAG in name and not name.startswith("_ZGV")]
 

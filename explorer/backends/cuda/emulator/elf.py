@@ -8,17 +8,17 @@ _SYMBOL = struct.Struct("<I4xQQ")  # name, value, size
 _SYMBOL_TABLE = 2
 
 
-class Symbol(NamedTuple):
+class ElfSymbol(NamedTuple):
     offset: int  # from where the library is loaded
     size: int
 
 
-def read_symbols(image: bytes) -> dict[str, Symbol]:
+def read_symbols(image: bytes) -> dict[str, ElfSymbol]:
     start, count = struct.unpack_from("<Q12xH", image, 0x28)
     sections = list(_SECTION.iter_unpack(image[start : start + count * _SECTION.size]))
     _, offset, size, link = next(section for section in sections if section[0] == _SYMBOL_TABLE)
     names = sections[link][1]
     return {
-        image[names + name : image.index(0, names + name)].decode(): Symbol(value, length)
+        image[names + name : image.index(0, names + name)].decode(): ElfSymbol(value, length)
         for name, value, length in _SYMBOL.iter_unpack(image[offset : offset + size])
     }

@@ -16,7 +16,7 @@ from explorer.backends.cuda.emulator.elf import read_symbols
 from explorer.backends.cuda.nvrtc import cuda_include_dirs
 from explorer.backends.cuda.source import INCLUDE_FLAG, MACRO_FLAG, PRE_INCLUDE_FLAG
 from explorer.backends.cuda.std_headers import ALWAYS
-from explorer.backends.cuda.unit import Binary, Kernel, Unit
+from explorer.backends.cuda.unit import Binary, CompiledKernel, Unit
 from explorer.build.cache import cache_key, kept
 from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure, is_machines_fault
@@ -72,7 +72,7 @@ def compile_unit(unit: Unit, for_gpu: Binary, sanitize: bool = False) -> Binary:
     if shared_bytes > _MAX_STATIC_SHARED_BYTES:
         shared_bytes = for_gpu.static_shared_bytes  # NVRTC knows which kernel uses which variable.
     kernels = {
-        name: Kernel(f"explorer_kernel_{index}", for_gpu.kernels[name].parameters)
+        name: CompiledKernel(f"explorer_kernel_{index}", for_gpu.kernels[name].parameters)
         for index, name in enumerate(unit.kernels)
     }
     return Binary(image, kernels, (time.perf_counter() - started) * 1e3, static_shared_bytes=shared_bytes)

@@ -23,19 +23,19 @@ from explorer.sweeps.request import Job
 from explorer.sweeps.summary import CaseResult
 
 
-class Ledger:
-    def __init__(self, reader: TrialReader, writer: TrialWriter, settings: Run) -> None:
+class ResultsFolder:
+    def __init__(self, reader: TrialReader, writer: TrialWriter, run: Run) -> None:
         self._reader, self._writer = reader, writer
         stored = reader.read()
-        self._leaderboards = [*leaderboards_in(stored), *map(leaderboard_of, settings.known)]
+        self._leaderboards = [*leaderboards_in(stored), *map(leaderboard_of, run.known)]
         self._failures = failures_in(to_rows(stored.filter(IS_DECIDING)))
         self.add = writer.add
 
-    def claim(self, job: Job, setting: Conditions) -> ExitStack | None:
+    def claim(self, job: Job, conditions: Conditions) -> ExitStack | None:
         """None while another sweep is at this case, on this kind of device. Closing it first writes the case's
         rows, so that the next holder finds them all."""
         folder = self._writer.folder
-        name = hashlib.sha256(repr(_case_key(job, setting)).encode()).hexdigest()[:16]
+        name = hashlib.sha256(repr(_case_key(job, conditions)).encode()).hexdigest()[:16]
         try:
             claim = Claim.attempt(folder / f"_case-{name}.lock")
         except OSError as error:
@@ -47,10 +47,13 @@ class Ledger:
         held.callback(self._writer.flush)
         return held
 
-    def stored(self, job: Job, setting: Conditions) -> pa.Table:
+    def stored(self, job: Job, conditions: Conditions) -> pa.Table:
         """The case's trials as they are now, with those that other sweeps have added since this one began."""
         self._writer.flush()
-        table, own = self._reader.read(where_equal(CASE_COLUMNS, _case_key(job, setting))), definition_of(job.problem)
+        table, own = (
+            self._reader.read(where_equal(CASE_COLUMNS, _case_key(job, conditions))),
+            definition_of(job.problem),
+        )
         # A problem that is gone may have moved here. Its trials are reused only if their source is the same.
         others = [
             path for path in table["definition"].unique().to_pylist() if path and path != own and Path(path).exists()
@@ -68,15 +71,15 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(folder: Path, jobs: Sequence[Job], settings: Run, fresh: bool) -> Iterator[Ledger]:
+def open_results(folder: Path, jobs: Sequence[Job], run: Run, fresh: bool) -> Iterator[ResultsFolder]:
     relatives = pc.field("problem").isin(list({job.stored_case.problem for job in jobs}))
     for root in {job.problem.family.split("/")[0] for job in jobs}:
         relatives |= pc.starts_with(pc.field("family"), root)
-    reader = TrialReader(folder, pc.field("run_id") == settings.run_id if fresh else relatives)
+    reader = TrialReader(folder, pc.field("run_id") == run.run_id if fresh else relatives)
     with TrialWriter(folder) as writer:
-        yield Ledger(reader, writer, settings)
+        yield ResultsFolder(reader, writer, run)
 
 
-def _case_key(job: Job, setting: Conditions) -> dict[str, str]:
-    columns = asdict(setting) | case_columns(job.stored_case)
+def _case_key(job: Job, conditions: Conditions) -> dict[str, str]:
+    columns = asdict(conditions) | case_columns(job.stored_case)
     return {column: columns[column] for column in CASE_COLUMNS}
