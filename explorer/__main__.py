@@ -21,7 +21,7 @@ def main() -> None:
         if isinstance(leaving, SystemExit) and leaving.code != _INTERRUPTED:
             raise
         sys.stdout.flush()
-        os._exit(_INTERRUPTED)  # all is stored by now, and Python would wait for imports in the background
+        os._exit(_INTERRUPTED)  # All is stored by now, and Python would wait for background imports.
 
 
 def _start_worker_early(words: list[str]) -> None:

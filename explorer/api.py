@@ -73,7 +73,7 @@ def sweep(
     finished = []
     with ExitStack() as stack:
         opened = None
-        if scheduler is None and gpus == 1:  # first, so that the worker imports torch while the user's file does
+        if scheduler is None and gpus == 1:  # The worker starts first, to import torch while the user's file does.
             opened = open_device(spec, rivals)
             stack.callback(opened.close)
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
@@ -176,7 +176,7 @@ def _preload_report() -> None:
     """matplotlib and the templates load while the worker starts, instead of after the run-off."""
 
     def load() -> None:
-        with suppress(Exception):  # the process may be leaving; any other failure shows when the report is written
+        with suppress(Exception):  # The process may be exiting. Any other failure shows when the report is written.
             import_module("explorer.report.page").compile_templates()
 
     threading.Thread(target=load, name="preload").start()

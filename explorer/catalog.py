@@ -46,7 +46,7 @@ class Bundle:
             return cls(problem.name, pickled=cloudpickle.dumps(problem))
 
     def open(self) -> Problem:
-        """For a worker. It leaves this process ready for the imports inside the problem's functions."""
+        """Loads the problem in a worker, and leaves that process ready for the imports inside its functions."""
         if self.path is None and self.pickled is None:
             return find_problem(self.name)
         if BYTECODE_CHECK not in sys.meta_path:
@@ -72,7 +72,7 @@ _built_in: dict[str, Problem] = {}
 
 
 def find_problem(wanted: ProblemLike) -> Problem:
-    """A built-in name, else a file (`softmax.py`, `softmax`, `all.py:softmax`) or a folder that holds its namesake."""
+    """Finds a built-in name, else a file (`softmax.py`, `softmax`, `all.py:softmax`) or a folder with such a file."""
     if isinstance(wanted, Problem):
         return wanted
     text = os.fspath(wanted).strip()

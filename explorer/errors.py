@@ -18,7 +18,7 @@ class InputError(ExplorerError, ValueError):
 
 
 class NoSuchFile(InputError):
-    """Nothing has that name, not even a broken link."""
+    """The file does not exist, not even as a broken link."""
 
 
 class Unavailable(InputError):
@@ -44,7 +44,7 @@ def match_name(kind: str, name: str, known: Iterable[str], where: str = "") -> s
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """Empty if no known name is near."""
+    """Suggests the nearest known name. The text is empty if none is near."""
     by_lower_case = {choice.lower(): choice for choice in known}
     nearest = difflib.get_close_matches(name.strip().lower(), by_lower_case, n=1)
     return f"did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

@@ -9,25 +9,25 @@ from pathlib import Path
 
 from explorer.errors import ExplorerError
 
-_MACHINE_WIDE = Path("/tmp")  # not TMPDIR, which differs between users and between jobs
+_MACHINE_WIDE = Path("/tmp")  # TMPDIR would not do, since it differs between users and between jobs.
 
 
 class Claim:
-    """The sole right to a piece of work. Its file is there only while the claim is held."""
+    """An exclusive lock on a piece of work. Its file exists only while it is held."""
 
     def __init__(self, path: Path, descriptor: int) -> None:
         self._path, self._descriptor = path, descriptor
 
     @classmethod
     def attempt(cls, path: Path) -> "Claim | None":
-        """None while someone else holds it."""
+        """Returns None while another process holds the claim."""
         while True:
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 with suppress(OSError):
-                    os.fchmod(descriptor, 0o666)  # whoever shares the folder must be able to try too
-                with suppress(FileNotFoundError):  # the last holder may have removed the file meanwhile
+                    os.fchmod(descriptor, 0o666)  # Whoever shares the folder must be able to try too.
+                with suppress(FileNotFoundError):  # The last holder may have removed the file meanwhile.
                     if os.path.samestat(os.fstat(descriptor), path.stat()):
                         return cls(path, os.dup(descriptor))
             except BlockingIOError:
@@ -47,7 +47,7 @@ class Turns:
     def __init__(self, name: str) -> None:
         self._stem = _MACHINE_WIDE / f"explorer-{name}"
         self._next, self._current = (_open_shared(Path(f"{self._stem}.{end}")) for end in ("next", "lock"))
-        for seat in self._seats():  # the first free one is held for as long as this process lives
+        for seat in self._seats():  # The first free one stays locked for as long as this process lives.
             if _try_lock(descriptor := _open_shared(seat), fcntl.LOCK_EX):
                 break
             os.close(descriptor)
@@ -93,7 +93,7 @@ def _try_lock(descriptor: int, kind: int) -> bool:
 
 def _open_shared(path: Path) -> int:
     try:
-        with suppress(FileExistsError):  # Linux refuses a plain O_CREAT on another user's file in /tmp
+        with suppress(FileExistsError):  # Linux refuses a plain O_CREAT on another user's file in /tmp.
             descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
             os.fchmod(descriptor, 0o444)
             return descriptor

@@ -38,7 +38,7 @@ def read_file(path: Path, limit: int) -> bytes:
     """A user's file of at most `limit` bytes, or an InputError that names the file and the cause."""
     try:
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size  # 0 for a pipe, whose size shows only in the reading
+            size = os.fstat(file.fileno()).st_size  # It is 0 for a pipe, whose size shows only in the reading.
             if size <= limit and len(content := file.read(size or limit + 1)) <= limit:
                 return content
     except OSError as error:
@@ -48,7 +48,7 @@ def read_file(path: Path, limit: int) -> bytes:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """A file that the user asked for, or an InputError that names the file and the cause."""
+    """Writes a file that the user asked for, or raises an InputError that names the file and the cause."""
     try:
         write_atomically(path, content)
     except OSError as error:
@@ -58,10 +58,10 @@ def write_file(path: Path, content: bytes) -> None:
 def write_atomically(path: Path, content: bytes, durably: bool = False) -> None:
     """Readers see the old file or the whole new one. The temporary name starts with `_`, which pandas skips.
     A file written `durably` also survives a power cut."""
-    if path.is_char_device() or path.is_fifo():  # `-o /dev/null` must write to it, not replace it
+    if path.is_char_device() or path.is_fifo():  # `-o /dev/null` must write to it, not replace it.
         path.write_bytes(content)
         return
-    path = Path(os.path.realpath(path))  # a link stays a link
+    path = Path(os.path.realpath(path))  # A symbolic link must stay a link.
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f"_{uuid.uuid4().hex}.tmp")
     try:

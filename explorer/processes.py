@@ -22,7 +22,7 @@ from typing import IO, Any, NoReturn
 
 from explorer.errors import ExplorerError
 
-_parent: Connection | None = None  # set in a child
+_parent: Connection | None = None  # It is set only in a child.
 _limit_s: float | None = None
 _servers: dict[object, "ForkServer"] = {}
 
@@ -53,7 +53,7 @@ class Child:
         self._ending = threading.Lock()
 
     def create(self, factory: str, *args: Any) -> None:
-        """Make the object, from `module:name`."""
+        """Makes the object, from `module:name`."""
         self.call(factory, *args)
 
     def call(self, method: str, *args: Any) -> Any:
@@ -82,7 +82,7 @@ class Child:
         return text.decode(errors="replace")
 
     def finish(self) -> None:
-        """Let the process end by itself, so that a tool wrapped around it has its last word."""
+        """Lets the process exit by itself, so that a tool wrapped around it can print its report."""
         with suppress(OSError):
             self._connection.send(None)
         with self._ending:
@@ -92,7 +92,7 @@ class Child:
     def kill(self) -> int:
         with self._ending:
             if self._exit_code is None:
-                for send in (os.killpg, os.kill):  # a fresh fork may not lead its group yet
+                for send in (os.killpg, os.kill):  # A fresh fork may not lead its group yet.
                     with suppress(ProcessLookupError):
                         send(self.pid, signal.SIGKILL)
                 self._exit_code = self._wait()
@@ -116,7 +116,7 @@ class ForkServer:
         with self._lock, theirs:
             try:
                 self._connection.send(("fork", (Path.cwd(), {**os.environ, **self._environment}, _import_path())))
-                self._connection.recv()  # it has read that message, so the descriptors cannot be taken for part of it
+                self._connection.recv()  # It has read that message, so the descriptors cannot be taken for part of it.
                 socket.send_fds(self._channel, [b"\0"], [theirs.fileno(), log.fileno()])
                 pid = self._connection.recv()
             except (EOFError, OSError):
@@ -184,14 +184,14 @@ def _start(
             pass_fds=[channel.fileno()],
             env={**os.environ, **environment, "PYTHONPATH": os.pathsep.join(_import_path())},
             stdin=subprocess.DEVNULL,
-            stdout=stdout or 2,  # a kernel's printf reaches the user, but never the data on standard output
+            stdout=stdout or 2,  # A kernel's printf reaches the user, but never the data on standard output.
             stderr=stderr,
-            start_new_session=True,  # Ctrl-C is for the parent to handle
+            start_new_session=True,  # Ctrl-C is for the parent to handle.
         )
 
 
 def _serve_forks(descriptor: int, *preload: str) -> NoReturn:
-    gc.disable()  # what is imported stays, and a child that searched it for cycles would copy every page
+    gc.disable()  # Imports are never freed, and a child that searched them for cycles would copy every page.
     for module in preload:
         import_module(module)
     gc.freeze()

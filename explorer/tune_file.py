@@ -71,7 +71,7 @@ def best_for_all(results: Sequence[CaseResult], default: Config) -> Config:
             raise ExplorerError(f"no version was right for {result.case}. {result.trials[0].message}")
         rows = [row for row in result.trials if row.is_right and row.time_us]
         standing = result.standing
-        # A search time may flatter, so it cannot beat what the run-off found.
+        # A search time may be too low by luck, so it cannot beat what the run-off found.
         times = {row.config: max(row.time_us or 0, math.nextafter(standing.time_us, math.inf)) for row in rows}
         times |= {row.config: row.time_us or 0 for row in standing.finalists}
         if default in [row.config for row in standing.ties]:
@@ -84,7 +84,7 @@ def best_for_all(results: Sequence[CaseResult], default: Config) -> Config:
 
 
 def _own_problem(file: Submission) -> Problem:
-    """From the file's `Model`, or from the GPU MODE task that it lies in."""
+    """Makes a problem from the file's `Model`, or from the GPU MODE task that it lies in."""
     from explorer.formats.tasks.starter import starter_files
 
     has_model = {"Model", "get_inputs"} <= set(bound_names(parse(file.path, file.content)))

@@ -15,5 +15,5 @@ def size(nbytes: float) -> str:
 
 
 def rate(value: float) -> str:
-    """Three figures at least, for a tiny case as for a huge one."""
+    """Writes at least three significant figures, for a tiny case as for a huge one."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

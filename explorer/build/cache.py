@@ -44,7 +44,7 @@ def kept(key: str, make: Callable[[], Artifact]) -> Artifact:
 
 
 def cached(key: str) -> Artifact | None:
-    """None for an entry that is missing or damaged, which is then built again."""
+    """Returns None for an entry that is missing or damaged, which is then built again."""
     try:
         content = _path(key).read_bytes()
     except OSError:

@@ -13,11 +13,11 @@ from explorer.errors import InputError
 from explorer.paths import cache_folder
 
 DEFAULT_SIZE = "4G"
-# Only these, since EXPLORER_CACHE may name a folder that holds other things too.
+# Only these folders are trimmed, since EXPLORER_CACHE may hold other things too.
 KINDS = ("binaries", "bundles", "extensions", "references", "rivals")
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _BLOCK = 4096
-_SLACK = 8  # a trim leaves 1/8 of the limit free, and the next comes when that much has been written
+_SLACK = 8  # A trim leaves 1/8 of the limit free, and the next comes when that much has been written.
 _IN_USE_SECONDS = 24 * 3600
 
 
@@ -57,7 +57,7 @@ def trim() -> None:
             if path.parent.name != "binaries" and time.time() - used_at < _IN_USE_SECONDS:
                 continue
             if path.is_dir():
-                shutil.rmtree(path.rename(path.with_name(f"_{uuid.uuid4().hex}.tmp")))  # never half there
+                shutil.rmtree(path.rename(path.with_name(f"_{uuid.uuid4().hex}.tmp")))  # No reader sees half a folder.
             else:
                 path.unlink()
             excess -= nbytes
@@ -66,7 +66,7 @@ def trim() -> None:
 def _entry(path: Path) -> _Entry | None:
     try:
         stats = [each.lstat() for each in (path, *(path.rglob("*") if path.is_dir() else ()))]
-    except OSError:  # another process is trimming too
+    except OSError:  # Another process is trimming too.
         return None
     return _Entry(max(each.st_mtime for each in stats), sum(_blocks(each.st_size) * _BLOCK for each in stats), path)
 

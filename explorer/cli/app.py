@@ -48,13 +48,13 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # an ASCII locale has no µ
+        sys.stdout.reconfigure(errors="replace")  # An ASCII locale has no µ.
     try:
         app(arguments, prog_name="explorer")
     except ExplorerError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
-    except OSError as error:  # any temporary file may be the one that meets a full disk
+    except OSError as error:  # Any temporary file may be the one that meets a full disk.
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
             raise
         print(f"error: cannot write {error.filename or 'a file'}: {error.strerror}", file=sys.stderr)

@@ -84,7 +84,7 @@ def _winner(export: Export, sample: Sample, ranking: Sequence[Row]) -> tuple[Sam
     times_us = {row.config: row.time_us or 0 for row in ranking}
     configs = list(times_us)
     if router.plain_only:
-        # A search's time may flatter, so none counts as less than the one ranked ahead of it.
+        # A search's time may be too low by luck, so none counts as less than the one ranked ahead of it.
         ranked = dict(zip(times_us, accumulate(times_us.values(), max), strict=True))
         configs.sort(key=lambda config: ranked[config] + _OVERLAP_US * _overlaps(sample, config))
         space = router.problem.space(sample.bound)  # The sweep may have tried only cooperative launches.
@@ -111,7 +111,7 @@ def _overlaps(sample: Sample, config: Config) -> int:
 
 
 def _require_same_plan(sample: Sample, winner: Row) -> None:
-    """A winner may stand in under other options than it was swept with only if they change nothing for it."""
+    """Refuses a winner whose plan differs between the options that it was swept with and the exported ones."""
     problem, swept = sample.signature.problem, winner.case
     if name := next((name for name, value in swept.options.items() if sample.case.options[name] != value), None):
         as_swept = replace(sample, case=problem.case(swept.shape, swept.dtype, swept.options))
@@ -121,6 +121,6 @@ def _require_same_plan(sample: Sample, winner: Row) -> None:
 
 
 def _hardware_of(row: Row) -> Hardware:
-    """A replay stores none. Plans are exported for any GPU, and this only settles which constants get compiled."""
+    """A replay stores no hardware. Plans are exported for any GPU, so this only picks the compiled constants."""
     stored = row.extras.get("hardware")
     return Hardware(**stored) if stored else replace(H100, name=gpu_name(row.device))

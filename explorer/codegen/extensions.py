@@ -78,7 +78,7 @@ def _call(export: Export, outputs_given: bool) -> dict[str, Any]:
     operands = list(_parameters(defaults))
     outputs = [names[name] for name in problem.arguments if name not in problem.operands]
     declared = {identifier(name): value for name, value in problem.model_arguments.items()}
-    # One that follows from the sizes is taken unchecked, since the tensors tell those.
+    # An option that follows from the sizes is taken unchecked, since the tensors give those.
     fixed = {name: _literal(name, value) for name, value in declared.items() if not callable(value)}
     constructor = dict.fromkeys(declared, "None") | fixed | {size: repr(value) for size, value in unseen.items()}
     keywords = [f"{size}={value}" for size, value in unseen.items()] + [f"{name}=None" for name in outputs]

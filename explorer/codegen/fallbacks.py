@@ -1,6 +1,7 @@
 """Chooses the few routes that serve the shapes which the winners do not.
 
-A config is legal only for some shapes, and a constant may depend on a size, so seeded calls show what is missing."""
+A config is legal only for some shapes, and a constant may depend on a size, so sample calls show what is missing.
+"""
 
 import math
 from collections import defaultdict

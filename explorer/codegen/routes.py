@@ -28,7 +28,7 @@ ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
 class Route:
     config: Config
     unit: Unit
-    lowest_arch: int  # For an older one, the source may hold instructions that do not assemble.
+    lowest_arch: int  # An older architecture may lack some of the source's instructions.
     trace: Trace  # Its results are lines of C++.
 
     def serves(self, sample: Sample) -> bool:
@@ -70,7 +70,7 @@ class Router:
         return build, math.prod(factor for is_met, _, factor in preferences if not is_met)
 
     def route(self, sample: Sample, config: Config) -> Route | None:
-        """None if the config cannot serve the call, does not compile, or needs other flags than the file has."""
+        """Returns None if the config cannot serve the call, does not compile, or needs other flags than the file's."""
         if not (needs := self.needs(sample, config)):
             return None
         if (known := self._made.get(needs[0])) and known.serves(sample):

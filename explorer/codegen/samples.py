@@ -1,4 +1,4 @@
-"""Seeded calls that stand for those which an exported file may get."""
+"""Sample calls, drawn with a fixed seed, that stand for those which an exported file may get."""
 
 import random
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def spread_samples(like: Sample, count: int, seed: int = 0) -> Iterator[Sample]:
 
 
 def _at(like: Sample, shape: Shape) -> Sample | None:
-    """None if the problem has no such case, or the GPU has no room for it."""
+    """Returns None if the problem has no such case, or the GPU has no room for it."""
     signature = like.signature
     try:
         sample = replace(like, case=signature.problem.case(shape, signature.dtype, like.case.options))

@@ -90,7 +90,7 @@ def _for_a_gpu(text: str) -> Iterator[tuple[str, str, bool]]:
     """Each line, the same without comments, and whether an `#if` is around it. Left out are the emulator's branches
     and the guards of headers that come only once."""
     needless = {name for name, count in Counter(_ONCE.findall(text)).items() if count == 2}
-    open_ifs: list[str] = []  # "unsettled" if the compiler is to decide, else "waiting", "taken" or "over"
+    open_ifs: list[str] = []  # Each is "unsettled" if the compiler is to decide, else "waiting", "taken" or "over".
     for line, code in zip(text.split("\n"), without_comments(text).split("\n"), strict=True):
         directive = _DIRECTIVE.match(code)
         word, rest = (directive[1], directive[2].strip()) if directive else ("", "")

@@ -45,7 +45,7 @@ class Path:
         return self._known[condition]
 
     def assume(self, condition: Any, reason: str) -> None:
-        """As `require`, but the other side need not be run."""
+        """Requires a condition, without tracing the branch where it fails."""
         require(self.decide(truth(term_of(condition)), reason), reason)
 
     def pin(self, value: Any) -> Any:

@@ -32,7 +32,7 @@ class Request:
 
     @cached_property
     def problem(self) -> Problem:
-        """From the file that the user named, else from the one that this user swept."""
+        """Loads the problem from the file that the user named, else from the one that this user swept."""
         names = list(dict.fromkeys(each.winner.problem for each in self.standings))
         if len(names) > 1:
             raise InputError(f"a {self.format_name} file holds one problem: name one of {', '.join(names)}")

@@ -18,7 +18,7 @@ _INVALIDITY = {
     Status.CRASHED: "runtime",
     Status.TIMEOUT: "timeout",
 }
-# What Kernel Tuner puts in place of a time.
+# This is what Kernel Tuner puts in place of a time.
 _FAILURES = {"compile": "CompilationFailedConfig", "correctness": "InvalidConfig"}
 
 

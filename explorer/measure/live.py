@@ -108,7 +108,7 @@ class LiveDevice(Device):
         passes.append((InputSet(shifted=True), shifted))
         outcomes = dict.fromkeys(configs, Outcome(Status.OK))
         for together in _by_process(aligned):
-            for inputs, builds in passes:  # This loop is the outer one, since a huge set is slow to make.
+            for inputs, builds in passes:  # This loop is the outer one, since a huge input set is slow to make.
                 for config in together:
                     if config in builds and outcomes[config].status.is_right:
                         outcomes[config] = self._check(builds[config], inputs) or outcomes[config]
@@ -184,7 +184,7 @@ class LiveDevice(Device):
         return names._replace(resident=[name for name in names.resident if self._worker.prepare(InputSet(name))])
 
     def _check(self, build: Build, inputs: InputSet) -> Outcome | None:
-        """None if these inputs can prove nothing."""
+        """Returns None if these inputs can prove nothing."""
         compiling = self._pool.submit(build)
         self._opened.result()
 

@@ -25,7 +25,7 @@ from explorer.results.schema import Row
 from explorer.results.standing import read_standings
 from explorer.results.store import TrialWriter
 
-TIMEOUT_S = 600  # it replays each kernel a dozen times or more, and restores the GPU's memory in between
+TIMEOUT_S = 600  # Nsight Compute replays each kernel a dozen times or more, restoring memory in between.
 
 
 def profile_winners(
@@ -33,7 +33,8 @@ def profile_winners(
 ) -> Iterator[Row]:
     """Each case's row, once stored. Its `extra` holds a KernelProfile for each launch, under "profile"."""
     device = driver.describe(gpu).name
-    winners = [current_winner(problem, case, results, device, cache) for case in cases]  # refuse before any has run
+    # This refuses before any has run.
+    winners = [current_winner(problem, case, results, device, cache) for case in cases]
     for case, winner in zip(cases, winners, strict=True):
         with TrialWriter(results) as writer:
             row = profile_row(winner, _run(program, problem, case, winner, gpu))
@@ -42,7 +43,7 @@ def profile_winners(
 
 
 def current_winner(problem: Problem, case: Case, results: Path, device: str, cache: str) -> Row:
-    """Refuses one whose source has changed: its profile would sit beside the time of another kernel."""
+    """Refuses a winner whose source has changed: its profile would sit beside the time of another kernel."""
     found, own = read_standings(results, problem.name), definition_of(problem)
     for standing in [each for each in found if each.winner.definition == own] or found:
         winner = standing.winner

@@ -6,12 +6,13 @@ from functools import partial
 
 from explorer.model.trial import Status
 
-Timed = tuple[Callable[[], None], Callable[[], object]]  # what prepares a sample, and the call that is timed
+# The first function prepares a sample, and the second is timed.
+Timed = tuple[Callable[[], None], Callable[[], object]]
 
 _BALANCED_ROUNDS = 16
 MOST_SAMPLES = 15
-SAMPLING_US = 300  # the noise is a fraction of a µs at any length, so only short kernels need many samples
-# (samples so far, ratio, slack in µs): a config is dropped if even its fastest sample is over ratio × best + slack.
+SAMPLING_US = 300  # The noise is a fraction of a µs at any length, so only short kernels need many samples.
+# A stage is (samples so far, ratio, slack in µs). It drops a config whose fastest sample is over ratio × best + slack.
 # Both ratios are wider than the run-off's margin, so drift cannot cost a contender its place there.
 STAGES = ((1, 1.12, 5.0), (3, 1.07, 0.5))
 

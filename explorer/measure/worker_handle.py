@@ -77,7 +77,7 @@ class WorkerHandle:
         is_lost = failure is not None and failure.status in (Status.CRASHED, Status.TIMEOUT)
         if found := self._finding(child, said_before=failure.message if failure else ""):
             failure = TrialFailure(Status.CRASHED if is_lost else Status.WRONG, found)
-            is_lost = True  # Otherwise the rest of that report would be laid on the next config.
+            is_lost = True  # Otherwise the rest of that report would be blamed on the next config.
         if is_lost:
             self._replace()
         if failure:

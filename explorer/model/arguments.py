@@ -23,7 +23,7 @@ class Tensor:
     ) -> None:
         self.dimensions: Sequence[Dimension] = [each for group in dimensions for each in as_list(group)]
         self.declared_dtype = dtype
-        self.optional = optional  # may be None, which the kernel sees as a null pointer
+        self.optional = optional  # An optional tensor may be None, which the kernel sees as a null pointer.
 
     def shape(self, case: Case) -> Shape:
         sizes: list[int] = []
@@ -44,19 +44,19 @@ class Tensor:
 
 
 class Input(Tensor):
-    """Read, and never written."""
+    """A tensor that is read, and never written."""
 
     writes = False
 
 
 class Output(Tensor):
-    """Written whole. It starts uninitialised: a plan that adds into it begins with `Zero`."""
+    """A tensor that is written whole. It starts uninitialised: a plan that adds into it begins with `Zero`."""
 
     reads = False
 
 
 class InPlace(Tensor):
-    """Read and written. Every check and every timed sample starts from a fresh copy."""
+    """A tensor that is read and written. Every check and every timed sample starts from a fresh copy."""
 
 
 @dataclass(frozen=True)

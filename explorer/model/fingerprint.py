@@ -140,7 +140,7 @@ def _word(value: Any, home: Path) -> str:
 
 
 def _is_open(value: Any) -> bool:
-    """True for a file that was opened when the problem was loaded, and is read later."""
+    """Whether this is a file that was opened when the problem was loaded, and is read later."""
     return hasattr(type(value), "get_tensor") or (hasattr(type(value), "readable") and hasattr(value, "name"))
 
 

@@ -6,7 +6,7 @@ from explorer.model.case import Case
 from explorer.model.problem import Problem
 from explorer.model.trial import PLAIN_COPY, PLAIN_READ
 
-_NEGLIGIBLE_WRITES = 0.05  # of the bytes read
+_NEGLIGIBLE_WRITES = 0.05  # This is a share of the bytes read.
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Floor:
 
 
 def floor_of(problem: Problem, case: Case) -> Floor | None:
-    """None for a compute-bound problem, and where nothing is read."""
+    """Returns None for a compute-bound problem, and where nothing is read."""
     tensors = {name: tensor for name, tensor in problem.tensors.items() if not tensor.optional}
     read, source = max(((each.nbytes(case), name) for name, each in tensors.items() if each.reads), default=(0, ""))
     written, target = max(((each.nbytes(case), name) for name, each in tensors.items() if each.writes), default=(0, ""))

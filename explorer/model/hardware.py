@@ -25,10 +25,10 @@ def gpu_name(device: str) -> str:
 @dataclass(frozen=True)
 class Hardware:
     name: str
-    arch: int  # 90 for sm_90
+    arch: int  # It is 90 for sm_90.
     sm_count: int
     threads_per_sm: int
-    shared_per_block: int  # bytes, the opt-in limit
+    shared_per_block: int  # This is the opt-in limit, in bytes.
     shared_per_sm: int
     l2_bytes: int
     memory_bytes: int
@@ -38,7 +38,7 @@ class Hardware:
         return DeviceKind.of(self.name)
 
 
-# What `list` and the compile tests assume where there is no GPU to ask.
+# `list` and the compile tests assume this GPU where there is none to ask.
 H100 = Hardware("NVIDIA H100 80GB HBM3", 90, 132, 2048, 232_448, 233_472, 50 << 20, 85_017_493_504)
 T4 = Hardware("Tesla T4", 75, 40, 1024, 65_536, 65_536, 4 << 20, 15 << 30)
 # Few SMs keep grids that are sized by the device small, and make their grid-stride loops go round.

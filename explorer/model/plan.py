@@ -29,8 +29,9 @@ def require(condition: object, reason: str) -> None:
 
 
 def prefer(condition: object, reason: str, slowdown: float = 2) -> None:
-    """As `require`, for a config that would be right but slow: by about the factor `slowdown`, which may be a guess.
-    Where none of an export's configs meets its preferences, the one with the least slowdown serves the call."""
+    """Like `require`, this rules out a config, here one that would be right but about `slowdown` times too slow. Where
+    none of an export's configs meets its preferences, the one with the least slowdown serves the call.
+    """
     if condition is True:
         return
     if (ignored := _IGNORED_PREFERENCES.get()) is None:
@@ -55,20 +56,20 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def where(condition: Any, then: Any, otherwise: Any) -> Any:
-    """One of two numbers. An export traces a plan once for each way that its `if`s can go, and this adds no way."""
+    """Picks one of two numbers without a branch. An export traces a plan once for each way that its `if`s go."""
     if type(condition) is not bool and hasattr(condition, "choose_between"):  # An export passes symbols.
         return condition.choose_between(then, otherwise)
     return then if condition else otherwise
 
 
 def minimum(first: int, second: int) -> int:
-    """As `min`, which is an `if` to an export."""
+    """Returns the `min` without a branch for an export to trace."""
     is_less = first < second
     return first if is_less is True else second if is_less is False else where(is_less, first, second)
 
 
 def maximum(first: int, second: int) -> int:
-    """As `max`, which is an `if` to an export."""
+    """Returns the `max` without a branch for an export to trace."""
     is_less = first < second
     return second if is_less is True else first if is_less is False else where(is_less, second, first)
 
@@ -142,14 +143,14 @@ class Launch:
         cooperative: bool = False,
         overlap: bool = False,
     ) -> None:
-        self.kernel = kernel  # a C++ name, with template arguments if it has any
+        self.kernel = kernel  # This is a C++ name, with template arguments if it has any.
         self.grid = _three(grid)
         self.block = _three(block)
         self.args = tuple(args)
-        self.shared = plain(shared)  # dynamic shared memory, in bytes
+        self.shared = plain(shared)  # This is dynamic shared memory, in bytes.
         self.cluster = _three(cluster)
         self.cooperative = cooperative
-        self.overlap = overlap  # a programmatic dependent launch: it may start before the previous kernel ends
+        self.overlap = overlap  # A programmatic dependent launch may start before the previous kernel ends.
 
     @property
     def blocks(self) -> int:

@@ -96,7 +96,7 @@ class Problem:
     reference: Callable[..., Any]
     shapes: Sequence[Sequence[int]] = ()
     dtypes: Sequence[Any] = ("float32",)
-    options: Mapping[str, Any] = field(default_factory=dict)  # each an Option, or its values with the default first
+    options: Mapping[str, Any] = field(default_factory=dict)  # Each is an Option, or values led by the default.
     inputs: Maker | None = None
     awkward: Mapping[str, Maker] | Callable[[Case], Mapping[str, Maker]] | None = None
     tolerance: Tolerance | float | Callable[[Case], Tolerance | float | None] | None = None
@@ -108,7 +108,7 @@ class Problem:
     fold: Callable[[Shape], Sequence[int]] | None = None
     family: str = ""
     borrows_within: float = math.inf
-    model_arguments: Mapping[str, Any] = field(default_factory=dict)  # what a KernelBench export is constructed with
+    model_arguments: Mapping[str, Any] = field(default_factory=dict)  # KernelBench's model is constructed with these.
     variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -251,7 +251,7 @@ class Family:
 
     pattern: str
     build: Callable[..., Problem]
-    examples: Sequence[str]  # the names that `list` shows and that a misspelling is compared with
+    examples: Sequence[str]  # `list` shows these names, and a misspelling is compared with them.
 
     def problem(self, name: str) -> Problem | None:
         found = re.fullmatch(self.pattern, name)

@@ -171,7 +171,7 @@ def _array_bytes(array: Any) -> bytes:
 
 
 def _is_written(member: Any) -> bool:
-    """False for the methods that a dataclass or a named tuple generates."""
+    """It is False for the methods that a dataclass or a named tuple generates."""
     if not isinstance(member, FunctionType | staticmethod) or not is_users(method := inspect.unwrap(member)):
         return False
     return not method.__code__.co_qualname.startswith(("__create_fn__", "<lambda>"))

@@ -14,12 +14,12 @@ from explorer.model.named_files import imported_files, nodes_in
 from explorer.model.user_code import is_user_file
 
 _DATA_NAME = re.compile(rb"""["']([\w./-]{1,200}\.(?:json|toml|ya?ml|txt|csv|np[yz]|pth?|safetensors))["']""")
-# For each module: its spec, which a reload replaces, and when it and its data had last changed on first sight.
+# This holds each module's spec, which a reload replaces, and its files' times when it was first seen.
 _first_seen: dict[str, tuple[ModuleSpec, dict[Path, int]]] = {}
 
 
 def user_modules() -> dict[str, Path]:
-    """The files of those that are imported now. The running script and the problem files are not among them."""
+    """The files of the user's imported modules. The running script and the problem files are not among them."""
     specs = {name: getattr(module, "__dict__", {}).get("__spec__") for name, module in list(sys.modules.items())}
     files = {name: spec.origin or "" for name, spec in specs.items() if isinstance(spec, ModuleSpec)}
     own = ("__main__", "explorer_family_", "explorer_problem_")

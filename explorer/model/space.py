@@ -12,10 +12,10 @@ from explorer.model.config import Config, Value
 
 @dataclass(frozen=True)
 class Space:
-    variants: Mapping[str, Mapping[str, Sequence[Value]]]  # variant -> parameter -> values, in the order declared
+    variants: Mapping[str, Mapping[str, Sequence[Value]]]  # It maps variant to parameter to values, in declared order.
     why_illegal: Callable[[Config], str | None]
-    defaults: Sequence[Config] = ()  # a starting point for each variant; not always legal
-    recorded: Collection[Config] = ()  # if given, no other config is legal, which spares a search for the few that are
+    defaults: Sequence[Config] = ()  # Each variant starts from one, which may be illegal.
+    recorded: Collection[Config] = ()  # If any are given, no other config is legal.
 
     @classmethod
     def of(cls, configs: Collection[Config], defaults: Sequence[Config] = ()) -> "Space":
@@ -32,7 +32,7 @@ class Space:
 
     @property
     def size(self) -> int:
-        """Combinations, legal or not."""
+        """The number of combinations, legal or not."""
         return sum(self.variant_size(variant) for variant in self.variants)
 
     def variant_size(self, variant: str) -> int:
@@ -81,7 +81,7 @@ class Space:
 
     def nearest_legal(self, start: Config, limit: int = 20_000) -> Config | None:
         """The legal config that the fewest changed parameters reach, looking at `limit` combinations at most."""
-        # Tuples, since a variant that is illegal throughout is walked whole, and hashing a Config is slow.
+        # This walks tuples, since a variant that is illegal throughout is walked whole, and hashing a Config is slow.
         choices = [self.variants[start.variant][name] for name in start.params]
         queue = [tuple(start.params.values())]
         seen = set(queue)

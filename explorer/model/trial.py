@@ -15,14 +15,14 @@ _MACHINES_FAULT = re.compile(
 
 class Status(StrEnum):
     OK = "ok"
-    STOPPED = "stopped"  # right, and dropped early as slow
+    STOPPED = "stopped"  # The config was right, and was dropped early as slow.
     WRONG = "wrong"
     COMPILE_ERROR = "compile_error"
     LAUNCH_ERROR = "launch_error"
     CRASHED = "crashed"
     TIMEOUT = "timeout"
-    NOT_EMULATED = "not_emulated"  # the emulator cannot run this code, so it has neither passed nor failed
-    UNAVAILABLE = "unavailable"  # a rival that this machine cannot run; it is never stored
+    NOT_EMULATED = "not_emulated"  # The emulator cannot run this code, so it has neither passed nor failed.
+    UNAVAILABLE = "unavailable"  # This machine cannot run the rival. That is never stored.
 
     @property
     def is_right(self) -> bool:
@@ -33,7 +33,7 @@ class Phase(StrEnum):
     SEARCH = "search"
     RUNOFF = "runoff"
     RIVAL = "rival"
-    PROFILE = "profile"  # a winner's figures from Nsight Compute, with no time
+    PROFILE = "profile"  # The row has a winner's figures from Nsight Compute, and no time.
 
 
 class TrialFailure(Exception):
@@ -53,11 +53,11 @@ class Outcome:
     registers: int | None = None
     spill_bytes: int | None = None
     shared_bytes: int | None = None
-    occupancy: float | None = None  # resident threads over the most that an SM can hold
+    occupancy: float | None = None  # This is resident threads over the most that an SM can hold.
     compile_ms: float | None = None
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
-    warnings: list[str] = field(default_factory=list)  # throttling, or another process on the GPU
+    warnings: list[str] = field(default_factory=list)  # These report throttling, or another process on the GPU.
 
     @property
     def time_us(self) -> float | None:

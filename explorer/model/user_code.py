@@ -23,7 +23,7 @@ _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "
 
 @cache
 def is_user_file(filename: str) -> bool:
-    """False for Python's, explorer's and installed libraries' files. The shipped families count as users' code."""
+    """It is False for Python's, explorer's and libraries' files. The shipped families count as users' code."""
     if filename.startswith(f"{_PACKAGE}/"):
         return filename.startswith(f"{_PACKAGE}/shipped/")
     return not (filename.startswith((*_LIBRARIES, "<frozen")) or "/site-packages/" in filename)

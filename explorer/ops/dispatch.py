@@ -45,7 +45,7 @@ def register(
 def is_plain(tensor: Any) -> bool:
     """Whether this is an ordinary tensor whose memory holds its values, and nothing traces or differentiates it."""
     return not (
-        is_dynamo_compiling()  # first, so that torch.compile reads no further
+        is_dynamo_compiling()  # This comes first, so that torch.compile reads no further.
         or (type(tensor) is not Tensor and type(tensor) is not Parameter)
         or (tensor.requires_grad and is_grad_enabled())
         or is_intercepted()

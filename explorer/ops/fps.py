@@ -48,7 +48,7 @@ def fps(
         raise InputError(f"cannot take {num_samples} samples from {points.shape[1]} points")
     batch = points.shape[0]
     lengths = None if lengths is None else _per_cloud("lengths", lengths, batch)
-    # One number stays one, because torch.compile would build a CPU kernel to fill a tensor with it.
+    # A number stays a number, because torch.compile would build a CPU kernel to fill a tensor with it.
     is_number = isinstance(start_index, int | torch.SymInt) and not isinstance(start_index, bool)
     starts, start = (None, start_index) if is_number else (_per_cloud("start_index", start_index, batch), 0)
     plain = is_plain(points) and (lengths is None or is_plain(lengths)) and (starts is None or is_plain(starts))
@@ -96,7 +96,7 @@ def _beside(points: Tensor, values: Tensor | None) -> Tensor | None:
     if values is None:
         return None
     batch = points.shape[0]
-    if values.is_cpu and values.dim() == 0:  # filled on the device: no copy to wait for, and a graph can capture it
+    if values.is_cpu and values.dim() == 0:  # A fill has no copy to wait for, and a CUDA graph can capture it.
         return points.new_full((batch,), int(values), dtype=torch.int64)
     if values.is_cpu and points.is_cuda:
         if torch.cuda.is_current_stream_capturing():

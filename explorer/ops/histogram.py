@@ -16,7 +16,7 @@ from explorer.runtime.memory import allocator
 BINS = 256
 MOST_ROWS = 65_535
 LONGEST_PERIOD = 1 << 30
-SPARSEST = 16  # a view that keeps under one byte in so many is copied, since walking its gaps would take longer
+SPARSEST = 16  # A view with under one byte in this many is copied, since walking its gaps would take longer.
 
 _prepared = new_cache()
 
@@ -24,8 +24,8 @@ _prepared = new_cache()
 class _Prepared(NamedTuple):
     launch: Callable[[Tensor, Tensor], None]
     allocate: Callable[[], Tensor]
-    span: int  # the bytes from x's first element to its last
-    repeats: int  # how often expanding repeats each element
+    span: int  # This counts the bytes from x's first element to its last.
+    repeats: int  # Expanding repeats each element this many times.
 
 
 def histogram(x: Tensor, out: Tensor | None = None) -> Tensor:
@@ -54,7 +54,7 @@ def _run(x: Tensor, out: Tensor | None = None) -> Tensor:
     launch, allocate, span, repeats = prepared
     if out is not None and out.is_contiguous() and not -out.nbytes < out.data_ptr() - x.data_ptr() < span:
         counts = out
-        torch.autograd.graph.increment_version(out)  # so that autograd notices, if it saved the old values
+        torch.autograd.graph.increment_version(out)  # Autograd must notice, if it saved the old values.
     else:
         counts = allocate()
     launch(x, counts)

@@ -18,7 +18,7 @@ _ABANDONED_SECONDS = 3600
 
 
 def compact(folder: Path) -> None:
-    """Does nothing while another process is compacting, or when the disk has no room for the merged part."""
+    """Merges the small parts, unless another process is compacting or the disk has no room."""
     with suppress(OSError, NoSuchFile):
         if claim := Claim.attempt(folder / "_compacting.lock"):
             with closing(claim):
@@ -55,7 +55,7 @@ def _without_trials_of(large: Path, table: pa.Table) -> pa.Table:
     recent = pc.field("timestamp") >= (pc.min(table["timestamp"]).as_py() or 0)
     if not len(read_or_set_aside(large, recent & ours, ["trial_id"])):
         return table
-    # Read whole, because this becomes the only copy.
+    # The merged part is read whole, because it becomes the only copy.
     return table.filter(~pc.field("trial_id").isin(read_or_set_aside(large)["trial_id"].combine_chunks()))
 
 

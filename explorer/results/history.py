@@ -17,7 +17,7 @@ class FailureGroup:
 
 
 def group_failures(rows: Iterable[Row]) -> list[FailureGroup]:
-    """Failed configs by cause, the most common first."""
+    """Groups failed configs by cause, the most common first."""
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
         if row.phase != Phase.RIVAL and not row.is_right:

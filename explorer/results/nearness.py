@@ -8,7 +8,7 @@ from explorer.model.dtypes import DTYPES
 from explorer.model.problem import Problem
 from explorer.results.index import Best
 
-# Each is in the same unit as a shape's distance, where 1 is one axis twice as long.
+# Each penalty is in the same unit as a shape's distance, where 1 is one axis twice as long.
 OTHER_DEVICE = 8.0
 OTHER_DTYPE = 0.5
 ELEMENT_TWICE_AS_WIDE = 2.0
@@ -17,7 +17,7 @@ OTHER_OPTION = 0.25
 
 
 def distance(problem: Problem, case: Case, device: str, best: Best) -> float:
-    """0 for the same case and device, and infinite for another family."""
+    """Returns 0 for the same case and device, and infinity for another family."""
     return kind_distance(problem, case, device, best) + shape_distance(case, sizes_of(best, case))
 
 
@@ -53,7 +53,7 @@ def _doublings(one: int, other: int) -> float:
 
 
 def _unlike(one: object, other: object) -> float:
-    """0 for equal values of an option, and up to 1 for others. Of two numbers, the nearer is less unlike."""
+    """Returns 0 for equal values of an option, and up to 1 for others. Nearer numbers get less."""
     if type(one) is int and type(other) is int:
         return abs(one - other) / (abs(one - other) + 1)
     return one != other

@@ -92,8 +92,8 @@ class Row:
     phase: Phase
     problem: str
     family: str = ""
-    shape: str  # "128,4096,4095"
-    axes: str  # JSON, as are options, params and extra
+    shape: str  # An example is "128,4096,4095".
+    axes: str  # This is JSON, as are options, params and extra.
     dtype: str
     options: str = "{}"
     device: str
@@ -143,7 +143,7 @@ class Row:
 
     @property
     def is_verdict(self) -> bool:
-        """False for a profile, and for a failure of the machine, which says nothing of the config."""
+        """It is False for a profile, and for a failure of the machine, which says nothing of the config."""
         return self.phase != Phase.PROFILE and (self.is_right or not is_machines_fault(self.message))
 
     @property
@@ -178,7 +178,7 @@ def _config(variant: str, params: str) -> Config:
 
 
 def is_measured(device: str) -> bool:
-    """False for the emulator and for a replay, whose times say nothing of a GPU here."""
+    """It is False for the emulator and for a replay, whose times say nothing of a GPU here."""
     return DeviceKind.of(device) is DeviceKind.GPU
 
 

@@ -18,7 +18,7 @@ from explorer.model.problem import Problem
 class Call:
     case: Case
     device: torch.device
-    arguments: dict[str, Any]  # in declared order; None for an output that is yet to be made
+    arguments: dict[str, Any]  # They are in declared order, with None for an output that is yet to be made.
     alignments: dict[str, int]
 
 

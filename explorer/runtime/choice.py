@@ -38,7 +38,7 @@ class Choice:
 
 
 class Cache(dict[Any, Any]):
-    """This holds what follows from a choice. It empties when the tuned configs change, and when it is full."""
+    """A cache of what follows from the choice of config. It empties when the tuned configs change, or when full."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if len(self) >= MOST_CACHED:

@@ -20,7 +20,7 @@ from explorer.runtime.choice import Choice, choices, forget_choices, new_cache
 from explorer.runtime.launcher import Launcher
 from explorer.runtime.prepared import PreparedCall, traits
 
-_MOST_ATTEMPTS = 4  # a config tuned for another dtype or older source may no longer compile
+_MOST_ATTEMPTS = 4  # A config tuned for another dtype or older source may no longer compile.
 _kernels = new_cache()
 _emulating = False
 

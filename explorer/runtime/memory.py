@@ -19,9 +19,9 @@ _RESERVE_FOR_GRAPHS = 8 << 20
 
 # None of this is ever freed, because a queued launch or a captured graph may still use it. It comes from the driver:
 # under torch.compile's CUDA graphs, torch's allocator would take it from a graph's pool.
-_kept: dict[tuple[int, int, bool], tuple[int, int]] = {}  # (device, stream, zeroed) -> (address, bytes)
+_kept: dict[tuple[int, int, bool], tuple[int, int]] = {}  # (device, stream, zeroed) maps to (address, bytes).
 _dirty: set[tuple[int, int]] = set()  # On each (device, stream) here, a call was cut short between its launches.
-_reserves: dict[int, range] = {}  # device -> the zeroed addresses that no graph has yet
+_reserves: dict[int, range] = {}  # Each device has zeroed addresses that no CUDA graph has taken yet.
 
 
 def allocator(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Callable[[], torch.Tensor]:
@@ -89,7 +89,7 @@ def _of_stream(index: int, stream: int, zeroed: bool, nbytes: int) -> int:
 
 
 def _from_reserve(index: int, nbytes: int) -> int:
-    """Zeros that spare a graph the launch that would clear its own, or 0 if too few are left."""
+    """Returns zeroed memory, which spares a CUDA graph a memset, or 0 if too little is left."""
     if index not in _reserves:
         cu = driver.api()
         # In this mode, and on a stream of its own, the work happens now and leaves the capture alone.

@@ -64,4 +64,4 @@ class PreparedCall:
                 other = values[index]
                 if other_name != name and -other.nbytes < other.data_ptr() - start < written.nbytes:
                     raise InputError(f"{name} is written, and shares memory with {other_name}")
-            torch.autograd.graph.increment_version(written)  # so that autograd notices, if it saved the old values
+            torch.autograd.graph.increment_version(written)  # Autograd must notice, if it saved the old values.

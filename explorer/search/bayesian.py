@@ -21,13 +21,13 @@ from explorer.search.draws import Draws
 from explorer.search.encoding import Encoding
 from explorer.search.surrogate import Forecast, Surrogate, normal_scores
 
-OPENING_RESULTS = 6  # drawn at random before there is anything to model
-OPENING_DRAWS = 200  # for each proposal, to find a legal one
-FAR_CHECKS = 40  # illegal candidates for each proposal, after which only the likely legal are considered
+OPENING_RESULTS = 6  # This many are drawn at random before there is anything to model.
+OPENING_DRAWS = 200  # Each proposal has this many draws to find a legal config.
+FAR_CHECKS = 40  # After this many illegal candidates, a proposal considers only those that are likely legal.
 SPARE_DRAWS, MOST_SPARES = 64, 512
 PROPOSALS_PER_ROUND = 16
-RESULTS_PER_REFIT = 30  # with n results, the model is fitted again after n / this many more
-BEST_MODELLED, LATEST_MODELLED, PENDING_MODELLED = 160, 96, 64  # bounds on the cubic cost of a fit
+RESULTS_PER_REFIT = 30  # With n results, the model is fitted again after n / this many more.
+BEST_MODELLED, LATEST_MODELLED, PENDING_MODELLED = 160, 96, 64  # These bound the cubic cost of a fit.
 
 
 class Exhausted(TrialPruned):
@@ -60,11 +60,11 @@ class BayesianSampler(BaseSampler):
         self._blas = ThreadpoolController()
         self._taken: set[Config] = set()
         self._draws = Draws(space, self._taken, random.Random(seed))
-        self._closed: set[int] = set()  # keys of the codes that are taken or illegal
-        self._spares: dict[Config, np.ndarray] = {}  # legal, for spaces where few of the bred candidates are
+        self._closed: set[int] = set()  # These are the keys of the codes that are taken or illegal.
+        self._spares: dict[Config, np.ndarray] = {}  # These legal configs serve where few candidates are legal.
         self._codes: list[np.ndarray] = []
         self._costs: list[float] = []
-        self._pending: dict[int, np.ndarray | None] = {}  # by trial number; None until its parameters are known
+        self._pending: dict[int, np.ndarray | None] = {}  # A trial has None until its parameters are known.
         self._trials_read = 0
         self._round: Round | None = None
         self._turn = 0

@@ -5,18 +5,19 @@ import numpy as np
 from explorer.search.encoding import Encoding
 
 LEADERS = 8
-NEIGHBOURS = 96  # of each leader, at most
+NEIGHBOURS = 96  # Each leader gives at most this many.
 MUTANTS = 300
 CHANGES_PER_MUTANT = 2.5
 CROSSES = 300
 SHARE_FROM_MATE = 0.4
 STRANGERS = 200
-STRANGERS_PER_UNTRIED_VARIANT = 2  # most likely none of it is legal
+STRANGERS_PER_UNTRIED_VARIANT = 2  # Such a variant most likely has no legal config.
 
 
 def breed(encoding: Encoding, ranked: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, int]:
-    """Codes, legal or not, from those of the finished trials, best first; and how many of them, at the front, are
-    one change away from a leader. Each variant's best leads too, so a variant is not dropped for one bad start."""
+    """Returns new codes, legal or not, and how many at the front are one change away from a leader. The finished trials
+    come best first. Each variant's best leads too, so a variant is not dropped for one bad start.
+    """
     tried, firsts = np.unique(ranked[:, 0], return_index=True)
     leaders = ranked[np.union1d(np.arange(min(LEADERS, len(ranked))), firsts)]
     neighbours = np.vstack([encoding.neighbours(leader, NEIGHBOURS, rng) for leader in leaders])

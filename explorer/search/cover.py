@@ -7,7 +7,8 @@ from explorer.model.config import Config
 
 def smallest_cover(losses: Sequence[Mapping[Config, float]]) -> list[Config]:
     """Each mapping holds the configs that are good enough for one case, with their loss there (0.03 is 3% slower than
-    the best). Of the smallest sets that have a config for every case, the one whose members lose least on average."""
+    the best). Returns the smallest set that has a config for every case. The least mean loss breaks a tie.
+    """
     from scipy.optimize import LinearConstraint, milp
 
     configs = list(dict.fromkeys(config for case in losses for config in case))

@@ -32,7 +32,7 @@ def to_params(config: Config) -> dict[str, Any]:
 
 
 def to_config(params: Mapping[str, Any], space: Space) -> Config | None:
-    """None for a trial that has not yet drawn a whole config of this space."""
+    """Returns None for a trial that has not yet drawn a whole config of this space."""
     variant = params.get(VARIANT, "")
     keys = {name: f"{variant}.{name}" for name in space.variants.get(variant, ())}
     config = Config(variant, {name: params[key] for name, key in keys.items() if key in params})

@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 from explorer.model.config import Config
 from explorer.model.space import Space
 
-WALK_AFTER = 100  # illegal draws in a row, after which the neighbours of legal configs are the better bet
+WALK_AFTER = 100  # After this many illegal draws in a row, the neighbours of legal configs are the better bet.
 GIVE_UP_AFTER = 200_000
 
 
@@ -41,12 +41,12 @@ class Draws:
         self._taken = taken
         self._rng = rng
         shuffles = (shuffled_combinations(space, variant, rng) for variant in space.variants)
-        self._combinations = filter(None, chain.from_iterable(zip_longest(*shuffles)))  # each variant in turn
+        self._combinations = filter(None, chain.from_iterable(zip_longest(*shuffles)))  # Variants take turns.
         self._to_walk: list[Config] = []
         self._walked: set[Config] = set()
 
     def note_legal(self, config: Config) -> None:
-        """Gives the walk a foothold, in a space where hardly any random draw is legal."""
+        """Gives the random walk a start, in a space where hardly any random draw is legal."""
         self._to_walk.append(config)
 
     def draw(self) -> Config | None:

@@ -12,18 +12,18 @@ import numpy as np
 from explorer.model.config import Config, Value
 from explorer.model.space import Space
 
-# The squared distance that each kind of difference is expected to be worth, until the trials say otherwise.
+# Each kind of difference is expected to be worth this squared distance, until the trials say otherwise.
 OTHER_VARIANT = 1.0
-OTHER_CHOICE = 0.3  # between unordered values, or the only two
+OTHER_CHOICE = 0.3  # This is between unordered values, or the only two.
 OTHER_NUMBER = 0.08
-WHOLE_RANGE = 0.6  # from the smallest number to the largest
-POWER_OF_TWO = 0.3  # between a power of two and a size that is none
+WHOLE_RANGE = 0.6  # This is from the smallest number to the largest.
+POWER_OF_TWO = 0.3  # This is between a power of two and a size that is none.
 
-# How much likelier a random draw is to take such a value. GPU kernels tend to peak at them.
+# A random draw is this much likelier to take a power of two. GPU kernels tend to peak at them.
 POWER_OF_TWO_ODDS = 3.0
 RANGE_END_ODDS = 2.0
 
-MOST_TOLD_APART = 64  # a longer list of values reuses indicator columns
+MOST_TOLD_APART = 64  # A longer list of values reuses indicator columns.
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Encoding:
     def __init__(self, space: Space) -> None:
         self.variants = list(space.variants)
         self._width = 1 + max(map(len, space.variants.values()), default=0)
-        # By number: what each value is, and where it goes in a code.
+        # Each numbered entry says what a value is, and where it goes in a code.
         self._entries: list[tuple[str, int, str | None, Value]] = [(name, 0, None, name) for name in self.variants]
         ladder = [np.zeros(len(self.variants))]
         for variant, params in space.variants.items():
@@ -83,7 +83,7 @@ class Encoding:
             for place, (name, values) in enumerate([*params.items(), *padding], 1):
                 self._entries += [(variant, place, name, value) for value in values]
                 ladder.append(len(ladder) - 1 + np.minimum(chances(values).cumsum(), 1))
-        self._ladder = np.concatenate(ladder)  # the k-th list of values divides the range from k to k + 1
+        self._ladder = np.concatenate(ladder)  # The k-th list of values divides the range from k to k + 1.
         self._numbers = {(variant, name, value): n for n, (variant, _, name, value) in enumerate(self._entries) if name}
         self._places = np.array([place for _, place, _, _ in self._entries])
         owners = np.array([variant if name else "" for variant, _, name, _ in self._entries])

@@ -13,11 +13,11 @@ from explorer.errors import InputError
 from explorer.model.config import Config, Value
 from explorer.model.trial import Phase
 
-MAX_BYTES = 2 << 30  # of JSON, once unpacked
-ONLY_VARIANT = "kernel"  # for the formats that know no variants
-_FAILURE_MARK = 1e20  # the time that Kernel Tuner gives a failure where it needs a number
+MAX_BYTES = 2 << 30  # This limits the JSON once it is unpacked.
+ONLY_VARIANT = "kernel"  # Some formats know no variants.
+_FAILURE_MARK = 1e20  # Kernel Tuner gives a failure this time where it needs a number.
 
-# None for a config that failed. A replay takes only ratios, so the unit is the file's own.
+# A config that failed has None. A replay takes only ratios, so the unit is the file's own.
 Times = Mapping[Config, float | None]
 
 
@@ -87,7 +87,7 @@ def _document(path: Path) -> Any:
     if len(content) > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB of JSON")
     content = content.rstrip()
-    if content.endswith(b","):  # as Kernel Tuner leaves its cache while it runs, or when it is killed
+    if content.endswith(b","):  # Kernel Tuner leaves its cache unclosed while it runs, or when it is killed.
         content = content[:-1] + b"}}"
     try:
         return json.loads(content)
@@ -107,7 +107,7 @@ def _t4_entries(document: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Any]
         if verdict == "correct":
             samples = measured or result["times"]["runtimes"]
             yield params, statistics.median(samples) if samples else None
-        elif verdict != "constraints":  # such a config is not part of the space
+        elif verdict != "constraints":  # A config that breaks a constraint is not part of the space.
             yield params, None
 
 
@@ -117,7 +117,7 @@ def _config(params: dict[str, Any], spellings: dict[tuple[str, Value], Value]) -
     values = {name: spellings.setdefault((name, value), value) for name, value in plain.items()}
     if not isinstance(params.get("variant"), str):
         return Config(ONLY_VARIANT, values)
-    # As in our own T4 exports, where null marks another variant's parameter.
+    # In explorer's own T4 exports, null marks another variant's parameter.
     return Config(str(values.pop("variant")), {name: values[name] for name in values if params[name] is not None})
 
 

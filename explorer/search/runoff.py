@@ -1,5 +1,6 @@
-"""Picks the winner. The search's times only say who may compete: they were taken far apart, and the least of many
-noisy figures flatters. Heats cut the field on fresh, interleaved timings, and a final with the rivals decides."""
+"""Picks the winner. The search's times only say who may compete: they were taken far apart, and the least of many noisy
+times is too low. Heats cut the field on fresh, interleaved timings, and a final with the rivals decides.
+"""
 
 import math
 from collections.abc import Mapping
@@ -9,20 +10,20 @@ from explorer.measure.device import Device
 from explorer.model.config import Config
 from explorer.model.trial import Outcome, Status
 
-MARGIN = 1.06  # wider than a GPU drifts as it warms up
-REPEATABLE = 1.001  # a smaller lead does not last from one run to the next, however tight the intervals
+MARGIN = 1.06  # This is wider than a GPU drifts as it warms up.
+REPEATABLE = 1.001  # A smaller lead does not last from one run to the next, however tight the intervals.
 FINALISTS = 4
 MOST_IN_HEATS = 512
 HEAT_SECONDS = 0.1
 FINAL_SECONDS = 0.25
 HEAT_ROUNDS = (3, 15)
-FINAL_ROUNDS = (7, 101)  # a 95% interval for a median needs six samples
-_SAMPLE_OVERHEAD_US = 100  # mostly evicting L2
+FINAL_ROUNDS = (7, 101)  # A 95% interval for a median needs six samples.
+_SAMPLE_OVERHEAD_US = 100  # Most of this is the L2 flush.
 
 
 @dataclass
 class RunOff:
-    finalists: dict[Config, Outcome] = field(default_factory=dict)  # the winner first
+    finalists: dict[Config, Outcome] = field(default_factory=dict)  # The winner comes first.
     failed: dict[Config, Outcome] = field(default_factory=dict)
     rivals: dict[str, Outcome] = field(default_factory=dict)
 

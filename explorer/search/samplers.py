@@ -16,7 +16,7 @@ def make_sampler(name: str, space: Space, seed: int) -> "BaseSampler":
 
     from explorer.search.bayesian import BayesianSampler
 
-    seed %= 1 << 32  # the range that NumPy takes
+    seed %= 1 << 32  # NumPy takes only this range.
     match match_name("sampler", name, SAMPLERS):
         case "random":
             return RandomSampler(seed)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from functools import cache
 
-PATIENCE = 100  # results in a row that bring no gain
-GAIN = 0.01  # less than this is noise
+PATIENCE = 100  # The search ends after this many results in a row bring no gain.
+GAIN = 0.01  # Less than this is noise.
 MOST_TRIALS = 400
-FLOOR_AFTER = 32  # results, so that a few designs have been seen
+FLOOR_AFTER = 32  # The floor counts only after this many results, so that a few designs have been seen.
 # Within this much of the floor, no gain is left. A kernel that is further below it reads less than its whole input.
 FLOOR_BAND = (0.99, 1.01)
 
@@ -29,7 +29,7 @@ class StoppingRule:
             self._best_at_last_gain_us, self._last_gain = self._best_us, self._results
 
     def insist_on(self, count: int) -> None:
-        """Go on for at least this many more results, whatever the earlier ones say."""
+        """Makes the search go on for at least this many more results, whatever the earlier ones say."""
         self._owed = self._results + count
 
     def limit(self) -> int:

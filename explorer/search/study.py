@@ -14,7 +14,7 @@ from explorer.search.distributions import distributions, suggest_config, to_para
 from explorer.search.draws import Draws
 from explorer.search.samplers import make_sampler
 
-ATTEMPTS = 8  # Optuna's own samplers propose repeats and illegal configs; after this many, one is drawn for them
+ATTEMPTS = 8  # Optuna's samplers propose repeats and illegal configs. After this many, one is drawn for them.
 
 
 class Search:

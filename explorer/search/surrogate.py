@@ -5,9 +5,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-NOISE = 0.04  # expected, as a share of the variance
-LEAST_NOISE = 1e-4  # keeps the covariance invertible
-PRIOR_SPREAD = 0.8  # of a log weight about its expected value
+NOISE = 0.04  # This share of the variance is expected to be noise.
+LEAST_NOISE = 1e-4  # This keeps the covariance invertible.
+PRIOR_SPREAD = 0.8  # This is the spread of a log weight about its expected value.
 LEARNING_RATE = 0.15
 
 _NORMAL = NormalDist()
@@ -31,7 +31,7 @@ def similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 class Fit:
-    """The process given some scores, with the likeliest constant mean and variance."""
+    """The Gaussian process conditioned on some scores, with the likeliest constant mean and variance."""
 
     def __init__(self, points: np.ndarray, scores: np.ndarray, noise: float) -> None:
         self.points = points

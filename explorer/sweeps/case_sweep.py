@@ -27,7 +27,7 @@ from explorer.sweeps.request import Job
 from explorer.sweeps.rows import CaseRows
 from explorer.sweeps.summary import CaseResult
 
-_EXPLAINED_SPACE = 2_000  # a space this small is listed, to say what was ruled out
+_EXPLAINED_SPACE = 2_000  # A space this small is listed, to say what was ruled out.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Run:
     seed: int = 0
     sampler: str = "default"
     timeout_s: float = 10.0
-    known: Sequence[Best] = ()  # tuned configs from outside the results folder, for searches to start from
+    known: Sequence[Best] = ()  # Searches also start from these configs, from outside the results folder.
 
 
 class Observer(Protocol):
@@ -135,12 +135,12 @@ class CaseSweep:
                 if not pending:
                     return
                 finished = [ended.get(), *(ended.get() for _ in range(ended.qsize()))]
-                if seconds:  # counted from the first result, so that starting up does not use the budget
+                if seconds:  # It counts from the first result, so that starting up does not use the budget.
                     ends_at = min(ends_at, time.monotonic() + seconds)
                 for config, time_us in self._collect(finished, pending):
                     proposals.tell(config, time_us)
         except BaseException:
-            ran = [future for future in pending if not future.cancel()]  # none may spill into the next case
+            ran = [future for future in pending if not future.cancel()]  # None may spill into the next case.
             self._collect([future for future in ran if future.done() and not future.exception()], pending)
             raise
 

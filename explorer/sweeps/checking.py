@@ -63,7 +63,7 @@ def check(
     results: dict[tuple[int, Config], Checked] = {}
     for tool in tools if sanitize else [None]:
         with closing(open_device(replace(spec, sanitizer=tool))) as opened:
-            found = found or find_problem(problem)  # only now, so that the worker imports torch while the file does
+            found = found or find_problem(problem)  # Loading it now lets the worker import torch while the file does.
             cases = cases_of(found, given, dtypes, options) if given else _small_cases(found, dtypes, options)
             for index, config, outcome in _check_on(opened, found, cases, narrowing, configs, seed, bool(given)):
                 if (index, config) not in results or not outcome.status.is_right:
@@ -104,7 +104,7 @@ def _verify(
 
 
 def _choose(space: Space, count: int, seed: int) -> list[Config]:
-    """The same draws for every case, so that most compiles are shared."""
+    """Makes the same draws for every case, so that most compiles are shared."""
     chosen = []
     for variant in space.variants:
         rng = random.Random(seed)

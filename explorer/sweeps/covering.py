@@ -18,7 +18,7 @@ from explorer.sweeps.request import Job
 from explorer.sweeps.summary import CaseResult
 from explorer.units import duration
 
-ALL_ROUNDERS = 32  # tried on every case, besides each case's winner
+ALL_ROUNDERS = 32  # This many are tried on every case, besides each case's winner.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Served:
 
     case: str
     best: Best
-    loss: float  # against the fastest config in the same interleaved timing
+    loss: float  # It is measured against the fastest config in the same interleaved timing.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class _Swept:
     space: Space
     digests: Mapping[str, str]
     winner: Best
-    losses: Mapping[Config, float]  # as the search saw them; infinite for a failure
+    losses: Mapping[Config, float]  # These come from the search. A failure's is infinite.
 
 
 def cover(
@@ -69,7 +69,7 @@ def cover_summary(served: Sequence[Served], percent: float) -> str:
 
 
 def write_cover(served: Sequence[Served], results: Path, path: Path) -> Path:
-    """As a file of best configs, which `explorer.use` takes."""
+    """Writes a file of best configs, which `explorer.use` takes."""
     failures = failures_in(deciding_rows(results))
     for record, each in product(failures, served):
         if record.fails_at and record.problem == each.best.problem:  # Only winners were tried on awkward shapes.

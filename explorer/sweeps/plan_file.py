@@ -36,7 +36,7 @@ class _Table(BaseModel):
         spelt: dict[str, Any] = {}
         for key, value in table.items():
             name = spellings[match_name("key", key, spellings)]
-            if name == "sweep":  # [sweep] is one table, and TOML keeps [[sweep]] and [[Sweep]] apart
+            if name == "sweep":  # TOML reads [sweep] as one table, and keeps [[sweep]] and [[Sweep]] apart.
                 value = spelt.pop(name, []) + (value if isinstance(value, list) else [value])
             if name in spelt:
                 raise InputError(f"{name} is given twice")

@@ -16,7 +16,7 @@ _LOG_EVERY_SECONDS = 5.0
 
 class ProgressDisplay:
     def __init__(self, quiet: bool, on_start: Callable[[], None] | None = None) -> None:
-        self._on_start = on_start  # called once, when the first search has all that it needs
+        self._on_start = on_start  # It is called once, when the first search has all that it needs.
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False)
         self._has_bar = self._console.is_terminal or self._console.is_jupyter
         columns = [TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()]
@@ -24,7 +24,7 @@ class ProgressDisplay:
         self._bar = Progress(
             *columns, console=self._console, transient=True, disable=not self._has_bar, redirect_stdout=False
         )
-        self._tasks: dict[int, TaskID] = {}  # by the job's id; a cluster runs several at once
+        self._tasks: dict[int, TaskID] = {}  # The key is the job's id, since a cluster runs several at once.
         self._logged_at = time.monotonic()
 
     def searching(self, job: Job, done: int, total: int | None, best_us: float | None) -> None:

@@ -24,7 +24,7 @@ class Proposals(Protocol):
 
 
 class EveryConfig:
-    """For an exhaustive sweep, which needs no model. The defaults go first, so that slow configs are dropped early."""
+    """The proposals of an exhaustive sweep. The defaults go first, so that slow configs are dropped early."""
 
     def __init__(self, space: Space) -> None:
         if space.size > MOST_TO_LIST:

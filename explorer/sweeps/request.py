@@ -18,7 +18,7 @@ _SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
 
 @dataclass(frozen=True)
 class Budget:
-    """For one case. `trials` counts distinct configs, those of earlier runs included."""
+    """The budget of one case. `trials` counts distinct configs, those of earlier runs included."""
 
     trials: int | None = None
     seconds: float | None = None
@@ -39,7 +39,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class Narrowing:
-    """`--variant` and `--param`. A parameter may also be given values that its variant does not list."""
+    """What `--variant` and `--param` ask for. A parameter may also get values that its variant does not list."""
 
     variants: Sequence[str] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -77,9 +77,9 @@ class Job:
 
 
 def cases_of(problem: Problem, shapes: Any, dtypes: Any, options: Mapping[str, Any] | None) -> list[Case]:
-    """Every combination. With no shape given, the problem's own."""
+    """Returns every combination. With no shape given, it takes the problem's own."""
     listed = as_shapes(shapes) or list(problem.shapes)
-    if len(problem.axes) > 1 and not problem.fold:  # a number is no shape of such a problem, so [4, 8] is one shape
+    if len(problem.axes) > 1 and not problem.fold:  # One number is no shape here, so [4, 8] is one shape.
         listed = as_shapes(tuple(listed))
     if not listed:
         raise InputError(f"{problem.name} needs a shape: --shape {','.join(problem.axes).upper()}")

@@ -48,7 +48,7 @@ class CaseRows:
         }
 
     def reusable(self, stored: pa.Table) -> dict[Config, Row]:
-        """The last word on each config that was tried with this source, definition and conditions."""
+        """The latest trial of each config that was tried with this source, definition and conditions."""
         same = pc.field("phase").isin([Phase.SEARCH.value, Phase.RUNOFF.value])
         same &= where_equal(_SAME_TIMING, self.columns)
         if self.reads_unknown_files:
@@ -128,7 +128,8 @@ class CaseRows:
         words = [
             "explorer",
             "sweep",
-            locator(self._job.problem).removeprefix(f"{Path.cwd()}/"),  # it goes into reports, which are shared
+            # The command goes into reports, which are shared.
+            locator(self._job.problem).removeprefix(f"{Path.cwd()}/"),
             "--shape",
             shape_text(case.shape),
             "--dtype",

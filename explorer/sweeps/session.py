@@ -55,7 +55,7 @@ def set_up_all(jobs: Sequence[Job], device: Device) -> list[Setup]:
 def sweep_jobs(
     jobs: Sequence[Job], device: Device, run: Run, folder: Path, observer: Observer, fresh: bool
 ) -> Generator[CaseResult, None, None]:
-    """In order, except that a case which another sweep is at goes to the end."""
+    """Sweeps the jobs in order, except that a case which another sweep has claimed goes to the end."""
     waiting = deque(zip(jobs, set_up_all(jobs, device), strict=True))
     failed_cases = FailedCases(observer)
     with open_results(folder, jobs, run, fresh) as store:

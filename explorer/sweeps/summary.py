@@ -20,11 +20,11 @@ _MESSAGE_LINES = 6
 @dataclass(frozen=True)
 class CaseResult:
     case: Case
-    trials: list[Row]  # the last word on each config
-    reused: int  # how many of them came from earlier runs
-    standing: Standing | None  # None if no config was right
-    left_out: Mapping[str, str]  # rivals, with the reason
-    ruled_out: Mapping[str, int]  # combinations, by constraint; only for a small space
+    trials: list[Row]  # Each config has its latest trial here.
+    reused: int  # This many of them came from earlier runs.
+    standing: Standing | None  # It is None if no config was right.
+    left_out: Mapping[str, str]  # Each rival that was left out has its reason.
+    ruled_out: Mapping[str, int]  # In a small space, each constraint has the combinations that it rules out.
 
 
 def summary(result: CaseResult) -> str:

@@ -1,4 +1,4 @@
-"""A unit with its launch plan, for a GPU or for the emulator."""
+"""A compile unit with its launch plan, built for a GPU or for the emulator."""
 
 from dataclasses import dataclass, field
 from functools import cached_property

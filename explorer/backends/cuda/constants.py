@@ -100,7 +100,7 @@ def _library_macros(source: Source) -> frozenset[str]:
 
 @lru_cache(maxsize=1024)
 def _is_scoped(source: Source, name: str) -> bool:
-    """Whether it must be a macro for the preprocessor alone, because the code also declares something of its name."""
+    """Whether a macro must be defined only around directives, because the code also declares its name."""
     declaration = re.compile(rf"(?:\b(?:{_TYPE})[\s*&]+|\.|->|::){name}\b")
     is_macro = name in _preprocessor_names(source) and not _is_taken(name)
     return is_macro and any(map(declaration.search, (source.code, source.library_code)))

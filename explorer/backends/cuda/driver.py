@@ -12,8 +12,8 @@ from explorer.model.trial import Status, TrialFailure
 
 _NVIDIA_PCI_VENDOR = "0x10de"
 _DISPLAY_PCI_CLASS = "0x03"
-_KERNEL_FAULTS = range(700, 720)  # illegal address, assert and their like, which spoil the context
-_OUT_OF_RESOURCES = 701  # the exception: that launch never began
+_KERNEL_FAULTS = range(700, 720)  # Illegal addresses, asserts and the like corrupt the context.
+_OUT_OF_RESOURCES = 701  # This one does not, since the launch never began.
 
 
 def gpu_is_present() -> bool:
@@ -80,7 +80,7 @@ def peak_bytes_per_us(index: int) -> float:
 
 @cache
 def describe(index: int) -> Hardware:
-    """It needs no context, so the sweep's own process can ask."""
+    """Reads the GPU's properties. That needs no context, so the sweep's own process can ask."""
     cu, device, attribute = api(), _handle(index), partial(_attribute, index)
     return Hardware(
         name=checked(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
@@ -100,7 +100,7 @@ def bus_id(index: int) -> str:
 
 
 def uuid(index: int) -> str:
-    """The same in every process and container, and different for each MIG instance of a card."""
+    """Returns an id that is the same in every process and container, and differs between MIG instances."""
     return bytes(checked(api().cuDeviceGetUuid(_handle(index))).bytes).hex()
 
 

@@ -87,7 +87,7 @@ def _precompiled(opening: str, *options: str) -> IO[bytes] | None:
         path = Path(folder, "headers.pch")
         with _compiled(opening, [], [*options, f"--create-pch={path}"]):
             return path.open("rb")
-    return None  # a full disk, say, which only costs time
+    return None  # A full disk, say, only costs time.
 
 
 @cache
@@ -127,7 +127,7 @@ def _describe(program: Any, kernel: str) -> CompiledKernel:
 
 
 def _fetch(get_size: Any, get: Any, program: Any) -> bytes:
-    buffer = bytearray(get_size(program)[1])  # not bytes: Python shares short ones, and NVRTC writes into this
+    buffer = bytearray(get_size(program)[1])  # NVRTC writes into this, and Python shares short `bytes`.
     get(program, buffer)
     return bytes(buffer)
 

@@ -37,7 +37,8 @@ class PackedArguments:
         self.buffer = ctypes.create_string_buffer(end or 1)
         self._pointer_array = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(self.buffer) + at for at in offsets))
         self.pointers = ctypes.addressof(self._pointer_array)
-        self.slots: list[tuple[str, Callable[..., None], int, bool]] = []  # name, pack_into, offset, is a tensor
+        # A slot is a name, its pack_into, its offset, and whether it is a tensor.
+        self.slots: list[tuple[str, Callable[..., None], int, bool]] = []
         for position, (arg, parameter, offset) in enumerate(zip(launch.args, kernel.parameters, offsets, strict=True)):
             for value, code, at in self._fields(position + 1, arg, parameter):
                 self._place(position + 1, value, code, offset + at)

@@ -26,7 +26,7 @@ class _Module:
         cu = api()
         function = checked(cu.cuModuleGetFunction(self.handle, binary.kernels[launch.kernel].symbol.encode()))
         names = cu.CUfunction_attribute
-        if launch.shared > self._shared_allowed.get(launch.kernel, 0):  # never lowered: other plans share the function
+        if launch.shared > self._shared_allowed.get(launch.kernel, 0):  # It is never lowered: plans share the function.
             limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             if cu.cuFuncSetAttribute(function, limit, launch.shared)[0]:
                 wanted = f"{launch.shared} bytes of dynamic and {binary.static_shared_bytes} of static shared memory"
@@ -85,7 +85,7 @@ class _KernelLaunch:
     def enqueue(self, arguments: Arguments, stream: int = 0) -> None:
         self.arguments.fill(arguments)
         if stream != self.stream:
-            self.stream = -1  # An interrupt must not leave the two apart.
+            self.stream = -1  # An interrupt must not leave the launch's stream and the remembered one different.
             self.config.hStream = stream
             self.stream = stream
         returned = self.launch_kernel(self.config, self.function, self.arguments.pointers, 0)

@@ -10,7 +10,7 @@ class Kind(IntEnum):
     POINTER = 0
     SIGNED = 1
     UNSIGNED = 2
-    FLOAT = 3  # __half is the one of two bytes
+    FLOAT = 3  # A float of two bytes is __half.
     BOOL = 4
     STRUCT = 5
     BFLOAT = 6

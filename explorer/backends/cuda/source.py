@@ -131,7 +131,7 @@ def _headers(text: str, libraries: list[Path], beside: list[Path]) -> dict[Path,
 
 
 def _header_names(libraries: list[Path], beside: list[Path]) -> Iterator[Path]:
-    """A source's own folder may be a home, so it is searched only one level down."""
+    """A source's own folder may be the user's home, so it is searched only one level down."""
     patterns = [*((each, "**/*") for each in libraries), *((each, deep) for each in beside for deep in ("*", "*/*"))]
     for folder, pattern in patterns:
         yield from (
@@ -149,7 +149,7 @@ def _decoded(content: bytes) -> str:
 
 
 class _Inliner:
-    """Inlines the headers that lie beside a source or in variants/, with `#line` marks so that errors point home."""
+    """Inlines the headers beside a source or in variants/, with `#line` directives so that errors name them."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -172,14 +172,14 @@ class _Inliner:
                 self.settled.add(path)
         self.lines.append(f'#line 1 "{label}"')
         depth = 0
-        code = without_comments(text)  # so that a directive inside one is left alone
+        code = without_comments(text)  # A directive inside a comment must be left alone.
         for number, (line, directive) in enumerate(zip(text.split("\n"), code.split("\n"), strict=True), 1):
             depth += bool(_OPENS.match(directive)) - bool(_CLOSES.match(directive))
             header = self._own_header(directive, path)
             if header:
                 self.add(header, conditional or depth > 0, (*parents, path))
                 self.lines.append(f'#line {number} "{label}"')
-            self.lines.append(INCLUDE.sub("", line, count=1) if header else line)  # a comment may begin after it
+            self.lines.append(INCLUDE.sub("", line, count=1) if header else line)  # A comment may begin after it.
             if _CLOSES.match(directive) or re.match(r"\s*#\s*el", directive):
                 # A skipped branch hides the marks inside it, so the count is set again after each one.
                 self.lines.append(f'#line {number + 1} "{label}"')

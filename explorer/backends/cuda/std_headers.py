@@ -24,7 +24,7 @@ def _from_libcudacxx(*headers: str) -> str:
 
 
 def _stdint() -> str:
-    # The same types as libcu++ picks under NVRTC, so that a kernel may include both.
+    # These are the types that libcu++ picks under NVRTC, so that a kernel may include both.
     base = {8: "char", 16: "short", 32: "int", 64: "long long"}
     lines = [
         f"typedef {'unsigned' if name[0] == 'u' else 'signed'} {base[int(''.join(filter(str.isdigit, name)))]} {name};"
@@ -85,7 +85,7 @@ USE_LIBCUDACXX = (*_CPP_HEADERS, "algorithm")
 
 # nvcc includes the runtime's header by itself, so kernels written for it use these macros without asking.
 ALWAYS = _MATH_H + _STDDEF_H
-ALWAYS_INCLUDED = "#include <math.h>\n#include <stddef.h>\n"  # the same, in a form that can open a precompiled header
+ALWAYS_INCLUDED = "#include <math.h>\n#include <stddef.h>\n"  # This form of ALWAYS can open a precompiled header.
 STD_HEADERS = {
     **{f"{name}.h": f"#pragma once\n{text}" for name, text in _C_HEADERS.items()},
     **{f"c{name}": f"#include <{name}.h>\n" for name in _C_HEADERS},

@@ -34,7 +34,7 @@ class Unit:
 
     @contextmanager
     def unchanged_headers(self) -> Iterator[None]:
-        """After an edit, neither a binary nor an error belongs to the version that this unit stands for."""
+        """Raises if a header was edited, since neither a binary nor an error would belong to this unit's version."""
         try:
             yield
         finally:

@@ -107,7 +107,7 @@ def _seal(product: Path, seal: Path) -> None:
 
 
 def _is_sealed(product: Path, seal: Path) -> bool:
-    """A damaged product is built again, and does not fail the config."""
+    """Whether a built file still has its checksum. A damaged one is built again, and does not fail the config."""
     return product.exists() and seal.exists() and seal.read_bytes() == digest_of(product.read_bytes()).encode()
 
 

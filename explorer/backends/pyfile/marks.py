@@ -9,7 +9,7 @@ from pathlib import Path
 from explorer.errors import InputError
 from explorer.model.config import Value
 
-_WORD = r"(?:tune|(?i:tune)(?=[ \t\w]*:[ \t\[({]*\d))"  # "Tune this: ..." is prose
+_WORD = r"(?:tune|(?i:tune)(?=[ \t\w]*:[ \t\[({]*\d))"  # "Tune this: ..." is prose.
 _MARK = re.compile(rf"(?://|#|/\*)[ \t]*{_WORD}(?:[ \t]+(?P<name>\w+))?[ \t]*:(?P<values>.*?)(?=\*/|//|#|[\"'\\]|$)")
 _NUMBER = r"(?:0[xX][0-9a-fA-F]+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
 _LITERAL = re.compile(rf"(?<![\w.])(?:(?P<number>{_NUMBER})(?P<suffix>[uUlLfF]*)|[tT]rue|[fF]alse)(?![\w.])")
@@ -30,7 +30,7 @@ class MarkedFile:
     def __init__(self, path: Path, content: bytes) -> None:
         self._text = content.decode("latin-1")
         self._marks: list[Mark] = []
-        self.params: dict[str, list[Value]] = {}  # each led by the value that the file has now
+        self.params: dict[str, list[Value]] = {}  # Each list starts with the value that the file has now.
         tied: set[str] = set()
         for number, line in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", self._text), 1):
             mark = _MARK.search(line[1])
@@ -60,7 +60,7 @@ class MarkedFile:
         return text.encode("latin-1")
 
     def skeleton(self) -> str:
-        """The same for any values and lists of values, so that timings outlive a change to those."""
+        """The file without its marked values and their lists, so that timings outlive a change to those."""
         text = self._text
         for mark in reversed(self._marks):
             text = f"{text[: mark.start]}<{mark.name}>{text[mark.end :]}"

@@ -108,7 +108,7 @@ class FileProgram(Program):
 
 
 def read_submissions(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Submission]:
-    """Each is named by its file, or by its path where several share a name."""
+    """Reads the files, and names each by its file name, or by its path where several share a name."""
     given = {Path(path).expanduser().resolve(): path for path in paths}
     found = {os.fspath(path): Submission.read(path) for path in given.values()}
     names = [each.name for each in found.values()]
@@ -120,7 +120,7 @@ def read_submissions(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Submi
 
 
 def _constructor_arguments(module: ModuleType, problem: Problem, case: Case) -> list[Any]:
-    """From the case where it has them, by name or else in order, and otherwise the file's own."""
+    """Takes them from the case where it has them, by name or else in order, and otherwise from the file."""
     declared = {name: each(case) if callable(each) else each for name, each in problem.model_arguments.items()}
     known = {**case.axes, **case.options, **declared}
     shown = {size for name in problem.operands for size in getattr(problem.arguments[name], "dimensions", ())}

@@ -5,7 +5,7 @@ static inline bool begin(Job& job) {
     cudaDeviceProp found;
     if ((job.error = cudaGetDeviceProperties(&found, job.device)) != cudaSuccess) return false;
     Gpu& described = known[job.device];
-    for (const int built : {__CUDA_ARCH_LIST__}) {  // the code that runs may be for an older architecture
+    for (const int built : {__CUDA_ARCH_LIST__}) {  // The code that runs may be for an older architecture.
       if (built <= 100 * found.major + 10 * found.minor) described.arch = maximum(described.arch, built / 10);
     }
     described.sm_count = found.multiProcessorCount;

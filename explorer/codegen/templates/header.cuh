@@ -54,7 +54,7 @@ class Workspace {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     if (const cudaError_t error = cudaStreamIsCapturing(stream, &capture)) return error;
     const bool is_captured = capture != cudaStreamCaptureStatusNone;
-    detail::Job own;  // a graph may outlive this object, and be replayed beside anything
+    detail::Job own;  // A CUDA graph may outlive this object, and be replayed beside anything.
     detail::Job& job = is_captured ? own : job_;
     job.stream = stream;
     cudaError_t error = function(call, job);
@@ -64,7 +64,7 @@ class Workspace {
       if (error == cudaSuccess) error = function(call, job);
     }
     if (is_captured) release(job.scratch, stream);
-    if (is_captured || error != cudaSuccess) release(job.zeroed, stream);  // half a call may leave it dirty
+    if (is_captured || error != cudaSuccess) release(job.zeroed, stream);  // Half a call may leave it dirty.
     return error;
   }
 

@@ -57,7 +57,7 @@ struct Job {
 {% if not plain_only %}
   cudaStream_t stream = nullptr;
 {% endif %}
-  Pool scratch, zeroed;  // kernels leave the second one as zeros again
+  Pool scratch, zeroed;  // Kernels leave the second one as zeros again.
   Gpu gpu = {};
   int device = 0;
   cudaError_t error = cudaSuccess;

@@ -34,10 +34,10 @@ class _Run(NamedTuple):
 def kernelbench_task(path: Path) -> Task:
     reference = _Reference(path)
     with beside(path.resolve()):
-        device = "meta"  # which computes shapes alone
+        device = "meta"  # The meta device computes shapes without data.
         try:
             base = reference.run(reference.sizes, device)
-        except Exception:  # it looks at its data
+        except Exception:  # The model reads its data, so it needs a real device.
             device = "cpu"
             with blaming_user_code(f"running the Model of {path}"):
                 base = reference.run(reference.sizes, device)
@@ -124,7 +124,7 @@ def _sizes(statements: list[ast.stmt]) -> Iterator[tuple[str, int, Any, int]]:
 def _whole_number(node: ast.expr) -> int | None:
     if not all(isinstance(each, ast.Constant | ast.BinOp | ast.operator) for each in ast.walk(node)):
         return None
-    value = eval(compile(ast.Expression(node), "<size>", "eval"))  # only numbers and operators
+    value = eval(compile(ast.Expression(node), "<size>", "eval"))  # It holds only numbers and operators.
     return value if type(value) is int and value > 0 else None
 
 
@@ -160,7 +160,7 @@ def _functions(run: _Run, arguments: list[Argument], convolves: bool) -> str:
     made, body = "get_inputs()", f"return model({', '.join(inputs)})"
     if weights:
         made = f"[*get_inputs(), *map(Model(*get_init_inputs()).state_dict().get, {list(run.weights)})]"
-        buffers = dict(run.model.named_buffers())  # copied, since a layer may update its running statistics
+        buffers = dict(run.model.named_buffers())  # They are copied, since a layer may update its running statistics.
         pairs = zip(run.weights, weights, strict=True)
         given = ", ".join(f"{key!r}: {name}{'.clone()' * (key in buffers)}" for key, name in pairs)
         body = f"return torch.func.functional_call(model, {{{given}}}, ({', '.join(inputs)},))"

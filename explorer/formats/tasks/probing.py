@@ -12,9 +12,9 @@ from explorer.model.identifiers import free_identifier
 from explorer.model.problem import TAKEN_BY_CASE
 
 Sizes = Mapping[str, int]
-Dimensions = list[int]  # of all the tensors, end to end
+Dimensions = list[int]  # The dimensions of all the tensors are listed end to end.
 
-# What a case, the generated problem or its kernel has a use for.
+# A case, the generated problem or its kernel already uses these names.
 _RESERVED = TAKEN_BY_CASE | {"torch", "task"}
 _RESERVED |= {"Model", "model", "model_for", "get_inputs", "get_init_inputs", "ref_kernel", "generate_input"}
 _RESERVED |= {"block_size", "scalar_t", "index", "count"}
@@ -23,9 +23,9 @@ _RESERVED |= {"block_size", "scalar_t", "index", "count"}
 @dataclass
 class Argument:
     name: str
-    kind: str  # Input, Output, InPlace or Scalar
-    seen: Any  # a tensor or a number, from a run of the reference
-    dimensions: list[str] = field(default_factory=list)  # Python text
+    kind: str  # It is input, Output, InPlace or Scalar.
+    seen: Any  # This is a tensor or a number, from a run of the reference.
+    dimensions: list[str] = field(default_factory=list)  # Each is Python source.
 
     @property
     def dtype(self) -> str | None:
@@ -37,13 +37,13 @@ class Task:
     """What the starter's files are written from."""
 
     imports: list[str]
-    definitions: str  # of `inputs` and `reference`, and of all that they need
+    definitions: str  # This defines `inputs`, `reference` and all that they need.
     arguments: list[Argument]
     axes: list[str]
     shapes: list[tuple[int, ...]]
     check_shapes: list[tuple[int, ...]]
     options: dict[str, list[Any]] = field(default_factory=dict)
-    model_arguments: dict[str, str] = field(default_factory=dict)  # Python text
+    model_arguments: dict[str, str] = field(default_factory=dict)  # Each value is Python source.
 
 
 def new_name(wanted: str, taken: Collection[str]) -> str:
@@ -73,7 +73,7 @@ class Fit:
     def __init__(self, measure: Callable[[Sizes], Dimensions], base: Sizes, at_base: Dimensions) -> None:
         self._measure, self._base, self._at_base = measure, base, at_base
         self.slopes: dict[str, Dimensions] = {}
-        self.idle: list[str] = []  # the sizes that change no dimension
+        self.idle: list[str] = []  # These sizes change no dimension.
         moved: dict[str, int] = {}
         for name, size in base.items():
             for step in dict.fromkeys([max(size, 1), 1]):
@@ -95,7 +95,7 @@ class Fit:
     def at(self, sizes: Sizes) -> Dimensions | None:
         try:
             return self._measure({**self._base, **sizes})
-        except Exception:  # the reference does not take these sizes
+        except Exception:  # The reference does not take these sizes.
             return None
 
     def holds(self, sizes: Sizes, unless: Sizes | None = None) -> bool:

@@ -1,4 +1,4 @@
-"""The part of a Python file that some of its names need. The rest, such as a `load_inline` call, is left behind."""
+"""The part of a Python file that some of its names need. The rest, such as a `load_inline` call, is left out."""
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping
@@ -57,7 +57,7 @@ def _take_import(
 
 
 def _is_needed(statement: ast.stmt, needed: set[str]) -> bool:
-    """Also if it changes a needed object in place, as `sizes.append(3)` or `config["a"] = 1` does."""
+    """A statement is also needed if it changes a needed object in place, as `sizes.append(3)` does."""
     changed: ast.AST = statement
     if isinstance(statement, ast.Assign):
         changed = statement.targets[0]
@@ -71,7 +71,7 @@ def _is_needed(statement: ast.stmt, needed: set[str]) -> bool:
 
 
 def _used_names(node: ast.AST) -> Iterator[str]:
-    """Without those that a function binds for itself."""
+    """The names that a statement reads, apart from a function's own locals."""
     names = (name for child in ast.iter_child_nodes(node) for name in _used_names(child))
     if isinstance(node, ast.Name):
         yield node.id
@@ -107,7 +107,7 @@ class _Portable(ast.NodeTransformer):
         return node if is_about_devices else self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if "autocast" in ast.unparse(node.func):  # it takes the kind of device, as text
+        if "autocast" in ast.unparse(node.func):  # autocast takes the kind of device, as text.
             return node
         if isinstance(node.func, ast.Attribute) and node.func.attr == "cuda" and not node.args:
             node.func.attr, node.args = "to", [ast.Constant("cuda")]

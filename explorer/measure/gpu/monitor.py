@@ -9,7 +9,7 @@ import pynvml
 from explorer.backends.cuda import driver
 from explorer.model.trial import Outcome
 
-_READING_LASTS_SECONDS = 0.5  # a reading takes about a millisecond, as long as a small trial
+_READING_LASTS_SECONDS = 0.5  # A reading takes about a millisecond, as long as a small trial.
 _THROTTLING = {0x4: "power cap", 0x8: "hardware slowdown", 0x20 | 0x40: "temperature", 0x80: "power brake"}
 
 
@@ -39,7 +39,7 @@ class Monitor:
 
     def note(self, outcome: Outcome) -> None:
         if time.monotonic() - self._read_at > _READING_LASTS_SECONDS:
-            with suppress(pynvml.NVMLError):  # some virtual GPUs answer none of this
+            with suppress(pynvml.NVMLError):  # Some virtual GPUs answer none of this.
                 self._read()
             self._read_at = time.monotonic()
         outcome.sm_clock_mhz, outcome.memory_clock_mhz = self._clocks
@@ -51,6 +51,6 @@ class Monitor:
             pynvml.nvmlDeviceGetClockInfo(gpu, kind) for kind in (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
         )
         self._clocks = sm, memory
-        # Counted, not matched by id: inside a container NVML reports the host's process ids.
+        # Processes are counted and not matched by id, because inside a container NVML reports the host's ids.
         others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)) - self._workers()
         self._warnings = warnings_for(pynvml.nvmlDeviceGetCurrentClocksEventReasons(gpu), others)

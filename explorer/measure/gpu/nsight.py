@@ -8,7 +8,7 @@ from pathlib import Path
 
 from explorer.errors import ExplorerError
 
-ENVIRONMENT = {"LC_ALL": "C.UTF-8"}  # it writes numbers as the locale does
+ENVIRONMENT = {"LC_ALL": "C.UTF-8"}  # Nsight Compute writes numbers as the locale does.
 TOP_STALLS = 4
 
 _DURATION = "gpu__time_duration.sum"
@@ -53,16 +53,16 @@ STALL_MEANINGS = {
 class KernelProfile:
     name: str
     duration_us: float
-    shares: dict[str, float]  # of the hardware's peak, by the keys of SHARE_LABELS; a GPU may lack some
-    stalls: dict[str, float]  # the main reasons, largest first, as shares of a warp's cycles
+    shares: dict[str, float]  # These are shares of peak, by the keys of SHARE_LABELS. A GPU may lack some.
+    stalls: dict[str, float]  # These are the main stall reasons, largest first, as shares of a warp's cycles.
 
 
 def options(log: Path, cache_mode: str) -> list[str]:
     """Profiles only what the process brackets with the profiler's start and stop."""
     return [
-        *("--clock-control", "none"),  # its default locks the GPU's clocks, for everyone on the machine
+        *("--clock-control", "none"),  # The default locks the GPU's clocks for everyone on the machine.
         *("--cache-control", "all" if cache_mode == "cold" else "none"),
-        *("--config-file", "off"),  # a user's stock options could change the clocks or the format
+        *("--config-file", "off"),  # A user's config file could change the clocks or the format.
         *("--profile-from-start", "off"),
         *("--section", "SpeedOfLight", "--section", "Occupancy", "--section", "WarpStateStats"),
         *("--csv", "--page", "raw", "--print-units", "base", "--log-file", str(log)),
@@ -74,7 +74,7 @@ def complaints(log: str) -> str:
 
 
 def parse(log: str) -> list[KernelProfile]:
-    """One for each launch, from a table with a row of metric names, a row of units and a row for each launch."""
+    """Reads a table with a row of metric names, a row of units and a row for each launch."""
     _, *launches = list(csv.DictReader(line for line in log.splitlines() if line.startswith('"'))) or [{}]
     kernels = [(launch["Kernel Name"], _numbers(launch)) for launch in launches]
     if not kernels or not all(_DURATION in metrics for _, metrics in kernels):
@@ -96,7 +96,7 @@ def _kernel_profile(name: str, metrics: dict[str, float]) -> KernelProfile:
 def _numbers(launch: dict[str, str]) -> dict[str, float]:
     numbers = {}
     for metric, text in launch.items():
-        with suppress(ValueError):  # names, and "n/a" for a counter that this GPU lacks
+        with suppress(ValueError):  # Some cells are names, or "n/a" for a counter that this GPU lacks.
             if text and text != "nan":
                 numbers[metric] = float(text.replace(",", ""))
     return numbers

@@ -13,7 +13,7 @@ _MAX_LINES = 6
 
 def command(tool: str) -> list[str]:
     program = require_tool("compute-sanitizer")
-    torch_kernels = ["--kernel-name-exclude", "kns=2at6native"]  # the references are not under test
+    torch_kernels = ["--kernel-name-exclude", "kns=2at6native"]  # The references are not under test.
     return [program, "--tool", tool, "--report-api-errors", "no", "--show-backtrace", "device", *torch_kernels]
 
 

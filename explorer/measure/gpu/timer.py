@@ -66,7 +66,7 @@ class GpuTimer(Timer):
             try:
                 yield
             except RuntimeError:
-                self.synchronize()  # If torch failed on a spoilt context, this reports the crash.
+                self.synchronize()  # If torch failed on a sticky CUDA error, this reports the crash.
                 raise
             self.synchronize()
 

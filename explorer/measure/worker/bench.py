@@ -214,7 +214,7 @@ class Bench:
             except TrialFailure as failure:
                 if failure.status is Status.LAUNCH_ERROR:
                     with deadline(self.timeout_s):
-                        self.timer.synchronize()  # This raises if the context is spoilt.
+                        self.timer.synchronize()  # This raises if the context has a sticky error.
                     self.fixtures.drop_damaged()
                 raise
 

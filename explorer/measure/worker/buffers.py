@@ -5,7 +5,7 @@ import math
 import torch
 
 GUARD_BYTES = 16_384
-_CHECKSUM_WORDS = 1023  # odd, so that the same change to every word cannot cancel out
+_CHECKSUM_WORDS = 1023  # It is odd, so that the same change to every word cannot cancel out.
 
 
 def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
@@ -25,7 +25,7 @@ class Guarded:
         self._poison = 0
 
     def poison(self, byte: int) -> None:
-        """Fill the tensor and its bands."""
+        """Fills the tensor and its guard bands."""
         self._poison = byte
         self.raw.fill_(byte)
 

@@ -110,7 +110,7 @@ class Fixture:
         ]
 
     def is_intact(self) -> bool:
-        """False once a stray write has reached the inputs or the expected results."""
+        """It is False once a stray write has reached the inputs or the expected results."""
         return not any(checksum.changed() for checksum in (*self._checksums.values(), *self._own_checksums))
 
     def results_for(self, operands: Mapping[str, Any]) -> list[torch.Tensor]:

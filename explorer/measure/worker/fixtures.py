@@ -53,7 +53,7 @@ class Fixtures:
         return fixture
 
     def get(self, inputs: InputSet) -> Fixture | None:
-        """None for a set that can prove nothing: the reference refuses it, or gives NaN or infinity on it."""
+        """Returns None for a set that can prove nothing: the reference refuses it, or gives NaN or infinity on it."""
         if fixture := self._find(inputs):
             return fixture
         if inputs.shifted and not self._roomy:

@@ -15,7 +15,7 @@ class Timer:
     hardware = EMULATED
 
     def turn(self) -> AbstractContextManager[None]:
-        """Sole use of the device among this machine's sweeps. Take it before a deadline starts, since it may wait."""
+        """Locks the device against this machine's other sweeps. It may wait, so take it before a deadline starts."""
         return nullcontext()
 
     def time(self, calls: Sequence[Timed]) -> list[float]:

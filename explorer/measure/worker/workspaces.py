@@ -12,7 +12,7 @@ from explorer.model.trial import Status, TrialFailure
 
 
 class GuardedWorkspaces:
-    """Programs share the largest of each name, so a run-off of hundreds needs no more memory than its greediest."""
+    """Programs share the largest workspace of each name, so a run-off needs no more memory than one config."""
 
     def __init__(self, programs: Iterable[Program], device: str, guard: int) -> None:
         wanted = sorted((each for program in programs for each in program.workspaces), key=lambda each: each.nbytes)

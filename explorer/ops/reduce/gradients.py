@@ -81,13 +81,13 @@ def _weighted(ctx: Any, change: Tensor) -> Tensor:
         return change * _product_of_the_others(ctx.saved_tensors[0].to(ctx.result_dtype), axes)
     x, result = map(_computable, ctx.saved_tensors)
     ties = x == _with_axes_kept(ctx, result)
-    if name in ("min", "max"):  # where the result is NaN, amin's gradient is NaN, and min's goes to the NaNs
+    if name in ("min", "max"):  # Where the result is NaN, amin's gradient is NaN, and min's goes to the NaNs.
         ties = ties | x.isnan()
     return change / ties.sum(axes, keepdim=True) * ties
 
 
 def _product_of_the_others(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """From running products in both directions, since dividing the whole product would fail at a zero."""
+    """Uses running products in both directions, since dividing the whole product would fail at a zero."""
     rows = as_rows(x.float() if x.dtype in HALVES else x, axes)
     ones = rows.new_ones([*rows.shape[:-1], 1])
     before = torch.cat([ones, rows], -1).cumprod(-1)[..., :-1]

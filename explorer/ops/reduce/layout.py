@@ -10,14 +10,14 @@ Block = tuple[int, int, int]
 
 @dataclass(frozen=True)
 class Layout:
-    passes: list[Block]  # the first reads the tensor's memory, and each later one the result before it
-    repeats: int  # how often each stored element counts, because a reduced dim is expanded
-    result_strides: list[int]  # where the last pass leaves the result, by the input's dims
-    is_in_order: bool  # whether that is the contiguous result
+    passes: list[Block]  # The first reads the tensor's memory, and each later one the result before it.
+    repeats: int  # Each stored element counts this often, because a reduced dim is expanded.
+    result_strides: list[int]  # The last pass leaves the result with these strides, by the input's dims.
+    is_in_order: bool  # It is True if those strides are contiguous.
 
 
 def lay_out(shape: Sequence[int], strides: Sequence[int], axes: Sequence[int]) -> Layout | None:
-    """For a tensor that is not empty. None if its elements leave gaps in memory, or overlap other than by `expand`."""
+    """The tensor must not be empty. Returns None if its elements leave gaps, or overlap other than by `expand`."""
     long = [dim for dim, size in enumerate(shape) if size > 1]
     stored = sorted((dim for dim in long if strides[dim]), key=lambda dim: -strides[dim])
     if any(strides[dim] != stride for dim, stride in _dense_strides(shape, stored).items()):

@@ -82,7 +82,7 @@ def _counts_repeats(reduction: Reduction, layout: Layout) -> bool:
 def _repeated(name: str, repeats: int, dtype: Any, once: Tensor) -> Tensor:
     wide = once.double() if once.is_floating_point() else once.long()
     total = wide * repeats if name == "sum" else wide**repeats
-    return total.to(once.dtype).to(dtype)  # a narrow accumulator would have wrapped
+    return total.to(once.dtype).to(dtype)  # A narrow accumulator would have wrapped.
 
 
 def _in_turn(steps: list[Step], value: Any) -> Any:

@@ -19,8 +19,8 @@ from explorer.runtime.kernel import is_emulating, kernel
 # An input must be this large for each step after the first, or the launches cost more than the kernels gain.
 # torch is no quicker on narrow elements, so each counts as 4 bytes at least, or as 8 where there are indices.
 BYTES_PER_EXTRA_STEP = 16 << 20
-_SHORTEST_ROW = 16  # below this, a value and an index for each row are no smaller than a copy
-_FEW_TO_REDUCE = 3  # with so few, putting the result in order takes longer than torch's whole reduction
+_SHORTEST_ROW = 16  # Below this, a value and an index for each row are no smaller than a copy.
+_FEW_TO_REDUCE = 3  # With so few, putting the result in order takes longer than torch's whole reduction.
 _KERNEL_DTYPES = {getattr(torch, name) for name in DTYPES}
 
 _recipes = new_cache()
@@ -48,7 +48,7 @@ def run(
             x.device,
             x.data_ptr() % MAX_ALIGNMENT,
         )
-    except RuntimeError:  # sparse or nested
+    except RuntimeError:  # The tensor is sparse or nested.
         return Reduction(name, dim, keepdim, dtype).by_torch(x)
     recipe = _recipes.get(key)
     if recipe is None:
@@ -90,7 +90,7 @@ def _converts_exactly(source: torch.dtype, target: torch.dtype) -> bool:
     """Whether converting the result gives what converting each element first would."""
     if source.is_floating_point:
         return target in (torch.float32, torch.float64) and target.itemsize > source.itemsize
-    return not target.is_floating_point and target != torch.bool  # integers wrap alike before and after
+    return not target.is_floating_point and target != torch.bool  # Integers wrap alike before and after.
 
 
 def _for_layout(asked: Reduction, reduction: Reduction, x: Tensor) -> Step:
@@ -130,7 +130,7 @@ def _torch_reads_in_place(reduction: Reduction, x: Tensor) -> bool:
 
 def _by_torch(reduction: Reduction, like: Tensor) -> Step:
     function = reduction.torch_function(like)
-    if reduction.name in LOGICAL and not reduction.axes(like.dim()):  # only then does torch keep the input's strides
+    if reduction.name in LOGICAL and not reduction.axes(like.dim()):  # Only then does torch keep strides.
         return lambda x: function(x).contiguous()
     return function
 

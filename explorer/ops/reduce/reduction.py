@@ -51,7 +51,7 @@ class Reduction(NamedTuple):
         return self.torch_function(x)(x)
 
     def torch_function(self, like: Tensor) -> Callable[[Tensor], Any]:
-        """torch's own, extended to float8, to argmin and argmax of bool, and to prod over several dims."""
+        """Returns torch's function, extended to float8, to argmin and argmax of bool, and to prod over several dims."""
         name, dim, keepdim, dtype, _ = self
         function = getattr(torch, name.removesuffix(".dim"))
         if like.dtype in FLOAT8:
@@ -63,7 +63,7 @@ class Reduction(NamedTuple):
         if name not in ARITHMETIC:
             return lambda x: function(x, dim, keepdim)
         if dtype is None and like.is_cuda and like.dtype in HALVES:
-            dtype = like.dtype  # the caller has already applied autocast
+            dtype = like.dtype  # The caller has already applied autocast.
         if name == "prod" and not isinstance(dim, int):
             return lambda x: self._product_of_several(x, dtype)
         return lambda x: function(x, dim, keepdim, dtype=dtype)
@@ -80,6 +80,6 @@ class Reduction(NamedTuple):
 
 
 def as_rows(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """With the axes moved to the end and made one."""
+    """Returns the tensor with these axes moved to the end and flattened into one."""
     first = x.dim() - len(axes)
     return x.movedim(axes, tuple(range(first, x.dim()))).flatten(first) if axes else x.unsqueeze(-1)

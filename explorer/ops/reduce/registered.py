@@ -39,7 +39,7 @@ def through_dispatcher(
         raise TypeError(f"{name.removesuffix('.dim')}(): argument 'input' must be Tensor, not {type(x).__name__}")
     is_exotic = isinstance(x, Tensor) and (x.layout != torch.strided or x.is_nested or x.is_complex())
     if is_exotic or getattr(dtype, "is_complex", False):
-        return Reduction(name, dim, keepdim, dtype).by_torch(x)  # no kernel takes these, and torch has their gradients
+        return Reduction(name, dim, keepdim, dtype).by_torch(x)  # No kernel takes these, and torch has their gradients.
     if name in ("min", "max"):
         return _OPS[name](x)
     if name in SEVERAL_DIMS and isinstance(dim, int):
@@ -70,7 +70,7 @@ def _batched(name: str, _: Any, batch_dims: tuple[int, ...], x: Tensor, *argumen
 
 
 def _autograd(name: str, x: Tensor, *arguments: Any) -> Any:
-    if is_plain(x):  # as in compiled code: this spares it a second trip through the dispatcher
+    if is_plain(x):  # In compiled code, this spares a second trip through the dispatcher.
         return _real(name, x, *arguments)
     return differentiate(_OPS[name], name, x, *arguments)
 

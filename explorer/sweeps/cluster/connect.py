@@ -29,7 +29,7 @@ def open_cluster(
 
     with ExitStack() as stack:
         address = stack.enter_context(local_cluster(gpu_environments(gpus))) if scheduler is None else scheduler.strip()
-        if not address.rpartition("://")[2].rpartition(":")[0]:  # Dask would start a cluster, or pick a host itself
+        if not address.rpartition("://")[2].rpartition(":")[0]:  # Dask would start a cluster, or pick a host.
             raise InputError(f"the scheduler's address must look like tcp://HOST:8786, not {address!r}")
         try:
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.1
 @dataclass
 class Task:
     model: str
-    handlers: Mapping[str, Callable[..., Any]]  # by the message's subject
+    handlers: Mapping[str, Callable[..., Any]]  # The key is a message's subject.
     future: Future
     attempt: str = ""
     has_ended: bool = False
@@ -58,7 +58,7 @@ class Dispatcher:
             raise Unavailable(f"the workers need this version of explorer installed: {error}") from None
 
     def models(self) -> list[str]:
-        """Those that the workers have now. It waits for a cluster that has no worker yet."""
+        """The GPU models that the workers have now. It waits for a cluster that has no worker yet."""
         while not (workers := self._census()):
             if reasons := set(self._client.run(why_unusable, self._spec).values()) - {""}:
                 raise Unavailable(f"no worker has a usable GPU. On one of them, {min(reasons)}")
@@ -104,7 +104,7 @@ class Dispatcher:
         elif event.key in self._tasks and event.status != "finished":
             self._give_up(self._tasks[event.key])
         for key, task in list(self._tasks.items()):
-            if task.has_ended and task.future.done():  # only now does the scheduler see that worker as free
+            if task.has_ended and task.future.done():  # Only now does the scheduler see that worker as free.
                 self._tasks.pop(key).future.release()
 
     def close(self) -> None:
@@ -126,7 +126,7 @@ class Dispatcher:
             if task:
                 task.attempt = message.attempt
         elif task is None or task.has_ended or task.attempt != message.attempt:
-            return  # from a worker that was taken for dead, and whose case has gone to another
+            return  # This worker was taken for dead, and its case has gone to another.
         elif message.subject == "files":
             self._exchange.answer(message, self._files[message.details[0]])
         elif message.subject == "history":

@@ -20,13 +20,13 @@ class Abandoned(Exception):
 @dataclass(frozen=True)
 class Message:
     task: str
-    attempt: str  # Dask runs a task again when its worker dies. Also the name of the queue for the answer.
+    attempt: str  # Dask runs a task again when its worker dies. This also names the queue for the answer.
     subject: str
     details: tuple[Any, ...]
 
 
 class Line:
-    """The task's end."""
+    """The task's end of the channel."""
 
     def __init__(self, exchange: str, task: str) -> None:
         self._task, self._attempt = task, f"explorer-{uuid.uuid4().hex}"
@@ -57,7 +57,7 @@ class Line:
 
 
 class Exchange:
-    """The sweep's end. `deliver` gets each Message, or the exception that ended the connection."""
+    """The sweep's end of the channel. `deliver` gets each Message, or the exception that ended the connection."""
 
     def __init__(self, client: Client, deliver: Callable[[Message | Exception], None]) -> None:
         self.name = f"explorer-{uuid.uuid4().hex}"

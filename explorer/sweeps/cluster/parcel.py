@@ -28,7 +28,7 @@ class Parcel:
     bundle: Bundle
     key: str
     working_folder: Path
-    digests: dict[str, str]  # as the sender sees them, so that any worker can resume another's trials
+    digests: dict[str, str]  # The sender computes these, so that any worker can resume another's trials.
     against: Mapping[str, Submission]
     definition: str
 
@@ -77,7 +77,7 @@ class Parcel:
             try:
                 whole.rename(self.root)
             except OSError:
-                if not self.root.exists():  # else another worker on this machine was quicker
+                if not self.root.exists():  # Otherwise another worker on this machine was quicker.
                     raise
         note_growth(sum(map(len, files.values())))
 
@@ -91,7 +91,7 @@ def pack(problem: Problem, against: Mapping[str, Submission]) -> tuple[Parcel, F
     paths = {path for variant in variants for path in variant.files()}
     files = _read(problem.name, paths.union(*map(_named_files, origins)))
     for origin in origins:
-        files |= origin.python_files  # as they were when they were loaded
+        files |= origin.python_files  # These are sent as they were when they were loaded.
     key = hashlib.sha256(bytes(Path.cwd()))
     for path, content in sorted(files.items()):
         key.update(bytes(path) + hashlib.sha256(content).digest())

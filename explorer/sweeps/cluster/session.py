@@ -35,7 +35,7 @@ class _Assignment:
     observer: Observer
 
     def history(self) -> tuple[pa.Table, list[Leaderboard]]:
-        """Asked for by each attempt, so that one which follows a dead worker repeats none of its trials."""
+        """Each attempt asks for the stored trials, so that one which follows a dead worker repeats none."""
         gap = partial(distance, self.job.problem, self.job.case, self.conditions.device)
         nearest = sorted(self.store.leaderboards(self.job), key=lambda each: gap(each[0]))[:MOST_CASES]
         return self.store.stored(self.job, self.conditions), nearest
@@ -50,12 +50,12 @@ class _Assignment:
 class Cluster:
     def __init__(self, client: Client, spec: DeviceSpec, against: Mapping[str, Submission]) -> None:
         self._client, self._spec, self._against = client, spec, against
-        self._models: dict[str, str] = {}  # by the name of the device in the results
+        self._models: dict[str, str] = {}  # The key is the device's name in the results.
 
     def sweep_jobs(
         self, jobs: Sequence[Job], run: Run, folder: Path, observer: Observer, fresh: bool
     ) -> Generator[CaseResult, None, None]:
-        """In the order in which they finish."""
+        """Yields the results in the order in which the cases finish."""
         failed_cases = FailedCases(observer)
         with (
             open_results(folder, jobs, run, fresh) as store,

@@ -35,7 +35,7 @@ ParcelledJob = tuple[Parcel, Case, Budget, Narrowing]
 
 @dataclass(frozen=True)
 class Site:
-    """What a task works with."""
+    """What a task has on its worker."""
 
     line: Line
     device: Device
@@ -43,7 +43,7 @@ class Site:
     as_sent: Callable[[str], str]
 
 
-Ending = tuple[Any, list[Row]]  # a task's result, and the rows that are stored with it or not at all
+Ending = tuple[Any, list[Row]]  # A task ends with its result, and the rows that are stored with it or not at all.
 Work = Callable[..., Ending]
 
 
@@ -113,7 +113,7 @@ def cover_cases(site: Site, results: Sequence[CaseResult], percent: float, seed:
 
 
 class _Stream:
-    """Sends rows and progress home a few times a second. The run-off's rows are held back, to go with the result."""
+    """Sends rows and progress to the sweep a few times a second. The run-off's rows go with the result."""
 
     def __init__(self, site: Site) -> None:
         self._line, self._as_sent = site.line, site.as_sent

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from explorer.backends.cuda.emulator.elf import ElfSymbol
 
-_TAG = "explorer_shared"  # an ABI tag ends up in a variable's symbol, which is how the executor finds it
+_TAG = "explorer_shared"  # An ABI tag ends up in a variable's symbol, which is how the emulator finds it.
 _NOT_CODE = re.compile(r"""^#.*|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])+'""", re.MULTILINE)
 _LINE_MARK = re.compile(r'^# \d+ ".*"(.*)$', re.MULTILINE)
 _SPIN_LOAD = re.compile(r"(?<!asm )(?<!asm__ )\bvolatile\b|::atomic")
@@ -13,7 +13,7 @@ _ALIGNAS = re.compile(r"\s*alignas\s*(?=\()")
 _UNSIZED_ARRAY = re.compile(r"(\w+)\s*(?=\[\s*\])")
 _EXTERN = re.compile(r"\bextern\b")
 
-Edit = tuple[int, int, str]  # start, end, replacement
+Edit = tuple[int, int, str]  # An edit is a start, an end and a replacement.
 
 
 def to_cpp(text: str) -> str:
@@ -54,7 +54,7 @@ def _shared_declarations(code: str) -> Iterator[Edit]:
             is_static = re.search(r"\bstatic\b", code[start:end].partition("{")[0])
             added = f'{"" if is_static else "static"} __attribute__((abi_tag("{_TAG}")))'
         position = keyword.end()
-        while aligned := _ALIGNAS.match(code, position):  # g++ wants alignas ahead of every specifier
+        while aligned := _ALIGNAS.match(code, position):  # g++ wants alignas ahead of every specifier.
             position = _after_parentheses(code, aligned.end())
         yield position, position, f" {added} "
 
@@ -73,7 +73,7 @@ def _kernel_attributes(code: str) -> Iterator[Edit]:
 
 
 def _words(word: str, code: str) -> Iterator[re.Match[str]]:
-    return re.finditer(rf"{word}\b(?<!\w{word})", code)  # a pattern that starts with plain text is found far faster
+    return re.finditer(rf"{word}\b(?<!\w{word})", code)  # A pattern that starts with plain text is found far faster.
 
 
 def _after_parentheses(code: str, start: int) -> int:

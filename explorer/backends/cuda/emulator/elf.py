@@ -3,13 +3,13 @@
 import struct
 from typing import NamedTuple
 
-_SECTION = struct.Struct("<4xI16xQQI20x")  # type, offset, size, link
-_SYMBOL = struct.Struct("<I4xQQ")  # name, value, size
+_SECTION = struct.Struct("<4xI16xQQI20x")  # The fields are type, offset, size and link.
+_SYMBOL = struct.Struct("<I4xQQ")  # The fields are name, value and size.
 _SYMBOL_TABLE = 2
 
 
 class ElfSymbol(NamedTuple):
-    offset: int  # from where the library is loaded
+    offset: int  # It counts from the library's load address.
     size: int
 
 

@@ -29,11 +29,11 @@ _LIKE_A_GPU = [
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fsigned-char", "-fno-math-errno", "-Wno-narrowing"),
     *(f"-fno-builtin-{name}" for name in ("fmin", "fminf", "fmax", "fmaxf")),
     "-fsanitize=alignment",
-    "-fno-ipa-reference-addressable",  # or shared memory that is never written would read as zero
+    "-fno-ipa-reference-addressable",  # Otherwise shared memory that is never written would read as zero.
 ]
 _LIBRARY = [
     *("-O1", "-pipe", "-shared", "-nostdlib", "-fno-threadsafe-statics", "-fno-gnu-unique"),
-    "-fwhole-program",  # drops unused functions, with any PTX in them, and lets AddressSanitizer guard templates' data
+    "-fwhole-program",  # This drops unused functions and their PTX, and lets AddressSanitizer guard templates' data.
     f"-Werror=frame-larger-than={MAX_FRAME_BYTES}",
 ]
 # AddressSanitizer does not know the fibers' stacks.

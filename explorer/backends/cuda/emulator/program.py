@@ -19,11 +19,11 @@ from explorer.model.hardware import EMULATED
 from explorer.model.plan import MAX_CLUSTER, MAX_THREADS, Launch, Plan, Pointer, Zero, ceil_div
 from explorer.model.trial import Status, TrialFailure
 
-_STACK_BYTES = 2 * MAX_FRAME_BYTES + 320  # the odd part spreads the tops of the stacks over the CPU's cache
+_STACK_BYTES = 2 * MAX_FRAME_BYTES + 320  # The 320 bytes spread the tops of the stacks over the CPU's cache sets.
 _MAX_BLOCKS_PER_SM = 32
-_MAP_NORESERVE = 0x4000  # mmap names it from Python 3.13
-_FAILURES = {1: Status.CRASHED, 2: Status.LAUNCH_ERROR, 3: Status.TIMEOUT}  # Result, in scheduler/state.h
-_ONE_LAUNCH = threading.Lock()  # launches share the stacks and the signal handlers
+_MAP_NORESERVE = 0x4000  # The mmap module names it only from Python 3.13.
+_FAILURES = {1: Status.CRASHED, 2: Status.LAUNCH_ERROR, 3: Status.TIMEOUT}  # The keys are scheduler/state.h's Result.
+_ONE_LAUNCH = threading.Lock()  # Launches share the stacks and the signal handlers.
 _PROCESS = ctypes.CDLL(None)
 
 
@@ -32,7 +32,7 @@ class _Span(ctypes.Structure):
 
 
 class _Request(ctypes.Structure):
-    """Launch, in scheduler/state.h."""
+    """This mirrors the struct Launch in scheduler/state.h."""
 
     _fields_ = (
         ("kernel", ctypes.c_void_p),
@@ -150,6 +150,6 @@ def _stacks() -> ctypes.c_char:
     """The first byte of every fiber's stack. Only the pages that they touch take up memory."""
     threads = max(EMULATED.sm_count * EMULATED.threads_per_sm, MAX_CLUSTER * MAX_THREADS)
     memory = mmap.mmap(-1, threads * _STACK_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    with suppress(OSError):  # a kernel without huge pages refuses the advice
+    with suppress(OSError):  # A Linux kernel without huge pages refuses the advice.
         memory.madvise(mmap.MADV_NOHUGEPAGE)
     return ctypes.c_char.from_buffer(memory)

@@ -1,1 +1,1 @@
-// Empty: the device side of this header is always there, and the host side is of no use to a kernel.
+// This header is empty: its device side is always there, and its host side is of no use to a kernel.

@@ -4,7 +4,7 @@
 
 namespace emulator::detail {
 
-constexpr Word UNDEFINED = 0xfff7fbadfff7fbad;  // what a shuffle reads from an absent lane: NaN in every format
+constexpr Word UNDEFINED = 0xfff7fbadfff7fbad;  // A shuffle reads this NaN from an inactive lane.
 
 inline void open_if_full(Barrier& barrier, unsigned everyone) {
   if (!barrier.arrived || barrier.arrived < (barrier.expected ? barrier.expected : everyone)) return;

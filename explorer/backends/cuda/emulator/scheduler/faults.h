@@ -9,7 +9,7 @@
 
 namespace emulator::detail {
 
-inline void* escape[5];  // __builtin_setjmp's buffer; the C library's longjmp objects to leaving a fiber
+inline void* escape[5];  // This is for __builtin_setjmp, since the C library's longjmp cannot leave a fiber.
 inline Result result;
 
 [[noreturn, gnu::noinline, gnu::format(printf, 2, 3)]] inline void fail(Result kind, const char* format, ...) {
@@ -49,7 +49,7 @@ class SignalGuard {
  private:
   static void handle(int number, siginfo_t* info, void*) {
     if (!pthread_equal(owner, pthread_self())) {
-      sigaction(number, &previous[number], nullptr);  // not the kernel's fault: it recurs, and goes where it belongs
+      sigaction(number, &previous[number], nullptr);  // No kernel raised it, so it recurs for the old handler.
       return;
     }
     if (number == SIGFPE) fail(CRASHED, "integer division by zero");

@@ -22,9 +22,9 @@ struct Fiber {
 
   void start(void (*entry)(), char* stack, size_t bytes) {
     void** end = reinterpret_cast<void**>(stack + bytes);
-    end[-1] = nullptr;  // the entry's return address, where a backtrace stops
+    end[-1] = nullptr;  // A backtrace stops at this return address.
     end[-2] = reinterpret_cast<void*>(entry);
-    top = end - 8;  // below the six registers
+    top = end - 8;  // The six saved registers lie above this.
   }
   void switch_to(Fiber& other) { explorer_switch_stacks(&top, other.top); }
 };

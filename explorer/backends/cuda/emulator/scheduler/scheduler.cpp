@@ -7,11 +7,11 @@
 
 namespace emulator::detail {
 
-constexpr Word MAX_IDLE = 1 << 25;        // about a second without progress; the launch then counts as stuck
-constexpr unsigned PASSES_PER_TURN = 64;  // for a block that keeps yielding
+constexpr Word MAX_IDLE = 1 << 25;        // After about a second without progress, a launch counts as deadlocked.
+constexpr unsigned PASSES_PER_TURN = 64;  // A block that keeps yielding then gives way.
 constexpr unsigned POLLS_PER_YIELD = 1 << 14, POLLS_PER_IDLE = 64;
 
-static Cluster* slots;  // a cluster is resident while its slot has live blocks
+static Cluster* slots;  // A cluster is resident while its slot has live blocks.
 static unsigned slot_count, polls;
 static Word cluster_count, admitted;
 static dim3 clusters_in_grid;
@@ -22,7 +22,7 @@ static void retire_warp() {
   Cluster& cluster = *block->cluster;
   --block->live_warps, --cluster.live_warps;
   for (Barrier& barrier : block->barriers) open_if_full(barrier, block->live_warps);
-  if (warp->cluster_generation == cluster.barrier.generation) --cluster.barrier.arrived;  // or it would count twice
+  if (warp->cluster_generation == cluster.barrier.generation) --cluster.barrier.arrived;  // Count it only once.
   open_if_full(cluster.barrier, cluster.live_warps);
   // A grid barrier needs every block, though not every warp of it.
   grid_barrier.expected += block->live_warps ? -1 : warps_per_block - 1;
@@ -229,7 +229,7 @@ void set_rounding(Rounding mode) {
 
 void before_atomic(const void* address, unsigned size) {
   if (Word(address) % size) fail(CRASHED, "misaligned address: an atomic needs %u-byte alignment", size);
-  polls = 0;  // so that poll() does not yield between the read and the write
+  polls = 0;  // poll() must not yield between the read and the write.
 }
 
 void after_atomic(bool changed) {

@@ -14,7 +14,7 @@ namespace emulator::detail {
 constexpr Word SHARED_ALIGNMENT = 1024, MAX_DYNAMIC_SHARED = 256 << 10, FENCE_BYTES = 4096;
 constexpr char FENCE = 0x5a, EXITED = char(0xfb);
 alignas(SHARED_ALIGNMENT) char dynamic_shared[MAX_DYNAMIC_SHARED + FENCE_BYTES];
-inline Block* tenant;  // whose contents are in place
+inline Block* tenant;  // This block's contents are in place.
 
 inline unsigned span_count() { return launch->variable_count + 1; }
 

@@ -13,7 +13,7 @@ constexpr unsigned WARP_SIZE = 32, ALL_LANES = ~0u, NAMED_BARRIERS = 16, MAX_CLU
 
 struct Span { char* start; Word size; };
 
-// executor.py fills this in, and declares the same fields.
+// program.py fills this in, and declares the same fields.
 struct Launch {
   void (*kernel)(void**);
   void** arguments;
@@ -23,17 +23,17 @@ struct Launch {
   unsigned cooperative;
   unsigned reversed;
   unsigned variable_count;
-  Span* variables;  // the unit's __shared__ variables
+  Span* variables;  // These are the unit's __shared__ variables.
   char* stacks;
-  Word stack_bytes;  // for each thread
+  Word stack_bytes;  // Each thread has this many.
   char message[512];
 };
 
-// executor.py maps these to statuses. RESTART stays inside: the kernel declared a cluster shape of its own.
+// program.py maps these to statuses. RESTART stays inside: the kernel declared a cluster shape of its own.
 enum Result { DONE, CRASHED, LAUNCH_ERROR, STUCK, RESTART };
 
 struct Barrier {
-  unsigned arrived, expected;  // in warps; a named barrier that expects 0 waits for the whole block
+  unsigned arrived, expected;  // They count warps. A named barrier that expects 0 waits for the whole block.
   unsigned generation;
   Votes counting, counted;
 };
@@ -41,7 +41,7 @@ struct Barrier {
 struct Thread {
   Fiber fiber;
   uint3 index;
-  Operation operation;  // this and the next four describe the collective that it waits in
+  Operation operation;  // This and the next four describe the collective that it waits in.
   unsigned mask, argument;
   int line;
   Word value, result;
@@ -49,8 +49,8 @@ struct Thread {
 
 struct Warp {
   Thread lanes[WARP_SIZE];
-  unsigned live, waiting, yielded;  // masks of lanes
-  Barrier* barrier;                 // the whole warp waits there, until it passes `generation`
+  unsigned live, waiting, yielded;  // These are lane masks.
+  Barrier* barrier;                 // The whole warp waits there, until it passes `generation`.
   unsigned generation, cluster_generation;
 };
 
@@ -62,7 +62,7 @@ struct Block {
   unsigned rank, live_warps;
   Warp* warps;
   Barrier barriers[NAMED_BARRIERS];
-  char** parked;  // a copy of each shared span, which holds its contents while another block runs
+  char** parked;  // These copies hold its shared memory while another block runs.
 };
 
 struct Cluster {
@@ -75,10 +75,10 @@ inline Launch* launch;
 inline unsigned warps_per_block, blocks_per_cluster;
 inline Barrier grid_barrier;
 inline Fiber scheduler;
-inline Block* block;  // this and the next two are what is running
+inline Block* block;  // This and the next two are what is running.
 inline Warp* warp;
 inline Thread* thread;
-inline Word idle;  // work since anything was last seen to advance, in units of one yield
+inline Word idle;  // This counts the yields since anything last made progress.
 
 inline Word volume(dim3 size) { return Word(size.x) * size.y * size.z; }
 

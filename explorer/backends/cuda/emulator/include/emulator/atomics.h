@@ -27,7 +27,7 @@ template <class T> constexpr bool compares = is_word<T> || is_same<T, unsigned s
 
 }  // namespace emulator::detail
 
-// Templates, because they cost nothing to compile until they are used. A user's own overload is preferred to them.
+// Templates cost nothing to compile until they are used, and a user's own overload is preferred to them.
 #define EMULATOR_OPERAND(allowed) emulator::detail::If<emulator::detail::allowed<T>, T>
 #define EMULATOR_ATOMIC(name, allowed, updated)                                    \
   template <class T> T name(T* address, EMULATOR_OPERAND(allowed) value) {         \

@@ -5,7 +5,7 @@
 #pragma GCC visibility push(hidden)
 namespace emulator {
 
-void yield();  // lets other threads run: call it in every spin-wait
+void yield();  // This lets other threads run. Call it in every spin-wait.
 unsigned cluster_rank();
 unsigned cluster_size();
 void cluster_arrive();
@@ -37,7 +37,7 @@ void* map_shared(const volatile void* address, unsigned rank);
 bool is_shared(const volatile void* address);
 void before_atomic(const void* address, unsigned size);
 void after_atomic(bool changed);
-void poll();  // yields if the thread has called it many times in one turn, as a spin-wait would
+void poll();  // This yields if the thread has called it many times in one turn, as a spin-wait would.
 void trap(const char* reason);
 void set_rounding(Rounding mode);
 void declare_launch_bounds(long threads, long blocks_per_sm = 0, long blocks_per_cluster = 0);

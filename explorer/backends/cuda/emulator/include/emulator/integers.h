@@ -85,7 +85,7 @@ template <class Part> unsigned sum_of_parts(unsigned word) {
 
 }  // namespace emulator::detail
 
-// Templates with nothing to deduce: g++ compiles their bodies only where they are used.
+// These are templates because g++ compiles their bodies only where they are used.
 #define EMULATOR_SIMD(name, Type, formula)                                              \
   template <class Part = Type> unsigned name(unsigned x, unsigned y = 0) {              \
     using emulator::detail::saturated;                                                  \

@@ -21,7 +21,7 @@
 #define __noinline__
 #define __maxnreg__(registers)
 #define __grid_constant__
-#define __restrict__  // other fibers write through the same pointers
+#define __restrict__  // Other fibers write through the same pointers.
 #define __builtin_assume(condition) ((void)0)
 
 #pragma GCC visibility push(hidden)
@@ -39,7 +39,7 @@ extern "C" void free(void*) noexcept;
 namespace emulator::detail {
 
 template <class T> struct Identity { using type = T; };
-template <class T> using Exactly = typename Identity<T>::type;  // keeps an argument out of deduction
+template <class T> using Exactly = typename Identity<T>::type;  // This keeps an argument out of deduction.
 template <bool Condition, class T> struct Enable {};
 template <class T> struct Enable<true, T> { using type = T; };
 template <bool Condition, class T> using If = typename Enable<Condition, T>::type;

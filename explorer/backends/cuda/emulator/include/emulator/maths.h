@@ -98,7 +98,7 @@ inline float fdividef(float a, float b) { return a / b; }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __frsqrt_rn(float x) { return rsqrtf(x); }
 inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
-// Macros, because the C library declares functions with these names.
+// These are macros, because the C library declares functions with these names.
 #define __expf expf
 #define __exp10f exp10f
 #define __logf logf
