@@ -22,7 +22,7 @@ from benchmarks.timing import gpu, race
 from benchmarks.ways import print_first_calls, print_ways, warm_up
 from explorer import kernel, ops
 from explorer.catalog import find_problem
-from explorer.measure.worker.makers import Recipe
+from explorer.measure.worker.makers import InputRecipe
 
 Shape = tuple[int, int, int]
 
@@ -65,7 +65,7 @@ TARGET_UNTUNED = 2.5
 def cloud(shape: Shape, distribution: str = "normal", dtype: str = "float32", dims: int = 3) -> torch.Tensor:
     problem = find_problem("fps")
     case = problem.case(shape, dtype, {"distribution": distribution, "dims": dims})
-    return Recipe(problem.inputs).make(problem, case, "cuda", seed=0)["clouds"]
+    return InputRecipe(problem.inputs).make(problem, case, "cuda", seed=0)["clouds"]
 
 
 def time_once(call: Callable[[], object]) -> float:

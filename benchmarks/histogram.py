@@ -19,7 +19,7 @@ from benchmarks.ways import print_first_calls, print_ways
 from explorer import ExplorerError, ops
 from explorer.backends.pyfile.submission import Submission
 from explorer.catalog import find_problem
-from explorer.measure.worker.makers import Recipe
+from explorer.measure.worker.makers import InputRecipe
 
 # (length, distribution, contention, the most times a plain read, the least times as fast as the faster rival)
 CASES: list[tuple[int, str, int, float | None, float | None]] = [
@@ -61,7 +61,7 @@ def random_bytes(*shape: int) -> torch.Tensor:
 def measure(length: int, distribution: str, contention: int, original: Submission | None) -> dict[str, float]:
     problem = find_problem("histogram")
     case = problem.case(length, options={"distribution": distribution, "contention": contention})
-    x = Recipe(problem.inputs).make(problem, case, "cuda", seed=0)["x"]
+    x = InputRecipe(problem.inputs).make(problem, case, "cuda", seed=0)["x"]
     expected = problem.reference(x)
     out = torch.empty_like(expected)
     calls = {"ours": partial(ops.histogram, x, out), "CUB": partial(problem.rivals["CUB"], x)}

@@ -27,7 +27,7 @@ ProblemLike = Problem | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Bundle:
+class PackedProblem:
     """A problem on its way to a worker, which never imports the caller's main module."""
 
     name: str
@@ -36,7 +36,7 @@ class Bundle:
     pickled: bytes | None = None  # A problem from a notebook or from the running script has no file to load.
 
     @classmethod
-    def of(cls, problem: Problem) -> "Bundle":
+    def of(cls, problem: Problem) -> "PackedProblem":
         problem = _judges.get(problem, problem)
         if problem in _loaded or _built_in.get(problem.name) is problem:
             return _loaded.get(problem, cls(problem.name))
@@ -66,7 +66,7 @@ class Bundle:
 
 
 _judges: WeakKeyDictionary[Problem, Problem] = WeakKeyDictionary()  # A worker opens the original of each.
-_loaded: WeakKeyDictionary[Problem, Bundle] = WeakKeyDictionary()
+_loaded: WeakKeyDictionary[Problem, PackedProblem] = WeakKeyDictionary()
 defined_in: WeakKeyDictionary[Problem, str] = WeakKeyDictionary()
 _built_in: dict[str, Problem] = {}
 
@@ -256,5 +256,5 @@ def _load_problem(path: Path, name: str | None) -> Problem:
     assert problem
     if not problem.variants:
         raise InputError(f"{problem.name} has no variant: decorate a launch plan with its `variant`")
-    _loaded[problem], defined_in[problem] = Bundle(problem.name, path, files), str(path)
+    _loaded[problem], defined_in[problem] = PackedProblem(problem.name, path, files), str(path)
     return problem

@@ -14,7 +14,7 @@ from explorer.backends.pyfile.marks import MarkedFile
 from explorer.backends.pyfile.python_files import bound_names, parse
 from explorer.backends.pyfile.submission import Submission
 from explorer.backends.pyfile.variant import FileVariant
-from explorer.catalog import Bundle, find_problem, with_variant
+from explorer.catalog import PackedProblem, find_problem, with_variant
 from explorer.errors import ExplorerError, InputError
 from explorer.measure.device import DeviceSpec
 from explorer.measure.opening import open_device
@@ -54,7 +54,7 @@ def tune(
     # The device opens first, so that the worker imports torch while the reference is read.
     with closing(open_device(replace(spec, most_compilers=most_builds()))) as device:
         found = find_problem(problem) if problem else _own_problem(file)
-        variant = FileVariant(file, marked, Bundle.of(found).open)
+        variant = FileVariant(file, marked, PackedProblem.of(found).open)
         judge, name = with_variant(found, variant), "file-" + re.sub(r"[^A-Za-z0-9_-]", "_", file.path.stem)
         jobs = [Job(judge, case, budget, stored_as=name, command=command) for case in cases_of(judge)]
         run, progress = Run(uuid.uuid4().hex, seed, timeout_s=spec.timeout_s), ProgressDisplay(quiet=False)

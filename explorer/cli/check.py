@@ -9,7 +9,7 @@ from explorer.cli import options as shared
 from explorer.cli.tables import case_record, config_record, print_table
 
 if TYPE_CHECKING:
-    from explorer.sweeps.checking import Checked
+    from explorer.sweeps.checking import CheckResult
 
 
 def check(
@@ -56,16 +56,16 @@ def check(
         raise Exit(1)
 
 
-def _as_json(checked: "Checked") -> dict[str, object]:
+def _as_json(checked: "CheckResult") -> dict[str, object]:
     outcome = {"status": checked.outcome.status, "message": checked.outcome.message}
     return case_record(checked.case) | config_record(checked.config) | outcome
 
 
-def _print(results: list["Checked"]) -> None:
+def _print(results: list["CheckResult"]) -> None:
     from explorer.model.trial import cause_of
 
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    failures: dict[tuple[str, str], list[Checked]] = defaultdict(list)
+    failures: dict[tuple[str, str], list[CheckResult]] = defaultdict(list)
     for each in results:
         counts[str(each.case), each.config.variant][each.outcome.status] += 1
         if not each.outcome.status.is_right:

@@ -29,7 +29,7 @@ def export(
 ) -> None:
     """Write the best configs, or the trials, for use elsewhere."""
     from explorer.catalog import ambiguous
-    from explorer.formats.exports import FORMATS, Request
+    from explorer.formats.exports import FORMATS, ExportRequest
     from explorer.formats.stored import ExportWarning
     from explorer.measure.device import CACHE_MODES
     from explorer.model.case import parse_shape
@@ -58,7 +58,7 @@ def export(
     for name in {each.winner.problem for each in standings if format_name != "json"}:
         if len(namesakes := {each.winner.definition for each in standings if each.winner.problem == name}) > 1:
             raise ambiguous(name, namesakes)
-    request = Request(format_name, standings, results_folder(results), problem, output)
+    request = ExportRequest(format_name, standings, results_folder(results), problem, output)
     request.refuse_source_name()
     spare_sources(output, problem, results)
     with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:

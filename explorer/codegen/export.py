@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from explorer.codegen.fallbacks import choose_fallbacks
 from explorer.codegen.routes import Route, Router
-from explorer.codegen.signatures import Sample, Signature, shown_options
+from explorer.codegen.signatures import SampleCall, Signature, shown_options
 from explorer.codegen.tracing import UNTRACED
 from explorer.errors import ExplorerError, InputError
 from explorer.model.config import Config
@@ -21,7 +21,7 @@ class Overload:
     """The routes of one signature."""
 
     signature: Signature
-    winners: list[tuple[Sample, Route, float | None]] = field(default_factory=list)  # Times are in µs.
+    winners: list[tuple[SampleCall, Route, float | None]] = field(default_factory=list)  # Times are in µs.
     fallbacks: list[Route] = field(default_factory=list)
 
     @property
@@ -62,7 +62,7 @@ def make_export(router: Router, rankings: Sequence[Sequence[Row]]) -> Export:
         if (key := (case.dtype, len(case.shape))) not in overloads:
             overloads[key] = Overload(Signature(problem, case, hardware))
             export.overloads.append(overloads[key])
-        sample = Sample(overloads[key].signature, case, hardware)
+        sample = SampleCall(overloads[key].signature, case, hardware)
         _require_same_plan(sample, ranking[0])
         if all(other.case != case for other, _, _ in overloads[key].winners):
             overloads[key].winners.append(_winner(export, sample, ranking))
@@ -78,7 +78,7 @@ def make_export(router: Router, rankings: Sequence[Sequence[Row]]) -> Export:
     return export
 
 
-def _winner(export: Export, sample: Sample, ranking: Sequence[Row]) -> tuple[Sample, Route, float | None]:
+def _winner(export: Export, sample: SampleCall, ranking: Sequence[Row]) -> tuple[SampleCall, Route, float | None]:
     """The fastest config that the file can hold."""
     router, case = export.router, sample.case
     times_us = {row.config: row.time_us or 0 for row in ranking}
@@ -103,14 +103,14 @@ def _winner(export: Export, sample: Sample, ranking: Sequence[Row]) -> tuple[Sam
     return sample, route, times_us.get(route.config)
 
 
-def _overlaps(sample: Sample, config: Config) -> int:
+def _overlaps(sample: SampleCall, config: Config) -> int:
     problem = sample.signature.problem
     if problem.why_illegal(sample.bound, config):
         return 0
     return sum(launch.overlap for launch in problem.plan(sample.bound, config).launches)
 
 
-def _require_same_plan(sample: Sample, winner: Row) -> None:
+def _require_same_plan(sample: SampleCall, winner: Row) -> None:
     """Refuses a winner whose plan differs between the options that it was swept with and the exported ones."""
     problem, swept = sample.signature.problem, winner.case
     if name := next((name for name, value in swept.options.items() if sample.case.options[name] != value), None):

@@ -11,7 +11,7 @@ from itertools import count, islice
 
 from explorer.codegen.routes import Route, Router
 from explorer.codegen.samples import nearby_samples, spread_samples
-from explorer.codegen.signatures import Sample
+from explorer.codegen.signatures import SampleCall
 from explorer.codegen.tracing import UNTRACED
 from explorer.model.config import Config
 from explorer.model.plan import MAX_ALIGNMENT
@@ -24,7 +24,9 @@ _LEAST_GAIN = 0.003  # A special route must lower the geometric mean of the slow
 _MOST_LOOKED_AT = 200_000
 
 
-def choose_fallbacks(router: Router, winners: Sequence[tuple[Sample, Route]]) -> tuple[list[Route], Sample | None]:
+def choose_fallbacks(
+    router: Router, winners: Sequence[tuple[SampleCall, Route]]
+) -> tuple[list[Route], SampleCall | None]:
     """The routes in the order that a call tries them, and a call that is left unserved although a config is legal."""
     tuned, routes = [sample for sample, _ in winners], [route for _, route in winners]
     nearby = [sample for each in tuned for sample in nearby_samples(each, _NEARBY_SAMPLES)]
@@ -40,7 +42,7 @@ def choose_fallbacks(router: Router, winners: Sequence[tuple[Sample, Route]]) ->
     return sorted(special_first, key=lambda route: variants.index(route.config.variant)), missed
 
 
-def _add_general(router: Router, routes: list[Route], samples: list[Sample]) -> Sample | None:
+def _add_general(router: Router, routes: list[Route], samples: list[SampleCall]) -> SampleCall | None:
     """Adds the route that serves most of the unserved calls, however slowly, until none is left."""
     most, missed, looked_at = len(routes) + _MOST_GENERAL, [], count()
     while samples := [each for each in samples if not any(route.serves(each) for route in routes)]:
@@ -58,9 +60,9 @@ def _add_general(router: Router, routes: list[Route], samples: list[Sample]) -> 
     return next(iter(missed), None)
 
 
-def _add_special(router: Router, routes: list[Route], samples: list[Sample]) -> None:
+def _add_special(router: Router, routes: list[Route], samples: list[SampleCall]) -> None:
     """Adds the defaults that do most for the calls whose `prefer`s the other routes fail."""
-    by_default: dict[Config, list[Sample]] = defaultdict(list)
+    by_default: dict[Config, list[SampleCall]] = defaultdict(list)
     for sample in samples:
         space = router.problem.space(sample.bound)
         for config in islice(filter(space.is_legal, space.defaults), 1):
@@ -80,15 +82,15 @@ def _add_special(router: Router, routes: list[Route], samples: list[Sample]) -> 
             routes.append(route)
 
 
-def _cost(sample: Sample, slowdown: float) -> float:
+def _cost(sample: SampleCall, slowdown: float) -> float:
     return math.log(max(slowdown, 1)) if sample.work in _HEAVY_WORK else 0
 
 
 def _builds(
-    router: Router, routes: Sequence[Route], samples: Sequence[Sample], configs: Iterable[Config]
-) -> list[tuple[Config, dict[Sample, float]]]:
+    router: Router, routes: Sequence[Route], samples: Sequence[SampleCall], configs: Iterable[Config]
+) -> list[tuple[Config, dict[SampleCall, float]]]:
     """Each build of these configs and of the routes' own, with its cost for each call that it would serve."""
-    found: dict[Hashable, tuple[Config, dict[Sample, float]]] = {}
+    found: dict[Hashable, tuple[Config, dict[SampleCall, float]]] = {}
     for config in filter(router.is_trusted, dict.fromkeys([*(route.config for route in routes), *configs])):
         for sample in samples:
             if needs := router.needs(sample, config):
@@ -96,14 +98,14 @@ def _builds(
     return list(found.values())
 
 
-def _route_for(router: Router, routes: Sequence[Route], config: Config, samples: Iterable[Sample]) -> Route | None:
+def _route_for(router: Router, routes: Sequence[Route], config: Config, samples: Iterable[SampleCall]) -> Route | None:
     if any(UNTRACED in route.trace.refusals for route in routes if route.config.variant == config.variant):
         return None  # Another trace of that plan would take as long, and serve as little.
     route = router.route(min(samples, key=lambda each: (each.work == 0, each.work)), config)
     return None if route in routes else route
 
 
-def _usable_configs(router: Router, sample: Sample, looked_at: Iterator[int]) -> list[Config]:
+def _usable_configs(router: Router, sample: SampleCall, looked_at: Iterator[int]) -> list[Config]:
     """The defaults that can serve the call, or else the nearest config that can, while the budget for looking lasts."""
 
     def why_not(config: Config) -> str | None:
@@ -115,5 +117,5 @@ def _usable_configs(router: Router, sample: Sample, looked_at: Iterator[int]) ->
     return defaults if defaults or next(looked_at) > _MOST_LOOKED_AT else list(islice(space.untuned(), 1))
 
 
-def _some(samples: list[Sample], most: int) -> list[Sample]:
+def _some(samples: list[SampleCall], most: int) -> list[SampleCall]:
     return [samples[index * len(samples) // most] for index in range(most)] if len(samples) > most else samples

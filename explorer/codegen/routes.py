@@ -10,10 +10,10 @@ from explorer.backends.cuda.source import IDENTIFIER
 from explorer.backends.cuda.unit import Binary, Unit
 from explorer.backends.cuda.variant import CudaVariant
 from explorer.build.cache import compiled
-from explorer.codegen.signatures import Sample, size_variable
+from explorer.codegen.signatures import SampleCall, size_variable
 from explorer.codegen.sources import file_flags
 from explorer.codegen.steps import step_lines
-from explorer.codegen.symbols import Path
+from explorer.codegen.symbols import ExecutionPath
 from explorer.codegen.tracing import Nested, Trace, explore
 from explorer.errors import InputError
 from explorer.model.config import Config, Value
@@ -31,10 +31,10 @@ class Route:
     lowest_arch: int  # An older architecture may lack some of the source's instructions.
     trace: Trace  # Its results are lines of C++.
 
-    def serves(self, sample: Sample) -> bool:
+    def serves(self, sample: SampleCall) -> bool:
         return sample.hardware.arch >= self.lowest_arch and not any(map(sample.value, self.trace.refusals.values()))
 
-    def slowdown(self, sample: Sample) -> float:
+    def slowdown(self, sample: SampleCall) -> float:
         """The plan's own estimate, for a call that the route serves."""
         return math.prod(sample.value(factor) for unmet, factor in self.trace.slowdowns.values() if sample.value(unmet))
 
@@ -54,7 +54,7 @@ class Router:
         """Only a CUDA source with a launch plan can be printed as C++."""
         return {name: each for name, each in self.problem.variants.items() if isinstance(each, CudaVariant)}
 
-    def needs(self, sample: Sample, config: Config) -> tuple[Hashable, float] | None:
+    def needs(self, sample: SampleCall, config: Config) -> tuple[Hashable, float] | None:
         """What the config must be built for to serve the call, and its slowdown there. None if it is illegal."""
         if config.variant not in self._variants:
             return None
@@ -69,7 +69,7 @@ class Router:
         build = sample.signature, config, kernels, tuple(self._constants(config, plan, " ".join(kernels)).items())
         return build, math.prod(factor for is_met, _, factor in preferences if not is_met)
 
-    def route(self, sample: Sample, config: Config) -> Route | None:
+    def route(self, sample: SampleCall, config: Config) -> Route | None:
         """Returns None if the config cannot serve the call, does not compile, or needs other flags than the file's."""
         if not (needs := self.needs(sample, config)):
             return None
@@ -94,7 +94,7 @@ class Router:
         self.flags, self._made[needs[0]] = flags, route
         return route
 
-    def _trace(self, sample: Sample, config: Config, built: Plan, binary: Binary, path: Path) -> Nested:
+    def _trace(self, sample: SampleCall, config: Config, built: Plan, binary: Binary, path: ExecutionPath) -> Nested:
         if not self.is_trusted(config):
             for name, size in sample.sizes.items():
                 path.assume(path.wrap(size_variable(name)) == size, "this config is known to be right at one shape")
@@ -115,7 +115,7 @@ class Router:
         in_source, in_kernels = self._variants[config.variant].source.names, IDENTIFIER.findall(kernels)
         return {name: value for name, value in plan.constants.items() if name in in_source or name in in_kernels}
 
-    def _lowest_arch(self, sample: Sample, config: Config) -> int:
+    def _lowest_arch(self, sample: SampleCall, config: Config) -> int:
         older = (replace(sample.hardware, arch=arch) for arch in ARCHITECTURES if arch < sample.hardware.arch)
         legal = (each.arch for each in older if self.needs(replace(sample, hardware=each), config))
         return next(legal, sample.hardware.arch)

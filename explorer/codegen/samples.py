@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 from explorer.codegen.routes import ARCHITECTURES
-from explorer.codegen.signatures import Sample
+from explorer.codegen.signatures import SampleCall
 from explorer.errors import InputError
 from explorer.model.case import Shape
 from explorer.model.dtypes import DTYPES
@@ -16,7 +16,7 @@ _NEARBY = 1.3  # A size differs from the tuned one by this factor at most.
 _HUGE_BITS = (23, 26, 29, 30, 31, 32)  # Plans change their index types at sizes that few random shapes reach.
 
 
-def nearby_samples(tuned: Sample, count: int) -> list[Sample]:
+def nearby_samples(tuned: SampleCall, count: int) -> list[SampleCall]:
     """Calls around a tuned one, and that one in a build for the old architecture that nvcc takes by default."""
     rng = random.Random(0)
     shapes = (
@@ -26,7 +26,7 @@ def nearby_samples(tuned: Sample, count: int) -> list[Sample]:
     return [oldest, *filter(None, (_at(tuned, shape) for shape in shapes))]
 
 
-def spread_samples(like: Sample, count: int, seed: int = 0) -> Iterator[Sample]:
+def spread_samples(like: SampleCall, count: int, seed: int = 0) -> Iterator[SampleCall]:
     """Shapes of every proportion, small ones more often. Some are empty, unaligned, or on the oldest supported GPU."""
     rng, problem = random.Random(seed), like.signature.problem
     element = min(DTYPES[tensor.dtype(like.case)].size for tensor in problem.tensors.values())
@@ -45,7 +45,7 @@ def spread_samples(like: Sample, count: int, seed: int = 0) -> Iterator[Sample]:
             yield sample
 
 
-def _at(like: Sample, shape: Shape) -> Sample | None:
+def _at(like: SampleCall, shape: Shape) -> SampleCall | None:
     """Returns None if the problem has no such case, or the GPU has no room for it."""
     signature = like.signature
     try:

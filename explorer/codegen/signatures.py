@@ -7,7 +7,7 @@ from typing import Any
 
 from explorer.codegen.expressions import Expression, Term, evaluator, negation, variable
 from explorer.codegen.names import identifier
-from explorer.codegen.symbols import Path, term_of
+from explorer.codegen.symbols import ExecutionPath, term_of
 from explorer.codegen.tracing import Nested, explore
 from explorer.errors import InputError
 from explorer.model.arguments import Scalar
@@ -23,7 +23,7 @@ GPU_PROPERTIES = [each.name for each in fields(Hardware) if each.name != "name"]
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SampleCall:
     """A call that the exported file might get."""
 
     signature: "Signature"
@@ -69,7 +69,7 @@ class Signature:
         self.sizes: list[str] = []
         for name in [*self._size_names(case), *shown_options(problem)]:
             self.sizes.append(identifier(name, [*self.arguments.values(), *self.sizes]))
-        self.sample = Sample(self, case, hardware)
+        self.sample = SampleCall(self, case, hardware)
         trace = explore(self._axes_and_shapes, self.sample.value)
         if not trace.results:
             raise InputError(f"the shapes of {problem.name} cannot be exported: {next(iter(trace.refusals))}")
@@ -89,7 +89,7 @@ class Signature:
                 types[self.arguments[name]] = f"{'' if argument.writes else 'const '}{element}*"
         return types | dict.fromkeys(self.sizes, "long long")
 
-    def traced_case(self, path: Path, sample: Sample) -> Case:
+    def traced_case(self, path: ExecutionPath, sample: SampleCall) -> Case:
         """The sample's case with symbols for its sizes, its tensors' alignments and the GPU's properties."""
         for name in self.sizes[self.rank :]:
             path.assume(path.wrap(size_variable(name)) == sample.sizes[name], f"it was built for another {name}")
@@ -102,13 +102,13 @@ class Signature:
             self._open_case(path, sample.case.options), replace(sample.hardware, **gpu), alignments
         )
 
-    def _open_case(self, path: Path, options: Mapping[str, Any]) -> Case:
+    def _open_case(self, path: ExecutionPath, options: Mapping[str, Any]) -> Case:
         shape = tuple(path.wrap(size_variable(name)) for name in self.sizes[: self.rank])
         with blaming_user_code(f"folding the shape of {self.problem.name}"):
             axes = self.problem.fold(shape) if self.problem.fold else shape
         return Case(self.problem.name, shape, self.dtype, dict(zip(self.problem.axes, axes, strict=True)), options)
 
-    def _axes_and_shapes(self, path: Path) -> Nested:
+    def _axes_and_shapes(self, path: ExecutionPath) -> Nested:
         shown = zip(shown_options(self.problem), self.sizes[self.rank :], strict=True)
         options = {**self.sample.case.options, **{name: path.wrap(size_variable(size)) for name, size in shown}}
         case = self._open_case(path, options)
@@ -123,7 +123,7 @@ class Signature:
     def _size_names(self, case: Case) -> list[str]:
         """A dimension is named after the axis that it alone is folded into."""
         numbered = {f"size{index}": size for index, size in enumerate(case.shape)}
-        path = Path(evaluator(numbered), [])
+        path = ExecutionPath(evaluator(numbered), [])
         axes = (self.problem.fold or tuple)(tuple(path.wrap(size_variable(name)) for name in numbered))
         by_term = dict(zip(map(term_of, axes), self.problem.axes, strict=True))
         return [by_term.get(size_variable(name), name) for name in numbered]

@@ -9,7 +9,7 @@ from explorer.backends.cuda.unit import Binary
 from explorer.codegen.expressions import variable
 from explorer.codegen.names import identifier
 from explorer.codegen.signatures import Signature
-from explorer.codegen.symbols import Path, term_of
+from explorer.codegen.symbols import ExecutionPath, term_of
 from explorer.codegen.tracing import Nested
 from explorer.model.plan import Number, Plan, Pointer, Struct, Workspace, Zero, require
 
@@ -22,7 +22,9 @@ _FIELD_TYPES = {
 }
 
 
-def step_lines(path: Path, signature: Signature, plan: Plan, binary: Binary, plain_only: bool) -> Iterator[Nested]:
+def step_lines(
+    path: ExecutionPath, signature: Signature, plan: Plan, binary: Binary, plain_only: bool
+) -> Iterator[Nested]:
     """The lines call the `Job` of templates/job.h, and find their kernels in the namespace `build`."""
     workspaces: dict[str, str] = {}
 
@@ -93,7 +95,7 @@ def _fields(layout: str, parameter: Parameter | None) -> Iterator[tuple[str, Par
             yield _FIELD_TYPES[code], Parameter(kind, size, size)
 
 
-def _assume_fits(path: Path, value: Any, parameter: Parameter | None) -> None:
+def _assume_fits(path: ExecutionPath, value: Any, parameter: Parameter | None) -> None:
     """A sweep refuses a number that the kernel's type cannot hold, where C++ would cut it short."""
     if parameter and parameter.kind in (Kind.SIGNED, Kind.UNSIGNED):
         require(not isinstance(value, float), "the kernel takes a whole number")

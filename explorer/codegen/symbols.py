@@ -15,7 +15,7 @@ _MOST_DECISIONS = 250
 PLACEHOLDER = re.compile("\0(\\d+)\0")
 
 
-class Path:
+class ExecutionPath:
     """One way through a plan's conditions. It repeats the given answers, and then answers as the sample call would."""
 
     def __init__(self, sample: Callable[[Term], Any], answers: Sequence[bool]) -> None:
@@ -27,7 +27,7 @@ class Path:
         self._formatted: list[Term] = []
 
     def wrap(self, term: Term) -> Any:
-        return Symbol(term, self) if isinstance(term, Expression) else term
+        return SymbolicNumber(term, self) if isinstance(term, Expression) else term
 
     def decide(self, condition: Term, assumed_because: str = "") -> bool:
         if not isinstance(condition, Expression):
@@ -52,7 +52,7 @@ class Path:
         """A plain value for a symbol, or for text that symbols were formatted into."""
         if isinstance(value, str):
             return PLACEHOLDER.sub(lambda found: str(self.pin(self.wrap(self._formatted[int(found[1])]))), value)
-        if not isinstance(value, Symbol):
+        if not isinstance(value, SymbolicNumber):
             return value
         pinned = self._sample(value.term)
         self.assume(value == pinned, "the plan needs a plain number, and was traced for another one")
@@ -65,7 +65,7 @@ class Path:
 
 
 def term_of(value: Any) -> Term:
-    if isinstance(value, Symbol):
+    if isinstance(value, SymbolicNumber):
         return value.term
     if isinstance(value, Expression | int | float):
         return value
@@ -73,8 +73,8 @@ def term_of(value: Any) -> Term:
 
 
 def _binary(operation: str, swapped: bool = False) -> Callable[..., Any]:
-    def method(self: "Symbol", other: Any) -> Any:
-        if not isinstance(other, Symbol) and not hasattr(other, "__float__"):
+    def method(self: "SymbolicNumber", other: Any) -> Any:
+        if not isinstance(other, SymbolicNumber) and not hasattr(other, "__float__"):
             return NotImplemented
         left, right = (term_of(other), self.term) if swapped else (self.term, term_of(other))
         if operation in ("//", "%", "/"):
@@ -86,10 +86,10 @@ def _binary(operation: str, swapped: bool = False) -> Callable[..., Any]:
     return method
 
 
-class Symbol:
+class SymbolicNumber:
     """A number that is not known yet."""
 
-    def __init__(self, term: Expression, path: Path) -> None:
+    def __init__(self, term: Expression, path: ExecutionPath) -> None:
         self.term = term
         self.path = path
 

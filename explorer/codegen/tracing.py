@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from explorer.codegen.expressions import Expression, Term, joined, negation, select, truth
-from explorer.codegen.symbols import PLACEHOLDER, Path, Symbol, term_of
+from explorer.codegen.symbols import PLACEHOLDER, ExecutionPath, SymbolicNumber, term_of
 from explorer.errors import InputError
 from explorer.model.plan import Illegal, ignoring_preferences
 from explorer.model.user_code import is_user_file
@@ -32,7 +32,7 @@ class Trace:
     names: dict[Expression, str] = field(default_factory=dict)  # These come from the function's variables.
 
 
-def explore(function: Callable[[Path], Nested], sample: Callable[[Term], Any]) -> Trace:
+def explore(function: Callable[[ExecutionPath], Nested], sample: Callable[[Term], Any]) -> Trace:
     """The sample call's own path is run first, so it is traced even if the others are too many."""
     runs = count()
     names: dict[Expression, str] = {}
@@ -40,7 +40,7 @@ def explore(function: Callable[[Path], Nested], sample: Callable[[Term], Any]) -
     def follow(answers: Sequence[bool]) -> Trace:
         if next(runs) > MOST_PATHS:
             return Trace({UNTRACED: True})
-        path = Path(sample, answers)
+        path = ExecutionPath(sample, answers)
         with _noting_names(None if answers else names):
             found = _run(function, path)
         for position in reversed(range(len(answers), len(path.conditions))):
@@ -53,7 +53,7 @@ def explore(function: Callable[[Path], Nested], sample: Callable[[Term], Any]) -
     return replace(follow([]), names=names)
 
 
-def _run(function: Callable[[Path], Nested], path: Path) -> Trace:
+def _run(function: Callable[[ExecutionPath], Nested], path: ExecutionPath) -> Trace:
     try:
         with ignoring_preferences() as preferences:
             result = function(path)
@@ -65,7 +65,7 @@ def _run(function: Callable[[Path], Nested], path: Path) -> Trace:
         while key in slowdowns:
             key += " "
         slowdowns[key] = (
-            negation(truth(condition.term)) if type(condition) is Symbol else not condition,
+            negation(truth(condition.term)) if type(condition) is SymbolicNumber else not condition,
             term_of(factor),
         )
     return Trace({}, slowdowns, {_outline(result): (True, result)})
@@ -111,7 +111,7 @@ def _noting_names(names: dict[Expression, str] | None) -> Iterator[None]:
 
     def note(frame: FrameType, event: str, _: object) -> None:
         if event == "return" and names is not None and is_user_file(frame.f_code.co_filename):
-            names.update({value.term: name for name, value in frame.f_locals.items() if type(value) is Symbol})
+            names.update({value.term: name for name, value in frame.f_locals.items() if type(value) is SymbolicNumber})
 
     is_free = names is not None and sys.getprofile() is None  # A real profiler is left in place.
     if is_free:

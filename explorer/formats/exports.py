@@ -23,7 +23,7 @@ _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp")
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportRequest:
     format_name: str
     standings: Sequence[Standing]
     folder: Path
@@ -75,11 +75,11 @@ class Request:
         return self.output
 
 
-def _json(request: Request) -> str:
+def _json(request: ExportRequest) -> str:
     return winners_json(request.from_gpus)
 
 
-def _recording(request: Request) -> None:
+def _recording(request: ExportRequest) -> None:
     from explorer.formats.recording import export_recording
 
     if not request.standing.winner.is_measured:
@@ -87,37 +87,37 @@ def _recording(request: Request) -> None:
     export_recording(request.problem, request.standing, request.folder, request.path)
 
 
-def _t4(request: Request) -> str:
+def _t4(request: ExportRequest) -> str:
     from explorer.formats.t4 import write_t4
 
     return write_t4(stored.judged(stored.history(request.folder, request.standing)))
 
 
-def _optuna(request: Request) -> None:
+def _optuna(request: ExportRequest) -> None:
     from explorer.formats.studies import write_studies
 
     write_studies(request.path, [stored.judged(stored.history(request.folder, each)) for each in request.standings])
 
 
-def _header(request: Request) -> str:
+def _header(request: ExportRequest) -> str:
     from explorer.codegen.header import write_header
 
     return _code(request, partial(write_header, file_name=request.output.name if request.output else None))
 
 
-def _kernelbench(request: Request) -> str:
+def _kernelbench(request: ExportRequest) -> str:
     from explorer.codegen.extensions import write_kernelbench
 
     return _code(request, write_kernelbench)
 
 
-def _gpumode(request: Request) -> str:
+def _gpumode(request: ExportRequest) -> str:
     from explorer.codegen.extensions import write_gpumode
 
     return _code(request, write_gpumode, plain_only=True)
 
 
-def _code(request: Request, write: Callable[["Export"], str], plain_only: bool = False) -> str:
+def _code(request: ExportRequest, write: Callable[["Export"], str], plain_only: bool = False) -> str:
     from explorer.codegen.export import make_export
     from explorer.codegen.routes import Router
 
@@ -151,7 +151,7 @@ def _code(request: Request, write: Callable[["Export"], str], plain_only: bool =
 
 
 # A writer returns the file's text, or writes to `request.path` itself.
-FORMATS: dict[str, Callable[[Request], str | None]] = {
+FORMATS: dict[str, Callable[[ExportRequest], str | None]] = {
     "json": _json,
     "kernelbench": _kernelbench,
     "gpumode": _gpumode,

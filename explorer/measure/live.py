@@ -12,7 +12,7 @@ from typing import Any
 from explorer.backends.cuda import driver
 from explorer.build.interface import Build
 from explorer.build.pool import CompilePool
-from explorer.catalog import Bundle
+from explorer.catalog import PackedProblem
 from explorer.errors import ExplorerError, InputError, Unavailable
 from explorer.measure.device import Conditions, Device, DeviceSpec, Setup
 from explorer.measure.gpu.timing_kernels import timing_build
@@ -68,7 +68,7 @@ class LiveDevice(Device):
         self._bound = problem.bind(case, self.hardware)
         self._rivals = {**rivals_of(problem, case, self._spec.kind), **self._against}
         is_general = all(variant.is_general for variant in problem.variants.values())
-        self._opened = self._lane.submit(self._open, Bundle.of(problem), case, seed, is_general)
+        self._opened = self._lane.submit(self._open, PackedProblem.of(problem), case, seed, is_general)
 
     def submit(self, config: Config) -> Future[Outcome]:
         outcome: Future[Outcome] = Future()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from explorer.backends.cuda import driver
 from explorer.build.cache import compiled
-from explorer.catalog import Bundle, definition_of
+from explorer.catalog import PackedProblem, definition_of
 from explorer.errors import ExplorerError, InputError
 from explorer.measure.device import DeviceSpec
 from explorer.measure.fork_servers import BENCH
@@ -79,7 +79,7 @@ def _run(program: str, problem: Problem, case: Case, winner: Row, gpu: int) -> l
             build = problem.lower(problem.bind(case, driver.describe(gpu)), winner.config)
             # Nsight Compute flushes the caches itself.
             child.create(f"{BENCH}:Bench", DeviceSpec(DeviceKind.GPU, gpu, cache="hot", timeout_s=TIMEOUT_S))
-            child.call("open", Bundle.of(problem), case, 0)
+            child.call("open", PackedProblem.of(problem), case, 0)
             child.call("run_for_profiler", (build, compiled(build)))
             child.finish()
         except (ChildDied, ChildTimedOut, TrialFailure) as error:

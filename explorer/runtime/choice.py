@@ -37,7 +37,7 @@ class Choice:
         return f"{self.config}: {self.reason}"
 
 
-class Cache(dict[Any, Any]):
+class ChoiceCache(dict[Any, Any]):
     """A cache of what follows from the choice of config. It empties when the tuned configs change, or when full."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -46,12 +46,12 @@ class Cache(dict[Any, Any]):
         super().__setitem__(key, value)
 
 
-_caches: WeakValueDictionary[int, Cache] = WeakValueDictionary()
+_caches: WeakValueDictionary[int, ChoiceCache] = WeakValueDictionary()
 _named_file: Path | None = None
 
 
-def new_cache() -> Cache:
-    fresh = Cache()
+def new_cache() -> ChoiceCache:
+    fresh = ChoiceCache()
     _caches[id(fresh)] = fresh
     return fresh
 
@@ -79,7 +79,7 @@ class TunedConfigs:
         shipped = [read_index(path) for path in sorted(paths.SHIPPED_CONFIGS.glob("*.json"))]
         self.configs = _labelled(origin, own) + _labelled(_SHIPPED, (best for each in shipped for best in each.configs))
         self.failures = [*failures, *(record for each in shipped for record in each.failures)]
-        self._by_kind = Cache()
+        self._by_kind = ChoiceCache()
 
     def nearest(self, problem: Problem, case: Case) -> tuple[list[tuple[float, str, Best]], list[Failures]]:
         """The configs that are near enough to a bound case, with their distances and origins, and their failures."""

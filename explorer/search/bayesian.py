@@ -54,7 +54,7 @@ class BayesianSampler(BaseSampler):
         self._space = space
         self._distributions = distributions(space)
         self._encoding = Encoding(space)
-        self._surrogate = Surrogate(self._encoding.aspect_of_feature, self._encoding.aspect_weights)
+        self._surrogate = Surrogate(self._encoding.group_of_feature, self._encoding.group_weights)
         self._rng = np.random.default_rng(seed)
         self._independent = RandomSampler(seed)
         self._blas = ThreadpoolController()

@@ -27,7 +27,7 @@ MOST_TOLD_APART = 64  # A longer list of values reuses indicator columns.
 
 
 @dataclass(frozen=True)
-class Aspect:
+class FeatureGroup:
     """One way in which a parameter's values differ: a row of features for each value."""
 
     features: np.ndarray
@@ -51,17 +51,17 @@ def indicators(count: int) -> np.ndarray:
     return np.eye(width)[np.arange(count) % width] * np.sqrt(0.5)
 
 
-def aspects(values: Sequence[Value]) -> Iterator[Aspect]:
+def feature_groups(values: Sequence[Value]) -> Iterator[FeatureGroup]:
     if len(values) > 1:
-        yield Aspect(indicators(len(values)), OTHER_NUMBER if is_ordered(values) else OTHER_CHOICE)
+        yield FeatureGroup(indicators(len(values)), OTHER_NUMBER if is_ordered(values) else OTHER_CHOICE)
     if is_ordered(values):
         numbers = np.array(values, float)
         position = numbers.argsort().argsort() / (len(values) - 1)
         if 0 < numbers.min() < numbers.max():
             position = (position + np.log(numbers / numbers.min()) / np.log(numbers.max() / numbers.min())) / 2
-        yield Aspect(position[:, None] - 0.5, WHOLE_RANGE)
+        yield FeatureGroup(position[:, None] - 0.5, WHOLE_RANGE)
     if 0 < (powers := powers_of_two(values)).sum() < len(values):
-        yield Aspect(~powers[:, None] * 1.0, POWER_OF_TWO)
+        yield FeatureGroup(~powers[:, None] * 1.0, POWER_OF_TWO)
 
 
 def chances(values: Sequence[Value]) -> np.ndarray:
@@ -90,7 +90,7 @@ class Encoding:
         self._owned = [np.flatnonzero(owners == variant) for variant in self.variants]
         self._hashes = np.random.default_rng(0).integers(1 << 63, size=len(self._entries))
         self._blanks = self.draw(np.arange(len(self.variants)), np.random.default_rng(0))
-        self._table, self.aspect_of_feature, self.aspect_weights = self._feature_table()
+        self._table, self.group_of_feature, self.group_weights = self._feature_table()
 
     def encode(self, config: Config) -> np.ndarray:
         code = self._blanks[self.variants.index(config.variant)].copy()
@@ -134,11 +134,11 @@ class Encoding:
             members.setdefault(name, {}).setdefault(value, []).append(number)
         blocks, weights = [np.eye(len(self._entries), len(self.variants)) * np.sqrt(0.5)], [OTHER_VARIANT]
         for by_value in members.values():
-            for aspect in aspects(list(by_value)):
-                block = np.zeros((len(self._entries), aspect.features.shape[1]))
-                for numbers, row in zip(by_value.values(), aspect.features, strict=True):
+            for group in feature_groups(list(by_value)):
+                block = np.zeros((len(self._entries), group.features.shape[1]))
+                for numbers, row in zip(by_value.values(), group.features, strict=True):
                     block[numbers] = row
                 blocks.append(block)
-                weights.append(aspect.weight)
+                weights.append(group.weight)
         widths = [block.shape[1] for block in blocks]
         return np.hstack(blocks), np.repeat(np.arange(len(blocks)), widths), np.array(weights)

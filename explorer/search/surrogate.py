@@ -1,4 +1,4 @@
-"""A Gaussian process over config features. It learns how much each aspect of each parameter matters."""
+"""A Gaussian process over config features. It learns how much each group of features matters."""
 
 import math
 from statistics import NormalDist
@@ -30,7 +30,7 @@ def similarity(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.exp(exponent, out=exponent)
 
 
-class Fit:
+class Posterior:
     """The Gaussian process conditioned on some scores, with the likeliest constant mean and variance."""
 
     def __init__(self, points: np.ndarray, scores: np.ndarray, noise: float) -> None:
@@ -48,7 +48,7 @@ class Fit:
 class Forecast:
     """How promising each candidate is. A config under trial leaves little to learn near it, which spreads a batch."""
 
-    def __init__(self, fit: Fit, pending: np.ndarray, candidates: np.ndarray) -> None:
+    def __init__(self, fit: Posterior, pending: np.ndarray, candidates: np.ndarray) -> None:
         known = np.vstack([fit.points, pending])
         self._fit = fit
         self._candidates = candidates
@@ -78,8 +78,8 @@ class Forecast:
 class Surrogate:
     """Keeps the weights between forecasts, so a step or two of Adam on the marginal likelihood keeps them current."""
 
-    def __init__(self, aspect_of_feature: np.ndarray, expected_weights: np.ndarray) -> None:
-        self._aspect_of_feature = aspect_of_feature
+    def __init__(self, group_of_feature: np.ndarray, expected_weights: np.ndarray) -> None:
+        self._group_of_feature = group_of_feature
         self._expected = np.log([*expected_weights, NOISE])
         self._log_weights = self._expected.copy()
         self._momentum = np.zeros_like(self._expected)
@@ -91,7 +91,7 @@ class Surrogate:
         misfit = np.outer(fit.coefficients, fit.coefficients) / fit.variance - fit.precision
         pull = misfit * fit.covariance
         by_feature = ((pull @ fit.points) * fit.points).sum(axis=0) - pull.sum(axis=0) @ fit.points**2
-        gradient = np.append(np.bincount(self._aspect_of_feature, by_feature), np.trace(misfit) * fit.noise / 2)
+        gradient = np.append(np.bincount(self._group_of_feature, by_feature), np.trace(misfit) * fit.noise / 2)
         gradient -= (self._log_weights - self._expected) / PRIOR_SPREAD**2
         self._steps += 1
         self._momentum += 0.4 * (gradient - self._momentum)
@@ -101,8 +101,8 @@ class Surrogate:
     def forecast(self, features: np.ndarray, scores: np.ndarray, pending: np.ndarray, others: np.ndarray) -> Forecast:
         return Forecast(self._fit(features, scores), self._scaled(pending), self._scaled(others))
 
-    def _fit(self, features: np.ndarray, scores: np.ndarray) -> Fit:
-        return Fit(self._scaled(features), scores, math.exp(self._log_weights[-1]) + LEAST_NOISE)
+    def _fit(self, features: np.ndarray, scores: np.ndarray) -> Posterior:
+        return Posterior(self._scaled(features), scores, math.exp(self._log_weights[-1]) + LEAST_NOISE)
 
     def _scaled(self, features: np.ndarray) -> np.ndarray:
-        return features * np.exp(self._log_weights[self._aspect_of_feature] / 2)
+        return features * np.exp(self._log_weights[self._group_of_feature] / 2)

@@ -31,7 +31,7 @@ _SMALL_SIZES = ((1031, 37, 5), (256, 128, 64), (1, 1, 1))
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckResult:
     case: Case
     config: Config
     outcome: Outcome
@@ -50,7 +50,7 @@ def check(
     sanitize: bool = False,
     seed: int = 0,
     timeout: str | float = "60s",
-) -> list[Checked]:
+) -> list[CheckResult]:
     """Checks up to `configs` configs of each variant on each case: its default, and others drawn at random."""
     if configs < 1:
         raise InputError(f"configs must be at least 1, not {configs}")
@@ -60,14 +60,14 @@ def check(
     tools = sanitizer.TOOLS if spec.kind is DeviceKind.GPU else ["address"]
     given, narrowing = as_shapes(shapes), Narrowing(as_list(variants), params or {})
     found = None
-    results: dict[tuple[int, Config], Checked] = {}
+    results: dict[tuple[int, Config], CheckResult] = {}
     for tool in tools if sanitize else [None]:
         with closing(open_device(replace(spec, sanitizer=tool))) as opened:
             found = found or find_problem(problem)  # Loading it now lets the worker import torch while the file does.
             cases = cases_of(found, given, dtypes, options) if given else _small_cases(found, dtypes, options)
             for index, config, outcome in _check_on(opened, found, cases, narrowing, configs, seed, bool(given)):
                 if (index, config) not in results or not outcome.status.is_right:
-                    results[index, config] = Checked(cases[index], config, outcome)
+                    results[index, config] = CheckResult(cases[index], config, outcome)
     return list(results.values())
 
 

@@ -22,7 +22,7 @@ ALL_ROUNDERS = 32  # This many are tried on every case, besides each case's winn
 
 
 @dataclass(frozen=True)
-class Served:
+class CoveredCase:
     """A case, with the member of the set that is fastest on it."""
 
     case: str
@@ -41,7 +41,7 @@ class _Swept:
 
 def cover(
     jobs: Sequence[Job], results: Sequence[CaseResult], device: Device, percent: float, seed: int
-) -> list[Served]:
+) -> list[CoveredCase]:
     by_problem: dict[tuple[str, str], list[_Swept]] = {}
     for job, result in zip(jobs, results, strict=True):
         if result.standing:
@@ -54,8 +54,8 @@ def cover(
     return [served for cases in by_problem.values() for served in _cover_problem(cases, device, percent / 100, seed)]
 
 
-def cover_summary(served: Sequence[Served], percent: float) -> str:
-    problems: dict[str, dict[Config, list[Served]]] = {}
+def cover_summary(served: Sequence[CoveredCase], percent: float) -> str:
+    problems: dict[str, dict[Config, list[CoveredCase]]] = {}
     for each in served:
         problems.setdefault(each.best.problem, {}).setdefault(each.best.config, []).append(each)
     lines = []
@@ -68,7 +68,7 @@ def cover_summary(served: Sequence[Served], percent: float) -> str:
     return "\n".join(lines)
 
 
-def write_cover(served: Sequence[Served], results: Path, path: Path) -> Path:
+def write_cover(served: Sequence[CoveredCase], results: Path, path: Path) -> Path:
     """Writes a file of best configs, which `explorer.use` takes."""
     failures = failures_in(deciding_rows(results))
     for record, each in product(failures, served):
@@ -78,7 +78,7 @@ def write_cover(served: Sequence[Served], results: Path, path: Path) -> Path:
     return path
 
 
-def _cover_problem(cases: Sequence[_Swept], device: Device, allowed: float, seed: int) -> list[Served]:
+def _cover_problem(cases: Sequence[_Swept], device: Device, allowed: float, seed: int) -> list[CoveredCase]:
     candidates = _candidates(cases, allowed)
     measured = [_measure(case, candidates, device, allowed, seed) for case in cases]
     members = smallest_cover([{config: served.loss for config, served in each.items()} for each in measured])
@@ -101,7 +101,7 @@ def _candidates(cases: Sequence[_Swept], allowed: float) -> list[Config]:
 
 def _measure(
     case: _Swept, candidates: Sequence[Config], device: Device, allowed: float, seed: int
-) -> dict[Config, Served]:
+) -> dict[Config, CoveredCase]:
     """The candidates that are right on all of this case's inputs, and within the allowed loss when timed afresh."""
     device.open(case.job.problem, case.job.case, seed)
     device.best_us = winner_us = case.winner.time_us or 0.0
@@ -124,5 +124,5 @@ def _measure(
         if (loss := time_us / best_us - 1) <= allowed:
             own = {"variant": config.variant, "params": dict(config.params), "time_us": round(time_us, 3)}
             own |= {"interval_us": median_interval(samples), "source_digest": case.digests[config.variant]}
-            served[config] = Served(str(case.job.case), case.winner.model_copy(update=own), loss)
+            served[config] = CoveredCase(str(case.job.case), case.winner.model_copy(update=own), loss)
     return served

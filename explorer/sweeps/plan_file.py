@@ -64,7 +64,7 @@ class _Sweep(_Table):
     _one_or_many = field_validator("problems", "shapes", "dtypes", "variants", mode="before")(as_list)
 
 
-class _Plan(_Table):
+class _PlanFile(_Table):
     sweep: list[_Sweep] = []
 
 
@@ -74,7 +74,7 @@ def read_plan(path: Path) -> list[Job]:
         path = SHIPPED / path
     content = read_file(path, MAX_PLAN_BYTES)
     try:
-        plan = _Plan.model_validate(tomllib.loads(content.decode("utf-8-sig")))
+        plan = _PlanFile.model_validate(tomllib.loads(content.decode("utf-8-sig")))
         if not plan.sweep:
             raise InputError("a plan needs a [[sweep]] table that names `problems`")
         count = sum(_case_count(sweep) for sweep in plan.sweep)

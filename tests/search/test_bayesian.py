@@ -17,7 +17,7 @@ from explorer.search.draws import shuffled_range
 from explorer.search.encoding import Encoding
 from explorer.search.replay import visits
 from explorer.search.study import Search
-from explorer.search.surrogate import Fit, Forecast, normal_scores
+from explorer.search.surrogate import Forecast, Posterior, normal_scores
 
 GRID = {name: list(range(10)) for name in "abcd"}
 
@@ -99,7 +99,7 @@ def test_codes_stand_for_their_configs_whatever_the_values():
 
 def test_marking_a_candidate_as_pending_equals_a_new_forecast():
     rng = np.random.default_rng(0)
-    fit, others = Fit(rng.random((9, 3)), rng.normal(size=9), 0.05), rng.random((20, 3)) * 2
+    fit, others = Posterior(rng.random((9, 3)), rng.normal(size=9), 0.05), rng.random((20, 3)) * 2
     stepwise = Forecast(fit, others[:1], others)
     stepwise.mark_pending(1)
     stepwise.mark_pending(2)

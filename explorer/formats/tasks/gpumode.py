@@ -11,7 +11,7 @@ import yaml
 
 from explorer.backends.pyfile.python_files import MAX_BYTES
 from explorer.errors import InputError
-from explorer.formats.tasks.probing import Argument, Fit, Sizes, Task, as_results, dimensions_of, new_name, operand
+from explorer.formats.tasks.probing import Argument, ShapeFit, Sizes, Task, as_results, dimensions_of, new_name, operand
 from explorer.formats.tasks.slicing import slice_file
 from explorer.model.user_code import blaming_user_code
 from explorer.paths import read_file
@@ -41,7 +41,7 @@ def gpumode_task(folder: Path) -> Task:
 
         data, results = run(base)
         sizes = {names[key]: size for key, size in base.items() if _is_size(key, size)}
-        fit = Fit(measure, sizes, dimensions_of([*_listed(data), *results]))
+        fit = ShapeFit(measure, sizes, dimensions_of([*_listed(data), *results]))
         arguments = _arguments(data, results, functions["ref_kernel"], found.statements, list(names.values()))
     given = arguments[: len(_listed(data))]
     fit.describe(arguments)

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import torch
 
 from explorer.backends.pyfile.python_files import beside, bound_names, parse_file
-from explorer.formats.tasks.probing import Argument, Fit, Sizes, Task, as_results, dimensions_of, new_name, operand
+from explorer.formats.tasks.probing import Argument, ShapeFit, Sizes, Task, as_results, dimensions_of, new_name, operand
 from explorer.formats.tasks.slicing import slice_file
 from explorer.model.user_code import blaming_user_code
 
 _MOST_BYTES_TO_PROBE = 64 << 20
 
 
-class _Run(NamedTuple):
+class _ModelRun(NamedTuple):
     arguments: list[Any]
     model: torch.nn.Module
     inputs: list[Any]
@@ -46,7 +46,7 @@ def kernelbench_task(path: Path) -> Task:
             return dimensions_of(reference.run({**reference.sizes, **sizes}, device).values)
 
         is_cheap = device == "meta" or sum(getattr(each, "nbytes", 0) for each in base.values) < _MOST_BYTES_TO_PROBE
-        fit = Fit(measure, reference.sizes if is_cheap else {}, dimensions_of(base.values))
+        fit = ShapeFit(measure, reference.sizes if is_cheap else {}, dimensions_of(base.values))
         axes = list(fit.slopes)
         check_shapes = [tuple(each.values()) for each in _shrunk(reference.sizes, axes) if fit.holds(each)][:1]
         shifted = {axis: reference.arguments({**reference.sizes, axis: 2 * reference.sizes[axis]}) for axis in axes}
@@ -91,13 +91,13 @@ class _Reference:
         with torch.device("meta"):
             return list(self._parts(sizes)[2]())
 
-    def run(self, sizes: Sizes, device: str) -> _Run:
+    def run(self, sizes: Sizes, device: str) -> _ModelRun:
         with torch.device(device), torch.no_grad(), torch.random.fork_rng([]):
             model_class, get_inputs, get_init_inputs = self._parts(sizes)
             arguments, inputs = list(get_init_inputs()), list(get_inputs())
             model = model_class(*arguments)
             weights = {name: each for name, each in model.state_dict().items() if each.is_floating_point()}
-            return _Run(arguments, model, inputs, weights, as_results(model(*inputs)))
+            return _ModelRun(arguments, model, inputs, weights, as_results(model(*inputs)))
 
     def _parts(self, sizes: Sizes) -> Any:
         if self._task is None:
@@ -141,7 +141,7 @@ def _parameter_names(function: Any, count: int, stem: str) -> list[str]:
     return [*names, *(f"{stem}_{index}" for index in range(len(names), count))][:count]
 
 
-def _arguments(run: _Run, axes: list[str]) -> list[Argument]:
+def _arguments(run: _ModelRun, axes: list[str]) -> list[Argument]:
     wanted = [*_parameter_names(run.model.forward, len(run.inputs), "input"), *run.weights, *["out"] * len(run.results)]
     names = list(axes)
     for name in wanted:
@@ -153,7 +153,7 @@ def _arguments(run: _Run, axes: list[str]) -> list[Argument]:
     ]
 
 
-def _functions(run: _Run, arguments: list[Argument], convolves: bool) -> str:
+def _functions(run: _ModelRun, arguments: list[Argument], convolves: bool) -> str:
     operands = [each.name for each in arguments if each.kind != "Output"]
     inputs, weights = operands[: len(run.inputs)], operands[len(run.inputs) :]
     device = next((f"{each.name}.device" for each in arguments if each.kind == "Input"), "None")
@@ -185,7 +185,7 @@ def reference({", ".join([*operands, "case"])}):
 """
 
 
-def _model_arguments(run: _Run, shifted: dict[str, list[Any]], sizes: Sizes) -> Iterator[tuple[str, str]]:
+def _model_arguments(run: _ModelRun, shifted: dict[str, list[Any]], sizes: Sizes) -> Iterator[tuple[str, str]]:
     """`shifted` has the constructor's arguments with each axis doubled."""
     taken: list[str] = []
     names = _parameter_names(type(run.model), len(run.arguments), "argument")

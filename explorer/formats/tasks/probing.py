@@ -23,7 +23,7 @@ _RESERVED |= {"block_size", "scalar_t", "index", "count"}
 @dataclass
 class Argument:
     name: str
-    kind: str  # It is input, Output, InPlace or Scalar.
+    kind: str  # It is Input, Output, InPlace or Scalar.
     seen: Any  # This is a tensor or a number, from a run of the reference.
     dimensions: list[str] = field(default_factory=list)  # Each is Python source.
 
@@ -67,7 +67,7 @@ def dimensions_of(values: Iterable[Any]) -> Dimensions:
     return [size for each in values if isinstance(each, torch.Tensor) for size in each.shape]
 
 
-class Fit:
+class ShapeFit:
     """The sizes that every dimension is a linear function of become axes. Any other size must keep its value."""
 
     def __init__(self, measure: Callable[[Sizes], Dimensions], base: Sizes, at_base: Dimensions) -> None:

@@ -12,12 +12,12 @@ _DEVICE = "torch.get_default_device()"
 
 
 @dataclass
-class Slice:
+class FileSlice:
     imports: list[ast.stmt] = field(default_factory=list)
     statements: list[ast.stmt] = field(default_factory=list)
 
 
-def slice_file(path: Path, wanted: Iterable[str], neighbours: Mapping[str, Path]) -> Slice:
+def slice_file(path: Path, wanted: Iterable[str], neighbours: Mapping[str, Path]) -> FileSlice:
     """What it imports from `neighbours`, by module name, is taken in too."""
     body = [_Portable().visit(each) for each in parse_file(path).body if not _is_main_block(each)]
     defined = {name for statement in body for name in bound_names(statement)}
@@ -28,7 +28,7 @@ def slice_file(path: Path, wanted: Iterable[str], neighbours: Mapping[str, Path]
     while more := [each for each in body if each not in kept and _is_needed(each, needed)]:
         kept += more
         needed |= {name for statement in more for name in _used_names(statement)}
-    found = Slice()
+    found = FileSlice()
     if HARNESS in needed - defined:
         kept += (stand_in := ast.parse(HARNESS_STAND_IN).body)
         body, needed = stand_in + body, needed | {"types"}
@@ -41,7 +41,11 @@ def slice_file(path: Path, wanted: Iterable[str], neighbours: Mapping[str, Path]
 
 
 def _take_import(
-    statement: ast.Import | ast.ImportFrom, needed: set[str], path: Path, neighbours: Mapping[str, Path], into: Slice
+    statement: ast.Import | ast.ImportFrom,
+    needed: set[str],
+    path: Path,
+    neighbours: Mapping[str, Path],
+    into: FileSlice,
 ) -> None:
     statement.names = [alias for alias in statement.names if {*bound_names(alias)} & {*needed, "*"}]
     modules = [statement.module] if isinstance(statement, ast.ImportFrom) else [alias.name for alias in statement.names]

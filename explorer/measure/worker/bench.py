@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from explorer.build.interface import Artifact, Build, Program
-from explorer.catalog import Bundle
+from explorer.catalog import PackedProblem
 from explorer.measure import sampling
 from explorer.measure.device import DeviceSpec
 from explorer.measure.input_sets import TIMED, InputSet, SetNames
@@ -49,9 +49,9 @@ class Bench:
         self.timer, self.timeout_s = _timer(spec), spec.timeout_s
         self.guard = 0 if spec.sanitizer else GUARD_BYTES  # A sanitizer must see the true edges.
 
-    def open(self, bundle: Bundle, case: Case, seed: int, is_general: bool = True) -> SetNames:
+    def open(self, packed: PackedProblem, case: Case, seed: int, is_general: bool = True) -> SetNames:
         vars(self).pop("fixtures", None)  # The last case's memory is needed for this one.
-        self.problem, self.case, self._slowest_s = bundle.open(), case, 0.0
+        self.problem, self.case, self._slowest_s = packed.open(), case, 0.0
         with self.timer.turn():
             self.fixtures = Fixtures(self.problem, case, seed, is_general, self.timer, self.guard)
         return self.fixtures.names

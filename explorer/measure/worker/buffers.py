@@ -12,7 +12,7 @@ def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.reshape(-1).view(torch.uint8)
 
 
-class Guarded:
+class GuardedTensor:
     """A tensor between two guard bands. `offset` moves its start off the allocator's alignment."""
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, device: str, guard: int, offset: int = 0) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from explorer.errors import InputError
-from explorer.measure.worker.buffers import Checksum, Guarded
+from explorer.measure.worker.buffers import Checksum, GuardedTensor
 from explorer.measure.worker.changes import nudged
 from explorer.measure.worker.comparison import Expected
 from explorer.model.case import Case
@@ -30,11 +30,13 @@ class Fixture:
         """Inputs are copied between guard bands only if memory is `roomy`."""
         self.problem, self.case = problem, case
         self._reference = passing_arguments(problem.reference, problem, case)
-        self._buffers: dict[str, Guarded] = {}
+        self._buffers: dict[str, GuardedTensor] = {}
         for name, argument in problem.tensors.items():
             if argument.writes or roomy:
                 dtype = getattr(torch, argument.dtype(case))
-                self._buffers[name] = Guarded(argument.shape(case), dtype, device, guard, dtype.itemsize * shifted)
+                self._buffers[name] = GuardedTensor(
+                    argument.shape(case), dtype, device, guard, dtype.itemsize * shifted
+                )
                 self._buffers[name].poison(NAN_BYTE)  # A read past the end then spoils the result.
         self.arguments: dict[str, Any] = {}
         self.clear()
@@ -46,7 +48,7 @@ class Fixture:
         self.expected: list[Expected] = []
         self._checksums: dict[str, Checksum] = {}
         self._own_checksums: list[Checksum] = []
-        self._written: dict[str, Guarded] = {}
+        self._written: dict[str, GuardedTensor] = {}
 
     def fill(
         self,
@@ -163,5 +165,5 @@ def first_fault(guards: list[Guard]) -> str | None:
     return next(filter(None, (describe() for flag, (_, describe) in zip(flags, guards, strict=True) if flag)), None)
 
 
-def stray_write(name: str, buffer: Guarded) -> Guard:
+def stray_write(name: str, buffer: GuardedTensor) -> Guard:
     return buffer.bands_damaged(), lambda: f"wrote outside {name}"

@@ -13,7 +13,7 @@ from explorer.measure.worker.buffers import Checksum
 from explorer.measure.worker.changes import Change
 from explorer.measure.worker.comparison import count_not_finite, usual_size
 from explorer.measure.worker.fixture import Fixture
-from explorer.measure.worker.makers import Recipe, recipes
+from explorer.measure.worker.makers import InputRecipe, recipes
 from explorer.measure.worker.timer import Timer
 from explorer.model.arguments import Scalar
 from explorer.model.case import Case
@@ -113,7 +113,7 @@ class Fixtures:
         return fixture if recipe and any(self._fill(fixture, recipe, each, seed, {}) for each in changes) else None
 
     def _fill(
-        self, fixture: Fixture, recipe: Recipe, change: Change | None, seed: int, kept: dict[str, object]
+        self, fixture: Fixture, recipe: InputRecipe, change: Change | None, seed: int, kept: dict[str, object]
     ) -> bool:
         """Fills it for a lenient check, and says whether that can prove anything."""
         problem, case = self._problem, fixture.case

@@ -18,7 +18,7 @@ _CHUNK = 1 << 28
 
 
 @dataclass(frozen=True)
-class Recipe:
+class InputRecipe:
     """How one set of inputs is made."""
 
     maker: Maker | None
@@ -64,16 +64,16 @@ class Recipe:
         return dict(made)
 
 
-def recipes(problem: Problem, case: Case, with_awkward: bool = True) -> dict[str, Recipe]:
+def recipes(problem: Problem, case: Case, with_awkward: bool = True) -> dict[str, InputRecipe]:
     """The timed inputs come first. A problem's own awkward sets stand in for those that are derived from tensors."""
     with blaming_user_code(f"`awkward` of {problem.name}"):
         makers = problem.awkward(case) if callable(problem.awkward) else problem.awkward
-    declared = {name: Recipe(maker) for name, maker in (makers or {}).items() if with_awkward}
+    declared = {name: InputRecipe(maker) for name, maker in (makers or {}).items() if with_awkward}
     changes = (tensor_changes() if makers is None else {}) | scalar_changes(problem)
     return (
-        {TIMED: Recipe(problem.inputs)}
+        {TIMED: InputRecipe(problem.inputs)}
         | declared
-        | {name: Recipe(problem.inputs, each) for name, each in changes.items()}
+        | {name: InputRecipe(problem.inputs, each) for name, each in changes.items()}
     )
 
 

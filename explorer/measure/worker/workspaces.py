@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from explorer.build.interface import Program
-from explorer.measure.worker.buffers import Guarded
+from explorer.measure.worker.buffers import GuardedTensor
 from explorer.measure.worker.fixture import Guard, stray_write
 from explorer.model.trial import Status, TrialFailure
 
@@ -18,7 +18,7 @@ class GuardedWorkspaces:
         wanted = sorted((each for program in programs for each in program.workspaces), key=lambda each: each.nbytes)
         sizes = {(each.name, each.zeroed): each.nbytes for each in wanted}
         try:
-            self._buffers = {key: Guarded((nbytes,), torch.uint8, device, guard) for key, nbytes in sizes.items()}
+            self._buffers = {key: GuardedTensor((nbytes,), torch.uint8, device, guard) for key, nbytes in sizes.items()}
         except torch.OutOfMemoryError:
             message = f"no memory is left for {sum(sizes.values()):,} bytes of workspace"
             raise TrialFailure(Status.LAUNCH_ERROR, message) from None

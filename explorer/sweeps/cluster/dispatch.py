@@ -17,17 +17,17 @@ from explorer.errors import ExplorerError, Unavailable
 from explorer.measure.device import DeviceSpec
 from explorer.model.problem import Problem
 from explorer.results.schema import Row
-from explorer.sweeps.cluster.line import Exchange, Message
-from explorer.sweeps.cluster.parcel import Files, Parcel, pack
-from explorer.sweeps.cluster.tasks import Enrolment, Work, resource_prefix, run_task, why_unusable
+from explorer.sweeps.cluster.channel import Message, SweepChannel
+from explorer.sweeps.cluster.remote_problem import Files, RemoteProblem, pack
+from explorer.sweeps.cluster.tasks import GpuResourcePlugin, Work, resource_prefix, run_task, why_unusable
 from explorer.sweeps.request import Job
 
-_CENSUS_SECONDS = 1.0
+_RECOUNT_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 
 
 @dataclass
-class Task:
+class ClusterTask:
     model: str
     handlers: Mapping[str, Callable[..., Any]]  # The key is a message's subject.
     future: Future
@@ -44,40 +44,40 @@ class Dispatcher:
     ) -> None:
         self._client, self._spec, self._against, self._notice = client, spec, against, notice
         self._events: SimpleQueue[Message | Future | Exception] = SimpleQueue()
-        self._tasks: dict[str, Task] = {}
-        self._parcels: dict[Problem, Parcel] = {}
+        self._tasks: dict[str, ClusterTask] = {}
+        self._remote_problems: dict[Problem, RemoteProblem] = {}
         self._files: dict[str, Files] = {}
         self._workers: Counter[str] = Counter()
         self._counted_at = float("-inf")
         self._missed: set[str] = set()
-        self._exchange = Exchange(client, self._events.put)
+        self._channel = SweepChannel(client, self._events.put)
         try:
-            client.register_plugin(Enrolment(spec), name=self._exchange.name)
+            client.register_plugin(GpuResourcePlugin(spec), name=self._channel.name)
         except (ImportError, AttributeError) as error:
             self.close()
             raise Unavailable(f"the workers need this version of explorer installed: {error}") from None
 
     def models(self) -> list[str]:
         """The GPU models that the workers have now. It waits for a cluster that has no worker yet."""
-        while not (workers := self._census()):
+        while not (workers := self._count_workers()):
             if reasons := set(self._client.run(why_unusable, self._spec).values()) - {""}:
                 raise Unavailable(f"no worker has a usable GPU. On one of them, {min(reasons)}")
-            self._miss("")
+            self._announce_wait("")
             time.sleep(_POLL_SECONDS)
         return sorted(workers)
 
     def has_room(self, model: str) -> bool:
         """A case is held back until a worker is free, so that it starts from what the cases before it found."""
-        return sum(task.model == model for task in self._tasks.values()) < max(self._census()[model], 1)
+        return sum(task.model == model for task in self._tasks.values()) < max(self._count_workers()[model], 1)
 
     def submit(
         self, model: str, work: Work, jobs: Sequence[Job], *arguments: Any, **handlers: Callable[..., Any]
-    ) -> Task:
-        parcelled = [(self._parcel(job.problem), job.case, job.budget, job.narrowing) for job in jobs]
-        request = pickle.dumps((work, self._spec, parcelled, arguments))
+    ) -> ClusterTask:
+        remote_jobs = [(self._remote_problem(job.problem), job.case, job.budget, job.narrowing) for job in jobs]
+        request = pickle.dumps((work, self._spec, remote_jobs, arguments))
         key, resources = f"{work.__name__}-{uuid.uuid4().hex}", {resource_prefix(self._spec) + model: 1}
-        future = self._client.submit(run_task, self._exchange.name, key, request, key=key, resources=resources)
-        self._tasks[key] = Task(model, handlers, future)
+        future = self._client.submit(run_task, self._channel.name, key, request, key=key, resources=resources)
+        self._tasks[key] = ClusterTask(model, handlers, future)
         future.add_done_callback(self._events.put)
         return self._tasks[key]
 
@@ -91,8 +91,8 @@ class Dispatcher:
 
     def serve(self) -> None:
         """Deals with the next event, if one comes soon."""
-        for model in {task.model for task in self._tasks.values()} - self._census().keys():
-            self._miss(model)
+        for model in {task.model for task in self._tasks.values()} - self._count_workers().keys():
+            self._announce_wait(model)
         try:
             event = self._events.get(timeout=_POLL_SECONDS)
         except Empty:
@@ -109,11 +109,11 @@ class Dispatcher:
 
     def close(self) -> None:
         """Trials that are on their way are still handed over."""
-        self._exchange.close()
+        self._channel.close()
         if self._client.status == "running":
             with suppress(OSError, ValueError):
                 self._client.cancel([task.future for task in self._tasks.values()])
-                self._client.unregister_worker_plugin(self._exchange.name)
+                self._client.unregister_worker_plugin(self._channel.name)
         while not self._events.empty():
             if isinstance(event := self._events.get(), Message) and event.subject == "trials":
                 self._receive(event)
@@ -122,15 +122,15 @@ class Dispatcher:
     def _receive(self, message: Message) -> None:
         task = self._tasks.get(message.task)
         if message.subject == "begin":
-            self._exchange.answer(message, task is not None and not task.has_ended)
+            self._channel.answer(message, task is not None and not task.has_ended)
             if task:
                 task.attempt = message.attempt
         elif task is None or task.has_ended or task.attempt != message.attempt:
             return  # This worker was taken for dead, and its case has gone to another.
         elif message.subject == "files":
-            self._exchange.answer(message, self._files[message.details[0]])
+            self._channel.answer(message, self._files[message.details[0]])
         elif message.subject == "history":
-            self._exchange.answer(message, task.handlers["history"]())
+            self._channel.answer(message, task.handlers["history"]())
         elif message.subject == "notice":
             self._notice(*message.details)
         elif message.subject == "trials":
@@ -140,7 +140,7 @@ class Dispatcher:
         else:
             task.has_ended, (task.error,) = True, message.details
 
-    def _give_up(self, task: Task) -> None:
+    def _give_up(self, task: ClusterTask) -> None:
         if task.has_ended or task.future.status in ("pending", "lost"):
             return
         if task.future.status == "cancelled":
@@ -149,14 +149,14 @@ class Dispatcher:
         cause = "each worker that tried it died" if isinstance(error, KilledWorker) else repr(error)
         task.has_ended, task.error = True, ExplorerError(f"a task failed on the cluster: {cause}")
 
-    def _parcel(self, problem: Problem) -> Parcel:
-        if problem not in self._parcels:
-            self._parcels[problem], files = pack(problem, self._against)
-            self._files[self._parcels[problem].key] = files
-        return self._parcels[problem]
+    def _remote_problem(self, problem: Problem) -> RemoteProblem:
+        if problem not in self._remote_problems:
+            self._remote_problems[problem], files = pack(problem, self._against)
+            self._files[self._remote_problems[problem].key] = files
+        return self._remote_problems[problem]
 
-    def _census(self) -> Counter[str]:
-        if time.monotonic() - self._counted_at > _CENSUS_SECONDS:
+    def _count_workers(self) -> Counter[str]:
+        if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
             if self._client.status != "running":
                 raise ConnectionError("it has gone away")
             workers, prefix = self._client.scheduler_info(n_workers=-1)["workers"].values(), resource_prefix(self._spec)
@@ -166,7 +166,7 @@ class Dispatcher:
             self._missed -= self._workers.keys()
         return self._workers
 
-    def _miss(self, model: str) -> None:
+    def _announce_wait(self, model: str) -> None:
         if model not in self._missed:
             self._missed.add(model)
             self._notice(f"Waiting for a worker{f' with an {model}' if model else ''} to join the cluster.")

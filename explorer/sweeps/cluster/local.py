@@ -38,7 +38,7 @@ def local_cluster(environments: Sequence[Mapping[str, str]]) -> Iterator[str]:
         host = spawn_under([], {"DASK_TEMPORARY_DIRECTORY": scratch})
         try:
             try:
-                host.create(f"{__name__}:Host", environments, tls)
+                host.create(f"{__name__}:ClusterProcess", environments, tls)
                 address = host.call("address")
             except (ChildDied, RuntimeError) as error:
                 raise ExplorerError(f"the local Dask cluster could not start: {error}") from None
@@ -56,7 +56,7 @@ def _one_time_tls() -> dict[str, str]:
     return keys | {"distributed.comm.tls.ca-file": made.tls_ca_file}
 
 
-class Host:
+class ClusterProcess:
     def __init__(self, environments: Sequence[Mapping[str, str]], tls: Mapping[str, str]) -> None:
         import dask
         from distributed import Nanny, Scheduler, SpecCluster

@@ -18,9 +18,9 @@ from explorer.results.nearness import distance
 from explorer.results.schema import Row
 from explorer.search.warm_start import MOST_CASES, Leaderboard
 from explorer.sweeps.case_sweep import Observer, Run
-from explorer.sweeps.cluster.dispatch import Dispatcher, Task
+from explorer.sweeps.cluster.dispatch import ClusterTask, Dispatcher
 from explorer.sweeps.cluster.tasks import cover_cases, set_up_cases, sweep_case
-from explorer.sweeps.covering import Served
+from explorer.sweeps.covering import CoveredCase
 from explorer.sweeps.request import Job
 from explorer.sweeps.results_folder import ResultsFolder, open_results
 from explorer.sweeps.session import FailedCases
@@ -69,7 +69,7 @@ class Cluster:
                 )
                 for model in dispatcher.models()
             }
-            running: list[tuple[Task, Job, ExitStack]] = []
+            running: list[tuple[ClusterTask, Job, ExitStack]] = []
             while running or any(waiting.values()):
                 for model, queue in waiting.items():
                     while queue and dispatcher.has_room(model):
@@ -98,7 +98,7 @@ class Cluster:
 
     def cover(
         self, jobs: Sequence[Job], results: Sequence[CaseResult], observer: Observer, percent: float, seed: int
-    ) -> list[Served]:
+    ) -> list[CoveredCase]:
         """One GPU of each model times that model's whole set."""
         served, by_case = [], {job.case.identity: job for job in jobs}
         with self._dispatcher(observer) as dispatcher:

@@ -20,8 +20,8 @@ from explorer.model.hardware import DeviceKind
 from explorer.results.schema import Row
 from explorer.results.standing import standings
 from explorer.sweeps.case_sweep import CaseSweep, Run
-from explorer.sweeps.cluster.line import Abandoned, Line
-from explorer.sweeps.cluster.parcel import Parcel
+from explorer.sweeps.cluster.channel import TaskCancelled, TaskChannel
+from explorer.sweeps.cluster.remote_problem import RemoteProblem
 from explorer.sweeps.covering import cover
 from explorer.sweeps.request import Budget, Job, Narrowing
 from explorer.sweeps.session import set_up_all
@@ -30,24 +30,24 @@ from explorer.sweeps.summary import CaseResult
 STREAM_SECONDS = 0.25
 
 
-ParcelledJob = tuple[Parcel, Case, Budget, Narrowing]
+RemoteJob = tuple[RemoteProblem, Case, Budget, Narrowing]
 
 
 @dataclass(frozen=True)
-class Site:
+class TaskContext:
     """What a task has on its worker."""
 
-    line: Line
+    channel: TaskChannel
     device: Device
     jobs: list[Job]
     as_sent: Callable[[str], str]
 
 
-Ending = tuple[Any, list[Row]]  # A task ends with its result, and the rows that are stored with it or not at all.
-Work = Callable[..., Ending]
+TaskResult = tuple[Any, list[Row]]  # A task ends with its result, and the rows that are stored with it or not at all.
+Work = Callable[..., TaskResult]
 
 
-class Enrolment(WorkerPlugin):
+class GpuResourcePlugin(WorkerPlugin):
     """Gives each worker, a late or restarted one too, one unit of a Dask resource that is named after its GPU model.
     So Dask runs one case at a time there, and only a case that is meant for that model."""
 
@@ -79,44 +79,49 @@ def why_unusable(spec: DeviceSpec) -> str:
     return ""
 
 
-def run_task(exchange: str, task: str, request: bytes) -> None:
+def run_task(sweep_queue: str, task: str, request: bytes) -> None:
     """The request is pickled so that the scheduler, which loads every task, never loads a user's code."""
-    work, spec, parcelled, arguments = pickle.loads(request)
-    with closing(Line(exchange, task)) as line, suppress(Abandoned):
-        if not line.ask("begin"):
+    work, spec, remote_jobs, arguments = pickle.loads(request)
+    with closing(TaskChannel(sweep_queue, task)) as channel, suppress(TaskCancelled):
+        if not channel.ask("begin"):
             return
-        as_sent = partial(_as_sent, {str(parcel.root) for parcel, *_ in parcelled})
+        as_sent = partial(_as_sent, {str(remote.root) for remote, *_ in remote_jobs})
         try:
-            with _opened(line, parcelled) as jobs, closing(open_device(spec, parcelled[0][0].rivals())) as device:
-                ending = work(Site(line, device, jobs, as_sent), *arguments)
+            with (
+                _opened(channel, remote_jobs) as jobs,
+                closing(open_device(spec, remote_jobs[0][0].rivals())) as device,
+            ):
+                ending = work(TaskContext(channel, device, jobs, as_sent), *arguments)
         except ExplorerError as error:
-            line.tell("fail", type(error)(as_sent(str(error))))
+            channel.tell("fail", type(error)(as_sent(str(error))))
         else:
-            line.tell("end", *ending)
+            channel.tell("end", *ending)
 
 
-def set_up_cases(site: Site) -> Ending:
-    return [setup.conditions for setup in set_up_all(site.jobs, site.device)], []
+def set_up_cases(context: TaskContext) -> TaskResult:
+    return [setup.conditions for setup in set_up_all(context.jobs, context.device)], []
 
 
-def sweep_case(site: Site, run: Run) -> Ending:
-    (job,) = site.jobs
-    setup = site.device.set_up(job.problem, job.case)
-    with closing(_Stream(site)) as stream:
-        result = CaseSweep(job, setup, site.device, run, stream.add, stream).complete(*site.line.ask("history"))
+def sweep_case(context: TaskContext, run: Run) -> TaskResult:
+    (job,) = context.jobs
+    setup = context.device.set_up(job.problem, job.case)
+    with closing(_Stream(context)) as stream:
+        result = CaseSweep(job, setup, context.device, run, stream.add, stream).complete(
+            *context.channel.ask("history")
+        )
     run_off = stream.hand_over()
     return replace(result, standing=next(iter(standings(run_off)), None)), run_off
 
 
-def cover_cases(site: Site, results: Sequence[CaseResult], percent: float, seed: int) -> Ending:
-    return cover(site.jobs, results, site.device, percent, seed), []
+def cover_cases(context: TaskContext, results: Sequence[CaseResult], percent: float, seed: int) -> TaskResult:
+    return cover(context.jobs, results, context.device, percent, seed), []
 
 
 class _Stream:
     """Sends rows and progress to the sweep a few times a second. The run-off's rows go with the result."""
 
-    def __init__(self, site: Site) -> None:
-        self._line, self._as_sent = site.line, site.as_sent
+    def __init__(self, context: TaskContext) -> None:
+        self._channel, self._as_sent = context.channel, context.as_sent
         self._rows: list[Row] = []
         self._progress: tuple[Any, ...] = (0, None, None)
         self._is_running_off = False
@@ -130,7 +135,7 @@ class _Stream:
             self._rows += sent
 
     def searching(self, job: Job, *progress: Any) -> None:
-        self._line.require_wanted()
+        self._channel.require_wanted()
         self._progress = progress
 
     def running_off(self, job: Job) -> None:
@@ -138,7 +143,7 @@ class _Stream:
         self.close()
 
     def notice(self, text: str) -> None:
-        self._line.tell("notice", text)
+        self._channel.tell("notice", text)
 
     def hand_over(self) -> list[Row]:
         with self._lock:
@@ -152,25 +157,25 @@ class _Stream:
             self._send()
 
     def _send(self) -> None:
-        self._line.tell("trials", self.hand_over(), self._progress, self._is_running_off)
+        self._channel.tell("trials", self.hand_over(), self._progress, self._is_running_off)
 
     def _keep_sending(self) -> None:
-        with suppress(Abandoned):
+        with suppress(TaskCancelled):
             while not self._closing.wait(STREAM_SECONDS):
                 self._send()
 
 
 @contextmanager
-def _opened(line: Line, parcelled: Sequence[ParcelledJob]) -> Iterator[list[Job]]:
+def _opened(channel: TaskChannel, remote_jobs: Sequence[RemoteJob]) -> Iterator[list[Job]]:
     """Each problem is loaded, and a case runs, in a copy of the sender's working folder."""
-    parcels = {id(each[0]): each[0] for each in parcelled}
+    remotes = {id(each[0]): each[0] for each in remote_jobs}
     problems = {}
-    for number, parcel in parcels.items():
-        parcel.unpack(partial(line.ask, "files", parcel.key))
-        with chdir(parcel.mirrored(parcel.working_folder)):
-            problems[number] = parcel.open()
-    with chdir(parcel.mirrored(parcel.working_folder)):
-        yield [Job(problems[id(each[0])], *each[1:]) for each in parcelled]
+    for number, remote in remotes.items():
+        remote.unpack(partial(channel.ask, "files", remote.key))
+        with chdir(remote.mirrored(remote.working_folder)):
+            problems[number] = remote.open()
+    with chdir(remote.mirrored(remote.working_folder)):
+        yield [Job(problems[id(each[0])], *each[1:]) for each in remote_jobs]
 
 
 def _as_sent(roots: set[str], text: str) -> str:

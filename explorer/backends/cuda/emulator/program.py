@@ -31,7 +31,7 @@ class _Span(ctypes.Structure):
     _fields_ = (("start", ctypes.c_void_p), ("size", ctypes.c_uint64))
 
 
-class _Request(ctypes.Structure):
+class _LaunchRecord(ctypes.Structure):
     """This mirrors the struct Launch in scheduler/state.h."""
 
     _fields_ = (
@@ -92,7 +92,7 @@ class EmulatedProgram(Program):
             self._release()
 
     def _launch(self, launch: Launch, arguments: PackedArguments) -> None:
-        request = _Request(
+        request = _LaunchRecord(
             kernel=self._address(self._binary.kernels[launch.kernel].symbol),
             arguments=arguments.pointers,
             grid=launch.grid,

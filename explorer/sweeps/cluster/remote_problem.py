@@ -9,7 +9,7 @@ from pathlib import Path
 
 from explorer.backends.pyfile.submission import Submission
 from explorer.build.cache_limit import note_growth
-from explorer.catalog import Bundle, defined_in, definition_of
+from explorer.catalog import PackedProblem, defined_in, definition_of
 from explorer.errors import ExplorerError, InputError
 from explorer.model.fingerprint import senders_digests, variant_digests
 from explorer.model.named_files import imported_files, named_files, named_folders, nodes_in, texts_in
@@ -22,10 +22,10 @@ Files = Mapping[Path, bytes]
 
 
 @dataclass(frozen=True)
-class Parcel:
+class RemoteProblem:
     """The small part, which goes with every task. A worker asks for the files once, and keeps them under `key`."""
 
-    bundle: Bundle
+    packed: PackedProblem
     key: str
     working_folder: Path
     digests: dict[str, str]  # The sender computes these, so that any worker can resume another's trials.
@@ -50,14 +50,14 @@ class Parcel:
             raise ExplorerError(f"a worker cannot write to its cache, {cache_folder()}: {error.strerror}") from None
 
     def open(self) -> Problem:
-        bundle = self.bundle
-        if bundle.path:
-            files = {self.mirrored(path): content for path, content in bundle.python_files.items()}
-            bundle = replace(bundle, path=self.mirrored(bundle.path), python_files=files)
-        problem = bundle.open()
-        if _is_built_in(bundle) and variant_digests(problem) != self.digests:
+        packed = self.packed
+        if packed.path:
+            files = {self.mirrored(path): content for path, content in packed.python_files.items()}
+            packed = replace(packed, path=self.mirrored(packed.path), python_files=files)
+        problem = packed.open()
+        if _is_built_in(packed) and variant_digests(problem) != self.digests:
             raise InputError(f"a worker has another {problem.name}: install the same explorer and Python there")
-        for variant in () if _is_built_in(bundle) else problem.variants.values():
+        for variant in () if _is_built_in(packed) else problem.variants.values():
             variant.reload(lambda path: path if path.is_relative_to(self.root) else self.mirrored(path))
         senders_digests[problem], defined_in[problem] = dict(self.digests), self.definition
         return problem
@@ -82,10 +82,10 @@ class Parcel:
         note_growth(sum(map(len, files.values())))
 
 
-def pack(problem: Problem, against: Mapping[str, Submission]) -> tuple[Parcel, Files]:
-    bundle = Bundle.of(problem)
-    variants = [] if _is_built_in(bundle) else list(problem.variants.values())
-    origins = [bundle, *(Bundle(each.name, each.path, {each.path: each.content}) for each in against.values())]
+def pack(problem: Problem, against: Mapping[str, Submission]) -> tuple[RemoteProblem, Files]:
+    packed = PackedProblem.of(problem)
+    variants = [] if _is_built_in(packed) else list(problem.variants.values())
+    origins = [packed, *(PackedProblem(each.name, each.path, {each.path: each.content}) for each in against.values())]
     for variant in variants:
         variant.reload()
     paths = {path for variant in variants for path in variant.files()}
@@ -96,11 +96,11 @@ def pack(problem: Problem, against: Mapping[str, Submission]) -> tuple[Parcel, F
     for path, content in sorted(files.items()):
         key.update(bytes(path) + hashlib.sha256(content).digest())
     digests, definition = variant_digests(problem), definition_of(problem)
-    return Parcel(bundle, key.hexdigest()[:32], Path.cwd(), digests, against, definition), files
+    return RemoteProblem(packed, key.hexdigest()[:32], Path.cwd(), digests, against, definition), files
 
 
-def _is_built_in(bundle: Bundle) -> bool:
-    return bundle.path is None and bundle.pickled is None
+def _is_built_in(packed: PackedProblem) -> bool:
+    return packed.path is None and packed.pickled is None
 
 
 def _read(name: str, paths: set[Path]) -> dict[Path, bytes]:
@@ -116,12 +116,12 @@ def _read(name: str, paths: set[Path]) -> dict[Path, bytes]:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def _named_files(bundle: Bundle) -> set[Path]:
+def _named_files(packed: PackedProblem) -> set[Path]:
     """What the definition names by a relative path, and the modules beside it that it imports. Nothing else in its
     folder leaves this machine, since that folder may be the user's home."""
-    modules = {path: nodes_in(path, content) for path, content in bundle.python_files.items()}
+    modules = {path: nodes_in(path, content) for path, content in packed.python_files.items()}
     for path, nodes in list(modules.items()):
-        modules = imported_files(nodes, path, [(bundle.path or path).parent], on_path=False) | modules
+        modules = imported_files(nodes, path, [(packed.path or path).parent], on_path=False) | modules
     texts = {text for nodes in modules.values() for text in texts_in(nodes) if not text.startswith(("/", "~"))}
     folders = named_folders(texts, {Path.cwd(), *(module.parent for module in modules)})
     return set(modules).union(*(named_files(text, folders) for text in texts))

@@ -7,7 +7,7 @@ from user_files import doubling, run, searched, sweep
 from explorer.catalog import find_problem
 from explorer.errors import InputError
 from explorer.model.fingerprint import variant_digests
-from explorer.sweeps.cluster import parcel
+from explorer.sweeps.cluster import remote_problem
 
 FILES = {
     "kernels/scale/scale.py": """
@@ -56,7 +56,7 @@ def project(tmp_path, monkeypatch):
 
 def test_a_problem_runs_on_workers_that_cannot_see_its_files(project, scheduler, tmp_path, monkeypatch):
     def pack_and_remove(*arguments):
-        packed = parcel.pack(*arguments)
+        packed = remote_problem.pack(*arguments)
         for each in list(project.iterdir()):
             each.rename(tmp_path / f"away-{each.name}")
         return packed
@@ -80,19 +80,19 @@ def test_only_what_the_definition_names_leaves_the_machine(project):
     Path("kernels/scale/table.npy").write_text("wanted")
     with Path("kernels/scale/scale.py").open("a") as file:
         file.write("def rival():\n    import late\n    return f'{late}', '*', '.', '..', '/etc/os-release', '**/*.txt'")
-    _, files = parcel.pack(find_problem("kernels/scale"), {})
+    _, files = remote_problem.pack(find_problem("kernels/scale"), {})
     names = sorted(path.name for path in files)
     assert " ".join(names) == "late.py offset.pt scale.cu scale.py sizes.py table.npy three.h two.cuh x_32.pt"
 
 
 def test_too_much_to_send_is_refused_by_name(project, monkeypatch):
-    monkeypatch.setattr(parcel, "MAX_BYTES", 100)
+    monkeypatch.setattr(remote_problem, "MAX_BYTES", 100)
     with pytest.raises(InputError, match=r"too much to send.*\.pt"):
-        parcel.pack(find_problem("kernels/scale"), {})
+        remote_problem.pack(find_problem("kernels/scale"), {})
 
 
 def test_a_worker_with_another_built_in_is_refused():
-    packed, _ = parcel.pack(find_problem("min_all"), {})
+    packed, _ = remote_problem.pack(find_problem("min_all"), {})
     assert packed.open() is find_problem("min_all")
     packed.digests[next(iter(packed.digests))] = "older"
     with pytest.raises(InputError, match="install the same explorer"):

@@ -13,7 +13,7 @@ from distributed import Client, Queue, get_client, get_worker
 _PATIENCE_SECONDS = 1.0
 
 
-class Abandoned(Exception):
+class TaskCancelled(Exception):
     """The sweep no longer wants this task: it was stopped, or has died."""
 
 
@@ -25,13 +25,13 @@ class Message:
     details: tuple[Any, ...]
 
 
-class Line:
+class TaskChannel:
     """The task's end of the channel."""
 
-    def __init__(self, exchange: str, task: str) -> None:
+    def __init__(self, sweep_queue: str, task: str) -> None:
         self._task, self._attempt = task, f"explorer-{uuid.uuid4().hex}"
         self._worker, client = get_worker(), get_client()
-        self._out, self._in = Queue(exchange, client), Queue(self._attempt, client)
+        self._out, self._in = Queue(sweep_queue, client), Queue(self._attempt, client)
 
     def tell(self, subject: str, *details: Any) -> None:
         """When it returns, the scheduler has the message, whatever then becomes of this worker."""
@@ -49,14 +49,14 @@ class Line:
         """Dask cannot interrupt a task's thread, and only marks it."""
         state = self._worker.state.tasks.get(self._task)
         if state is None or state.state == "cancelled":
-            raise Abandoned
+            raise TaskCancelled
 
     def close(self) -> None:
         self._out.close()
         self._in.close()
 
 
-class Exchange:
+class SweepChannel:
     """The sweep's end of the channel. `deliver` gets each Message, or the exception that ended the connection."""
 
     def __init__(self, client: Client, deliver: Callable[[Message | Exception], None]) -> None:
