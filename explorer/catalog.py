@@ -16,7 +16,7 @@ from weakref import WeakKeyDictionary
 
 from explorer.errors import InputError, did_you_mean, match_name
 from explorer.model.fingerprint import is_old_digest, variant_functions
-from explorer.model.named_files import MAX_BYTES, source_files
+from explorer.model.named_files import source_files
 from explorer.model.problem import Family, Problem
 from explorer.model.reloading import BYTECODE_CHECK, edited_modules, hide_namesakes, reload_edited, user_modules
 from explorer.model.user_code import blaming_user_code, is_user_file
@@ -186,7 +186,7 @@ def _built_in_definitions() -> list[Problem | Family]:
 
 
 def _load_file(path: Path) -> tuple[list[Problem | Family], dict[Path, bytes]]:
-    content = read_file(path, MAX_BYTES)
+    content = read_file(path)
     hidden = hide_namesakes(path.parent)
     before = set(sys.modules)
     sys.path.insert(0, str(path.parent))

@@ -14,6 +14,8 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 VARIANTS = SHIPPED / "variants"
 SHIPPED_CONFIGS = SHIPPED / "sweeps" / "configs"
 RECORDINGS = Path(os.environ.get("EXPLORER_RECORDINGS") or SHIPPED / "sweeps" / "recordings")
+MAX_SOURCE_BYTES = 16 << 20
+HEADER_SUFFIXES = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inl", ".inc", ".ipp", ".tpp", ".def"}
 
 
 def results_folder(given: str | os.PathLike[str] | None = None) -> Path:
@@ -34,7 +36,7 @@ def data_folder() -> Path:
     return Path(os.environ.get("EXPLORER_DATA") or platformdirs.user_data_dir("explorer"))
 
 
-def read_file(path: Path, limit: int) -> bytes:
+def read_file(path: Path, limit: int = MAX_SOURCE_BYTES) -> bytes:
     """A user's file of at most `limit` bytes, or an InputError that names the file and the cause."""
     try:
         with path.open("rb") as file:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from explorer.errors import InputError
+from explorer.model.plan import ceil_div
 from explorer.paths import cache_folder
 
 DEFAULT_SIZE = "4G"
@@ -39,7 +40,7 @@ def note_growth(nbytes: int) -> None:
     tally = cache_folder() / "_written"
     with suppress(OSError):
         with tally.open("ab") as file:
-            file.write(b"." * _blocks(nbytes))
+            file.write(b"." * ceil_div(nbytes, _BLOCK))
             is_due = file.tell() * _BLOCK > limit_bytes() // _SLACK
         if is_due:
             tally.unlink()
@@ -68,8 +69,5 @@ def _entry(path: Path) -> _Entry | None:
         stats = [each.lstat() for each in (path, *(path.rglob("*") if path.is_dir() else ()))]
     except OSError:  # Another process is trimming too.
         return None
-    return _Entry(max(each.st_mtime for each in stats), sum(_blocks(each.st_size) * _BLOCK for each in stats), path)
-
-
-def _blocks(nbytes: int) -> int:
-    return -(-nbytes // _BLOCK)
+    blocks = sum(ceil_div(each.st_size, _BLOCK) for each in stats)
+    return _Entry(max(each.st_mtime for each in stats), blocks * _BLOCK, path)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from explorer.cli import options as shared
-from explorer.cli.output import spare_sources
+from explorer.cli.output import refuse_to_overwrite_sources
 from explorer.cli.tables import case_record, config_record, print_table
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def compare(
 
     share = parse_percentage("--threshold", threshold) / 100
     old, new = old.expanduser(), new.expanduser()
-    spare_sources(output, results=new if new.is_dir() else None)
+    refuse_to_overwrite_sources(output, results=new if new.is_dir() else None)
     changes = comparison.compare(old, new, share)
     doubts, regressions = comparison.doubts(changes), sum(change.is_regression for change in changes)
     for doubt in doubts:

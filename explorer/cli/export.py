@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from explorer.cli import options as shared
-from explorer.cli.output import spare_sources
+from explorer.cli.output import refuse_to_overwrite_sources
 from explorer.cli.stored import stored_standings
 from explorer.errors import InputError, match_name
 
@@ -60,7 +60,7 @@ def export(
             raise ambiguous(name, namesakes)
     request = ExportRequest(format_name, standings, results_folder(results), problem, output)
     request.refuse_source_name()
-    spare_sources(output, problem, results)
+    refuse_to_overwrite_sources(output, problem, results)
     with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
         text = FORMATS[format_name](request)
     if text is not None and output:

@@ -12,7 +12,7 @@ _WRITTEN_BY_EXPLORER = re.compile(rb'\{"format": \d|<!doctype html|PAR1|[^\n]*(?
 _DEFINES_A_PROBLEM = re.compile(rb"\bProblem\s*\(|\.variant\s*\(")
 
 
-def spare_sources(
+def refuse_to_overwrite_sources(
     output: Path | None, problem: str | None = None, results: Path | None = None, also: Path | None = None
 ) -> None:
     """Refuses to replace a file of the named problem, of one that was swept, or of one that lies near the output.
@@ -33,7 +33,6 @@ def spare_sources(
 
 def _definitions(target: Path, problem: str | None, folder: Path) -> list[Path]:
     from explorer.catalog import definition_path
-    from explorer.model.named_files import MAX_BYTES
     from explorer.results.index import read_user_index
     from explorer.results.store import read_table
 
@@ -46,6 +45,6 @@ def _definitions(target: Path, problem: str | None, folder: Path) -> list[Path]:
     for near in {Path.cwd(), *target.absolute().parents[:2], *target.resolve().parents[:2]}:
         for file in near.glob("*.py"):
             with suppress(InputError):
-                content = read_file(file, MAX_BYTES) if file.is_file() else b""
+                content = read_file(file) if file.is_file() else b""
                 found += [file.resolve()] if b"explorer" in content and _DEFINES_A_PROBLEM.search(content) else []
     return list(dict.fromkeys(found))

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from explorer.cli import options as shared
-from explorer.cli.output import spare_sources
+from explorer.cli.output import refuse_to_overwrite_sources
 from explorer.errors import InputError
 
 
@@ -39,7 +39,7 @@ def tune_file(
     output = output or file.with_stem(f"{file.stem}_tuned")
     if output.exists() and (output.is_dir() or output.samefile(submission.path)):
         raise InputError(f"{output} is {'a folder' if output.is_dir() else 'the file itself'}: name the copy with -o")
-    spare_sources(output, problem, results, also=file)
+    refuse_to_overwrite_sources(output, problem, results, also=file)
     flags = {"--problem": [problem] if problem else [], "--shape": shape, "--dtype": dtype, "--option": option}
     words = [word for flag, values in flags.items() for value in values or [] for word in (flag, value)]
     with shared.resumable():

@@ -3,22 +3,20 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from explorer.catalog import built_in, definition_path, find_problem
 from explorer.errors import ExplorerError, InputError
 from explorer.formats import stored
 from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
+from explorer.model.trial import Phase
 from explorer.results.index import read_user_index
 from explorer.results.standing import Standing, winners_json
 
-if TYPE_CHECKING:
-    from explorer.codegen.export import Export
-
 _CODE_FORMATS = ("kernelbench", "gpumode", "header")
+_MOST_LISTED = 8
 _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp")
 
 
@@ -59,7 +57,13 @@ class ExportRequest:
 
     @property
     def standing(self) -> Standing:
-        return stored.only_case(self.standings, self.format_name)
+        if len(self.standings) > 1:
+            cases = "".join(f"\n  {each.winner.case} on {each.winner.device}" for each in self.standings[:_MOST_LISTED])
+            raise InputError(
+                f"a {self.format_name} file holds one case, and the results have {len(self.standings)}: "
+                f"pick one with PROBLEM, --shape, --dtype, --option, --device or --cache{cases}"
+            )
+        return self.standings[0]
 
     @property
     def from_gpus(self) -> list[Standing]:
@@ -80,11 +84,22 @@ def _json(request: ExportRequest) -> str:
 
 
 def _recording(request: ExportRequest) -> None:
-    from explorer.formats.recording import export_recording
+    """Writes one case's trials with the sources that they ran, for `--device replay`."""
+    from explorer.backends.cuda.variant import CudaVariant
+    from explorer.results.recording import write_recording
 
-    if not request.standing.winner.is_measured:
-        raise InputError(f"a recording holds a GPU's trials, and these are from {request.standing.winner.device}")
-    export_recording(request.problem, request.standing, request.folder, request.path)
+    winner = request.standing.winner
+    if not winner.is_measured:
+        raise InputError(f"a recording holds a GPU's trials, and these are from {winner.device}")
+    problem, path, case = request.problem, request.path, stored.history(request.folder, request.standing)
+    trials = stored.searched(case)
+    run_off = [row for row in case.rows if row.phase in (Phase.RUNOFF, Phase.RIVAL) and row.run_id == winner.run_id]
+    if changed := stored.changed_variants(problem, trials):
+        warnings.warn(stored.change_note(changed), stored.ExportWarning, stacklevel=2)
+    measured = {row.variant for row in trials}.difference(changed)
+    variants = (each for each in problem.variants.values() if each.name in measured)
+    sources = {each.name: each.source.text for each in variants if isinstance(each, CudaVariant)}
+    write_recording(path, [*trials, *run_off], sources)
 
 
 def _t4(request: ExportRequest) -> str:
@@ -99,26 +114,10 @@ def _optuna(request: ExportRequest) -> None:
     write_studies(request.path, [stored.judged(stored.history(request.folder, each)) for each in request.standings])
 
 
-def _header(request: ExportRequest) -> str:
-    from explorer.codegen.header import write_header
-
-    return _code(request, partial(write_header, file_name=request.output.name if request.output else None))
-
-
-def _kernelbench(request: ExportRequest) -> str:
-    from explorer.codegen.extensions import write_kernelbench
-
-    return _code(request, write_kernelbench)
-
-
-def _gpumode(request: ExportRequest) -> str:
-    from explorer.codegen.extensions import write_gpumode
-
-    return _code(request, write_gpumode, plain_only=True)
-
-
-def _code(request: ExportRequest, write: Callable[["Export"], str], plain_only: bool = False) -> str:
+def _code(request: ExportRequest) -> str:
     from explorer.codegen.export import make_export
+    from explorer.codegen.extensions import write_gpumode, write_kernelbench
+    from explorer.codegen.header import write_header
     from explorer.codegen.routes import Router
 
     problem, standings, folder = request.problem, request.from_gpus, request.folder
@@ -136,6 +135,7 @@ def _code(request: ExportRequest, write: Callable[["Export"], str], plain_only: 
         is_current = stored.current_test(problem)
         rankings = [list(filter(is_current, rows)) for rows in rankings]
         unchecked = sorted(problem.variants.keys() - {row.variant for rows in rankings for row in rows})
+    plain_only = request.format_name == "gpumode"
     export = make_export(Router(problem, plain_only, stored.trust_test(standings, unchecked)), rankings)
     export.notes.extend(f"variant {name} is left out, since it was right in none of these sweeps" for name in unchecked)
     limits = (each.fails_at for standing in standings for each in standing.failures if not each.superseded)
@@ -144,7 +144,10 @@ def _code(request: ExportRequest, write: Callable[["Export"], str], plain_only: 
         export.notes.append("its times were replayed from a recording, not measured")
     elif changed:
         export.notes.append(stored.change_note(changed))
-    text = write(export)
+    if request.format_name == "header":
+        text = write_header(export, request.output.name if request.output else None)
+    else:
+        text = write_gpumode(export) if plain_only else write_kernelbench(export)
     for note in export.notes:
         warnings.warn(note, stored.ExportWarning, stacklevel=2)
     return text
@@ -153,9 +156,7 @@ def _code(request: ExportRequest, write: Callable[["Export"], str], plain_only: 
 # A writer returns the file's text, or writes to `request.path` itself.
 FORMATS: dict[str, Callable[[ExportRequest], str | None]] = {
     "json": _json,
-    "kernelbench": _kernelbench,
-    "gpumode": _gpumode,
-    "header": _header,
+    **dict.fromkeys(_CODE_FORMATS, _code),
     "t4": _t4,
     "optuna": _optuna,
     "recording": _recording,

@@ -7,7 +7,6 @@ from itertools import filterfalse
 from pathlib import Path
 
 from explorer.catalog import edited_at
-from explorer.errors import InputError
 from explorer.model.config import Config
 from explorer.model.fingerprint import is_same_source, variant_digests
 from explorer.model.problem import Problem
@@ -16,21 +15,9 @@ from explorer.results.schema import CASE_COLUMNS, Row, where_equal
 from explorer.results.standing import Standing
 from explorer.results.store import read_rows
 
-_MOST_LISTED = 8
-
 
 class ExportWarning(UserWarning):
     """The file was written, and differs from what was measured."""
-
-
-def only_case(standings: Sequence[Standing], format_name: str) -> Standing:
-    if len(standings) > 1:
-        cases = "".join(f"\n  {each.winner.case} on {each.winner.device}" for each in standings[:_MOST_LISTED])
-        raise InputError(
-            f"a {format_name} file holds one case, and the results have {len(standings)}: "
-            f"pick one with PROBLEM, --shape, --dtype, --option, --device or --cache{cases}"
-        )
-    return standings[0]
 
 
 def history(folder: Path, standing: Standing) -> History:

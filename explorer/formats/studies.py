@@ -17,12 +17,12 @@ from explorer.model.space import Space
 from explorer.paths import write_file
 from explorer.results.schema import Row
 from explorer.search.distributions import distributions, to_params
+from explorer.search.study import quiet_optuna
 
 
+@quiet_optuna()
 def write_studies(path: Path, cases: Sequence[Sequence[Row]]) -> None:
     """The file keeps the studies that it has, except those of the same cases."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
     # The studies are built in memory, since Optuna commits each trial to a file on its own.
     storage = optuna.storages.RDBStorage("sqlite:///:memory:")
     try:
@@ -41,7 +41,6 @@ def write_studies(path: Path, cases: Sequence[Sequence[Row]]) -> None:
         raise InputError(f"cannot add studies to {path}: {error}. Give -o a new name or an Optuna database") from None
     finally:
         storage.engine.dispose()
-        optuna.logging.set_verbosity(verbosity)
 
 
 def _require_same_schema(path: Path, file: sqlite3.Connection, fresh: sqlite3.Connection) -> None:

@@ -11,10 +11,8 @@ from pathlib import Path
 
 from explorer.errors import InputError
 from explorer.model.user_code import is_user_file
-from explorer.paths import read_file
+from explorer.paths import HEADER_SUFFIXES, read_file
 
-MAX_BYTES = 16 << 20
-CUDA_SUFFIXES = {"", ".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inl", ".inc", ".ipp", ".tpp", ".def"}
 _HEADER_NAME = re.compile(r'["<]([\w./+ -]{1,200})[">]')
 _FILE_NAME = re.compile(r"[^\0\n]{0,400}[^\0\n/.]\.\w{1,12}")
 _FOLDER_NAME = re.compile(r"[^\0\n{}*]{1,400}")
@@ -24,7 +22,7 @@ _FIELD = re.compile(r"\{[^{}]*\}|%\d*[sd]")
 def nodes_in(path: Path, content: bytes | None = None) -> list[ast.AST]:
     """A module that cannot be read has none: it fails when it is imported."""
     with suppress(SyntaxError, ValueError, RecursionError, InputError):
-        return list(ast.walk(ast.parse(read_file(path, MAX_BYTES) if content is None else content)))
+        return list(ast.walk(ast.parse(read_file(path) if content is None else content)))
     return []
 
 
@@ -96,9 +94,9 @@ def source_files(definition: Path) -> set[Path]:
     places = named_folders(texts, {home.parent, Path.cwd(), *(file.parent for file in modules)})
     found = list(set().union(*(named_files(text, places) for text in texts)))
     for file in found:  # It grows by the headers that each file may include.
-        if file.suffix.lower() in CUDA_SUFFIXES:
+        if file.suffix.lower() in ("", *HEADER_SUFFIXES):
             with suppress(InputError):
-                names = set(_HEADER_NAME.findall(read_file(file, MAX_BYTES).decode(errors="replace")))
+                names = set(_HEADER_NAME.findall(read_file(file).decode(errors="replace")))
                 headers = {os.path.realpath(folder / name) for folder in (file.parent, *places) for name in names}
                 found += set(map(Path, filter(os.path.isfile, headers))).difference(found)
     return {*modules, *found}

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from explorer.errors import InputError
 from explorer.ops.dispatch import is_plain, register
-from explorer.runtime.choice import new_cache
+from explorer.runtime.choice import ChoiceCache
 from explorer.runtime.kernel import is_emulating, kernel
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
-_launchers = new_cache()
+_launchers = ChoiceCache()
 
 
 def fps(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from explorer.errors import InputError
 from explorer.ops.dispatch import is_plain, register
-from explorer.runtime.choice import new_cache
+from explorer.runtime.choice import ChoiceCache
 from explorer.runtime.kernel import kernel
 from explorer.runtime.memory import allocator
 
@@ -18,7 +18,7 @@ MOST_ROWS = 65_535
 LONGEST_PERIOD = 1 << 30
 SPARSEST = 16  # A view with under one byte in this many is copied, since walking its gaps would take longer.
 
-_prepared = new_cache()
+_prepared = ChoiceCache()
 
 
 class _Prepared(NamedTuple):

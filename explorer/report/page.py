@@ -4,11 +4,9 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import pyarrow.compute as pc
@@ -33,24 +31,28 @@ from explorer.report.trial_table import trial_table
 from explorer.results.compare import Change, Verdict, doubts, holds_trials, interval_of, tally
 from explorer.results.history import History, histories
 from explorer.results.index import Best
-from explorer.results.schema import CASE_COLUMNS, Row, to_rows
-from explorer.results.store import read_table
+from explorer.results.schema import CASE_COLUMNS, Row
+from explorer.results.store import problem_rows, read_rows
 from explorer.units import duration, size
 
 
-@dataclass(frozen=True)
 class Section:
     """A section holds all that the page shows of one case."""
 
-    anchor: str
-    history: History
-    series: dict[str, int]  # A variant's number picks its colour and shape.
-    effects: Effects | None
-    findings: list[str]
-    advice: list[str]
-    cautions: list[str]
-    charts: Charts | None
-    table: dict[str, Any]
+    def __init__(self, number: int, history: History, variants: set[str]) -> None:
+        self.anchor, self.history = f"case-{number}", history
+        # A variant's number picks its colour and shape.
+        self.series = {variant: index for index, variant in enumerate(sorted(variants))}
+        leader, self.effects = history.leader, None
+        if leader and leader.variant in history.by_variant and leader.device_kind is not DeviceKind.EMULATOR:
+            trials = history.by_variant[leader.variant]
+            # A winner of an older source may have other parameters than today's trials.
+            self.effects = Effects(trials, (leader if history.is_current(leader) else trials[0].row).config)
+        self.findings = findings(history, self.effects)
+        self.advice = list(advice(history, self.effects))
+        self.cautions = list(cautions(history))
+        self.charts = Charts(history, self.series) if len(history.timed) > 1 else None
+        self.table = trial_table(history)
 
 
 def write_report(
@@ -78,7 +80,7 @@ def write_comparison(changes: list[Change], old: Path, new: Path, output: Path) 
     sections = {}
     if changed and holds_trials(new):
         wanted, where = set(map(_key, changed)), pc.field("shape").isin({shape_text(best.shape) for best in changed})
-        cases = {_key(Best.of_row(each.latest)): each for each in histories(to_rows(read_table(new, where)))}
+        cases = {_key(Best.of_row(each.latest)): each for each in histories(read_rows(new, where))}
         cases = {key: each for key, each in cases.items() if key in wanted}
         sections = dict(zip(cases, _sections([*cases.values()]).values(), strict=True))
     page = _templates().get_template("comparison.html")
@@ -104,29 +106,9 @@ def _sections(cases: list[History]) -> dict[tuple[str, ...], Section]:
         finalists = history.standing.finalists if history.standing else []
         variants[family_of(history.latest)] |= {row.variant for row in [*history.trials, *finalists]}
     return {
-        history.latest.case_key: _section(number, history, variants[family_of(history.latest)])
+        history.latest.case_key: Section(number, history, variants[family_of(history.latest)])
         for number, history in enumerate(cases, 1)
     }
-
-
-def _section(number: int, history: History, variants: set[str]) -> Section:
-    series = {variant: index for index, variant in enumerate(sorted(variants))}
-    leader, effects = history.leader, None
-    if leader and leader.variant in history.by_variant and leader.device_kind is not DeviceKind.EMULATOR:
-        trials = history.by_variant[leader.variant]
-        # A winner of an older source may have other parameters than today's trials.
-        effects = Effects(trials, (leader if history.is_current(leader) else trials[0].row).config)
-    return Section(
-        anchor=f"case-{number}",
-        history=history,
-        series=series,
-        effects=effects,
-        findings=findings(history, effects),
-        advice=list(advice(history, effects)),
-        cautions=list(cautions(history)),
-        charts=Charts(history, series) if len(history.timed) > 1 else None,
-        table=trial_table(history),
-    )
 
 
 def _key(best: Best) -> tuple[object, ...]:
@@ -134,13 +116,12 @@ def _key(best: Best) -> tuple[object, ...]:
 
 
 def _read(results: Path, problem: str | None, cases: Collection[tuple[str, ...]] | None) -> list[Row]:
-    where = pc.field("problem") == problem if problem else pc.scalar(True)
     if cases is None:
-        return to_rows(read_table(results, where))
-    wanted = set(cases)
+        return problem_rows(results, problem)
+    wanted, where = set(cases), pc.scalar(True)
     for column, values in zip(CASE_COLUMNS, zip(*wanted, strict=True), strict=False):
         where &= pc.field(column).isin(set(values))
-    return [row for row in to_rows(read_table(results, where)) if row.case_key in wanted]
+    return [row for row in problem_rows(results, problem, where) if row.case_key in wanted]
 
 
 @cache

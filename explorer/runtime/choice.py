@@ -40,6 +40,9 @@ class Choice:
 class ChoiceCache(dict[Any, Any]):
     """A cache of what follows from the choice of config. It empties when the tuned configs change, or when full."""
 
+    def __init__(self) -> None:
+        _caches[id(self)] = self
+
     def __setitem__(self, key: Any, value: Any) -> None:
         if len(self) >= MOST_CACHED:
             self.clear()
@@ -48,12 +51,6 @@ class ChoiceCache(dict[Any, Any]):
 
 _caches: WeakValueDictionary[int, ChoiceCache] = WeakValueDictionary()
 _named_file: Path | None = None
-
-
-def new_cache() -> ChoiceCache:
-    fresh = ChoiceCache()
-    _caches[id(fresh)] = fresh
-    return fresh
 
 
 def use(path: str | os.PathLike[str] | None) -> None:

@@ -16,12 +16,12 @@ from explorer.model.problem import Problem
 from explorer.model.trial import TrialFailure
 from explorer.results.index import swept_file
 from explorer.runtime.call import Call, read_call
-from explorer.runtime.choice import Choice, choices, forget_choices, new_cache
+from explorer.runtime.choice import Choice, ChoiceCache, choices, forget_choices
 from explorer.runtime.launcher import Launcher
 from explorer.runtime.prepared import PreparedCall, traits
 
 _MOST_ATTEMPTS = 4  # A config tuned for another dtype or older source may no longer compile.
-_kernels = new_cache()
+_kernels = ChoiceCache()
 _emulating = False
 
 
@@ -60,7 +60,7 @@ class Kernel:
     def __init__(self, problem: Problem, config: Config | None = None) -> None:
         self.problem = problem
         self._config = config
-        self._prepared = new_cache()
+        self._prepared = ChoiceCache()
         self._sizes = frozenset([*problem.axes, *problem.options])
 
     def __call__(self, *operands: Any, **keywords: Any) -> Any:

@@ -140,7 +140,7 @@ class BayesianSampler(BaseSampler):
         ):
             current = self._round = self._new_round()
         current.proposals += 1
-        order = np.argsort(-current.forecast.promise())
+        order = np.argsort(-current.forecast.log_expected_improvement())
         order = order[current.is_open[order]]
         config = self._first_open(current, order[:FAR_CHECKS])
         if not config and len(self._spares) < MOST_SPARES:

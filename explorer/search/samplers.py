@@ -17,10 +17,6 @@ def make_sampler(name: str, space: Space, seed: int) -> "BaseSampler":
     from explorer.search.bayesian import BayesianSampler
 
     seed %= 1 << 32  # NumPy takes only this range.
-    match match_name("sampler", name, SAMPLERS):
-        case "random":
-            return RandomSampler(seed)
-        case "tpe":
-            return TPESampler(seed=seed)
-        case _:
-            return BayesianSampler(space, seed)
+    if (name := match_name("sampler", name, SAMPLERS)) == "default":
+        return BayesianSampler(space, seed)
+    return TPESampler(seed=seed) if name == "tpe" else RandomSampler(seed)

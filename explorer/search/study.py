@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import optuna
 from optuna.trial import TrialState
@@ -20,7 +21,8 @@ ATTEMPTS = 8  # Optuna's samplers propose repeats and illegal configs. After thi
 class Search:
     def __init__(self, space: Space, *, sampler: str = "default", seed: int = 0, hints: Sequence[Config] = ()) -> None:
         self.space = space
-        self.study = _quiet_study(make_sampler(sampler, space, seed))
+        with quiet_optuna():
+            self.study = optuna.create_study(sampler=make_sampler(sampler, space, seed), direction="minimize")
         self._distributions = distributions(space)
         self._taken: set[Config] = set()
         self._pending: dict[Config, optuna.Trial] = {}
@@ -92,11 +94,12 @@ def _value(time_us: float | None) -> float:
     return math.inf if time_us is None else time_us
 
 
-def _quiet_study(sampler: optuna.samplers.BaseSampler) -> optuna.Study:
-    """Creating a study is the one step that logs. The caller's own verbosity is put back."""
+@contextmanager
+def quiet_optuna() -> Iterator[None]:
+    """Optuna logs each new study. The caller's own verbosity is put back."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        return optuna.create_study(sampler=sampler, direction="minimize")
+        yield
     finally:
         optuna.logging.set_verbosity(verbosity)

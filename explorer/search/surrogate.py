@@ -52,27 +52,28 @@ class Forecast:
         known = np.vstack([fit.points, pending])
         self._fit = fit
         self._candidates = candidates
-        self._links = similarity(candidates, known)
-        self._lead = fit.mean + self._links[:, : len(fit.points)] @ fit.coefficients - fit.best
+        self._covariances = similarity(candidates, known)
+        self._lead = fit.mean + self._covariances[:, : len(fit.points)] @ fit.coefficients - fit.best
         precision = fit.precision
         if len(pending):
             precision = np.linalg.inv(similarity(known, known) + fit.noise * np.eye(len(known)))
-        self._weights = self._links @ precision
-        self._doubt = 1 - np.einsum("ij,ij->i", self._weights, self._links)
+        self._weights = self._covariances @ precision
+        self._variance = 1 - np.einsum("ij,ij->i", self._weights, self._covariances)
         self._updates: list[np.ndarray] = []
 
-    def promise(self) -> np.ndarray:
-        """The logarithm of the expected improvement on the best score."""
-        spread = np.sqrt(np.maximum(self._doubt, 1e-9) * self._fit.variance)
+    def log_expected_improvement(self) -> np.ndarray:
+        spread = np.sqrt(np.maximum(self._variance, 1e-9) * self._fit.variance)
         return np.log(spread) + np.interp(self._lead / spread, _GAPS, _LOG_GAINS)
 
     def mark_pending(self, index: int) -> None:
-        update = similarity(self._candidates, self._candidates[[index]])[:, 0] - self._weights @ self._links[index]
+        update = (
+            similarity(self._candidates, self._candidates[[index]])[:, 0] - self._weights @ self._covariances[index]
+        )
         for earlier in self._updates:
             update -= earlier * earlier[index]
-        update /= math.sqrt(max(self._doubt[index], 0) + self._fit.noise)
+        update /= math.sqrt(max(self._variance[index], 0) + self._fit.noise)
         self._updates.append(update)
-        self._doubt -= update**2
+        self._variance -= update**2
 
 
 class Surrogate:
@@ -83,7 +84,7 @@ class Surrogate:
         self._expected = np.log([*expected_weights, NOISE])
         self._log_weights = self._expected.copy()
         self._momentum = np.zeros_like(self._expected)
-        self._energy = np.zeros_like(self._expected)
+        self._second_moment = np.zeros_like(self._expected)
         self._steps = 0
 
     def learn(self, features: np.ndarray, scores: np.ndarray) -> None:
@@ -95,8 +96,10 @@ class Surrogate:
         gradient -= (self._log_weights - self._expected) / PRIOR_SPREAD**2
         self._steps += 1
         self._momentum += 0.4 * (gradient - self._momentum)
-        self._energy += 0.1 * (gradient**2 - self._energy)
-        self._log_weights += LEARNING_RATE * self._momentum / (np.sqrt(self._energy / (1 - 0.9**self._steps)) + 0.1)
+        self._second_moment += 0.1 * (gradient**2 - self._second_moment)
+        self._log_weights += (
+            LEARNING_RATE * self._momentum / (np.sqrt(self._second_moment / (1 - 0.9**self._steps)) + 0.1)
+        )
 
     def forecast(self, features: np.ndarray, scores: np.ndarray, pending: np.ndarray, others: np.ndarray) -> Forecast:
         return Forecast(self._fit(features, scores), self._scaled(pending), self._scaled(others))

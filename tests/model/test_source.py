@@ -9,12 +9,13 @@ from explorer.backends.cuda.builds import CudaBuild, EmulatedBuild
 from explorer.backends.cuda.constants import with_constants
 from explorer.backends.cuda.header_costs import slow_includes
 from explorer.backends.cuda.nvrtc import compile_unit
-from explorer.backends.cuda.source import MAX_SOURCE_BYTES, Source
+from explorer.backends.cuda.source import Source
 from explorer.backends.cuda.std_headers import STD_HEADERS
 from explorer.backends.cuda.unit import Unit
 from explorer.model.case import parse_shape
 from explorer.model.plan import alignment_of
 from explorer.model.trial import TrialFailure
+from explorer.paths import MAX_SOURCE_BYTES
 
 
 def read(**files):

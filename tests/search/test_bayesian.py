@@ -103,7 +103,9 @@ def test_marking_a_candidate_as_pending_equals_a_new_forecast():
     stepwise = Forecast(fit, others[:1], others)
     stepwise.mark_pending(1)
     stepwise.mark_pending(2)
-    assert stepwise.promise() == pytest.approx(Forecast(fit, others[:3], others).promise())
+    assert stepwise.log_expected_improvement() == pytest.approx(
+        Forecast(fit, others[:3], others).log_expected_improvement()
+    )
 
 
 def test_scores_depend_on_rank_alone():

@@ -152,9 +152,4 @@ def _text(source: Source, scoped: tuple[str, ...], kernels: tuple[str, ...], tun
 
 @cache
 def _is_taken(name: str) -> bool:
-    return name in _CUDA_GLOBALS or hasattr(_c_library(), name)
-
-
-@cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL("libm.so.6")  # Lookups also reach libc, which it depends on.
+    return name in _CUDA_GLOBALS or hasattr(ctypes.CDLL("libm.so.6"), name)  # Lookups in libm also reach libc.

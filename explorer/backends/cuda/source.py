@@ -10,9 +10,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from explorer.errors import InputError
-from explorer.paths import VARIANTS, read_file
+from explorer.paths import HEADER_SUFFIXES, MAX_SOURCE_BYTES, VARIANTS, read_file
 
-MAX_SOURCE_BYTES = 16 << 20
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">]')
 MACRO_FLAG = re.compile(r"^(-[DU]|--(?:un)?define-macro)[=\s]?(\w+)(?:=(.*))?", re.MULTILINE)
@@ -25,7 +24,6 @@ _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DO
 _NAMED_FILE = re.compile(r'(?:#[ \t]*include(?:_next)?|__has_include\s*\()\s*["<]([^">\n]+)[">]')
 _FILE_MACRO = re.compile(r'#[ \t]*define[ \t]+(\w+)[ \t]+["<]([^">\n]+)[">]')
 _COMPUTED_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+(\w.*?)\s*$", re.MULTILINE)
-_HEADER_SUFFIXES = {".h", ".hh", ".hpp", ".hxx", ".cuh", ".cu", ".inl", ".inc", ".ipp", ".tpp", ".def"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +108,7 @@ def _headers(text: str, libraries: list[Path], beside: list[Path]) -> dict[Path,
         for folder in [*near, *folders]:
             path = Path(os.path.normpath(folder / name))
             if path not in found and os.path.isfile(path):  # noqa: PTH113 (a name that is too long must not raise)
-                found[path] = folder, read_file(path, MAX_SOURCE_BYTES)
+                found[path] = folder, read_file(path)
                 unread.append((_code_of(found[path][1]), [path.parent]))
 
     unread: list[tuple[str, list[Path]]] = [(without_comments(text), [])]
@@ -134,9 +132,7 @@ def _header_names(libraries: list[Path], beside: list[Path]) -> Iterator[Path]:
     """A source's own folder may be the user's home, so it is searched only one level down."""
     patterns = [*((each, "**/*") for each in libraries), *((each, deep) for each in beside for deep in ("*", "*/*"))]
     for folder, pattern in patterns:
-        yield from (
-            each.relative_to(folder) for each in sorted(folder.glob(pattern)) if each.suffix in _HEADER_SUFFIXES
-        )
+        yield from (each.relative_to(folder) for each in sorted(folder.glob(pattern)) if each.suffix in HEADER_SUFFIXES)
 
 
 @lru_cache(maxsize=4096)
@@ -187,7 +183,7 @@ class _Inliner:
             self.lines.append("#endif")
 
     def _read(self, path: Path) -> str:
-        content = read_file(path, MAX_SOURCE_BYTES)
+        content = read_file(path)
         self.size += len(content)
         if self.size > MAX_SOURCE_BYTES:
             raise InputError(f"{path}: the source and its headers pass the limit of {MAX_SOURCE_BYTES >> 20} MiB")

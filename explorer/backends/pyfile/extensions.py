@@ -56,7 +56,7 @@ def build_extension(folder: Path, failures: Path | None = None) -> None:
         for step in steps:
             if step not in compiles:
                 _run(step["command"], folder)
-        _seal(next(folder.glob("*.so")), folder / "built")
+        _write_checksum(next(folder.glob("*.so")), folder / "built")
     note_growth(sum(path.stat().st_size for path in folder.glob("*") if path.suffix in (".o", ".so")))
 
 
@@ -102,17 +102,17 @@ def load_extension(folder: Path, name: str, is_python_module: bool) -> Any:
     return module
 
 
-def _seal(product: Path, seal: Path) -> None:
-    write_atomically(seal, digest_of(product.read_bytes()).encode())
+def _write_checksum(product: Path, checksum: Path) -> None:
+    write_atomically(checksum, digest_of(product.read_bytes()).encode())
 
 
-def _is_sealed(product: Path, seal: Path) -> bool:
-    """Whether a built file still has its checksum. A damaged one is built again, and does not fail the config."""
-    return product.exists() and seal.exists() and seal.read_bytes() == digest_of(product.read_bytes()).encode()
+def _has_checksum(product: Path, checksum: Path) -> bool:
+    """A damaged file is built again, and does not fail the config."""
+    return product.exists() and checksum.exists() and checksum.read_bytes() == digest_of(product.read_bytes()).encode()
 
 
 def _is_built(folder: Path) -> bool:
-    return any(_is_sealed(library, folder / "built") for library in folder.glob("*.so"))
+    return any(_has_checksum(library, folder / "built") for library in folder.glob("*.so"))
 
 
 def _compile(folder: Path, failures: Path | None, step: dict[str, str]) -> None:
@@ -122,7 +122,7 @@ def _compile(folder: Path, failures: Path | None, step: dict[str, str]) -> None:
     with FileLock(shared.with_suffix(".lock")):
         if failure_note and failure_note.exists():
             raise TrialFailure(Status.COMPILE_ERROR, failure_note.read_text())
-        if not _is_sealed(shared, shared.with_suffix(".built")):
+        if not _has_checksum(shared, shared.with_suffix(".built")):
             try:
                 if not _compile_lightly(folder, step):
                     _run(step["command"], folder)
@@ -131,7 +131,7 @@ def _compile(folder: Path, failures: Path | None, step: dict[str, str]) -> None:
                     failure_note.write_text(failure.message)
                 raise
             (folder / step["output"]).replace(shared)
-            _seal(shared, shared.with_suffix(".built"))
+            _write_checksum(shared, shared.with_suffix(".built"))
         shared.touch()
     shutil.copyfile(shared, folder / step["output"])
 

@@ -15,7 +15,6 @@ from typing import Any
 from explorer.errors import InputError
 from explorer.paths import read_file
 
-MAX_BYTES = 16 << 20
 _SOURCE_SUFFIXES = {".py", ".cu", ".cuh", ".cpp", ".h", ".hpp"}
 # KernelBench's harness varies the sizes through this. A sweep settles them itself.
 HARNESS = "popcorn_pri"
@@ -30,7 +29,7 @@ def parse(path: Path, content: bytes) -> ast.Module:
 
 
 def parse_file(path: Path) -> ast.Module:
-    return parse(path, read_file(path, MAX_BYTES))
+    return parse(path, read_file(path))
 
 
 def bound_names(statement: ast.AST) -> Iterator[str]:

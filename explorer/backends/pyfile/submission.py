@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from explorer.backends.pyfile.extensions import BUILD_SECONDS, cached_load_inline, load_extension
-from explorer.backends.pyfile.python_files import MAX_BYTES, beside, bound_names, execute, parse
+from explorer.backends.pyfile.python_files import beside, bound_names, execute, parse
 from explorer.build.interface import Arguments, Artifact, Build, Program
 from explorer.errors import InputError
 from explorer.model.case import Case
@@ -36,7 +36,7 @@ class Submission(Build):
     @classmethod
     def read(cls, given: str | os.PathLike[str]) -> "Submission":
         path = Path(given).expanduser()
-        content = read_file(path, MAX_BYTES)
+        content = read_file(path)
         if {"ModelNew", "custom_kernel"}.isdisjoint(bound_names(parse(path, content))):
             raise InputError(f"{path} defines neither ModelNew (KernelBench) nor custom_kernel (GPU MODE)")
         return cls(path.name, path.resolve(), content)

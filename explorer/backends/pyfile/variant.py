@@ -27,7 +27,7 @@ from explorer.model.problem import Problem
 from explorer.model.trial import Outcome
 from explorer.model.variant import Variant
 
-_REHEARSAL_SECONDS = 60
+_DRY_RUN_SECONDS = 60
 _REGISTERS_NAMES = re.compile(rb"TORCH_LIBRARY|\b(class|enum)_\s*<|custom_op|triton_op|torch\.library")
 
 
@@ -69,7 +69,7 @@ class FileVersion(Submission):
 
     def compile(self, pooled: bool = False) -> float:
         """The extensions stay in their own cache, so the artifact is only the milliseconds that they took."""
-        folders = self._rehearse()
+        folders = self._dry_run()
         began = time.perf_counter()
         for folder in folders:
             build_extension(folder, Path(tempfile.gettempdir()) if pooled else None)
@@ -78,7 +78,7 @@ class FileVersion(Submission):
     def note_resources(self, artifact: float, outcome: Outcome) -> None:
         outcome.compile_ms = artifact
 
-    def _rehearse(self) -> list[Path]:
+    def _dry_run(self) -> list[Path]:
         """Runs the file on tensors that have no memory, to learn which extensions it asks for. A fork does that,
         since the file may do anything. Whatever fails or is missed here shows again in the worker."""
         import torch.utils.cpp_extension
@@ -95,7 +95,7 @@ class FileVersion(Submission):
                 return MagicMock()
 
             with suppress(BaseException), torch.no_grad():
-                signal.alarm(_REHEARSAL_SECONDS)
+                signal.alarm(_DRY_RUN_SECONDS)
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
                 arguments = {
                     name: each.default

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 import yaml
 
-from explorer.backends.pyfile.python_files import MAX_BYTES
 from explorer.errors import InputError
 from explorer.formats.tasks.probing import Argument, ShapeFit, Sizes, Task, as_results, dimensions_of, new_name, operand
 from explorer.formats.tasks.slicing import slice_file
@@ -71,7 +70,7 @@ def _read_task(folder: Path) -> tuple[list[Specification], list[Specification], 
     """Its tests, its benchmarks, and its Python files by the names that they are imported under."""
     path = folder / "task.yml"
     try:
-        task = yaml.safe_load(read_file(path, MAX_BYTES))
+        task = yaml.safe_load(read_file(path))
         tests, benchmarks = list(task.get("tests") or task["benchmarks"]), list(task.get("benchmarks") or [])
         files = {Path(each["name"]).stem: folder / each["source"] for each in task.get("files") or []}
         is_even = all(each.keys() == tests[0].keys() for each in tests + benchmarks)

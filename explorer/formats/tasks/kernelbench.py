@@ -5,6 +5,7 @@ import copy
 import inspect
 import textwrap
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -72,7 +73,6 @@ class _Reference:
         self._statements = found.statements + ([] if has_arguments else ast.parse("get_init_inputs = list").body)
         with blaming_user_code(f"working out the sizes of {path}"):
             self.sizes = {name: value for name, value, _, _ in _sizes(self._statements)}
-        self._task: Any = None
 
     def task_text(self, axes: Collection[str]) -> str:
         body = copy.deepcopy(self._statements)
@@ -89,22 +89,21 @@ class _Reference:
 
     def arguments(self, sizes: Sizes) -> list[Any]:
         with torch.device("meta"):
-            return list(self._parts(sizes)[2]())
+            return list(self._task(SimpleNamespace(**sizes))[2]())
 
     def run(self, sizes: Sizes, device: str) -> _ModelRun:
         with torch.device(device), torch.no_grad(), torch.random.fork_rng([]):
-            model_class, get_inputs, get_init_inputs = self._parts(sizes)
+            model_class, get_inputs, get_init_inputs = self._task(SimpleNamespace(**sizes))
             arguments, inputs = list(get_init_inputs()), list(get_inputs())
             model = model_class(*arguments)
             weights = {name: each for name, each in model.state_dict().items() if each.is_floating_point()}
             return _ModelRun(arguments, model, inputs, weights, as_results(model(*inputs)))
 
-    def _parts(self, sizes: Sizes) -> Any:
-        if self._task is None:
-            names: dict[str, Any] = {"torch": torch, "__name__": "reference"}
-            exec(compile("\n".join([*self.imports, self.task_text(self.sizes)]), "<reference>", "exec"), names)
-            self._task = names["task"]
-        return self._task(SimpleNamespace(**sizes))
+    @cached_property
+    def _task(self) -> Any:
+        names: dict[str, Any] = {"torch": torch, "__name__": "reference"}
+        exec(compile("\n".join([*self.imports, self.task_text(self.sizes)]), "<reference>", "exec"), names)
+        return names["task"]
 
 
 def _sizes(statements: list[ast.stmt]) -> Iterator[tuple[str, int, Any, int]]:

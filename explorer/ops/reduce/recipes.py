@@ -13,7 +13,7 @@ from explorer.model.plan import MAX_ALIGNMENT
 from explorer.ops.reduce.layout import lay_out
 from explorer.ops.reduce.passes import Step, count_steps, in_passes
 from explorer.ops.reduce.reduction import ARITHMETIC, FLOAT8, HALVES, INDEX_ONLY, LOGICAL, WITH_INDICES, Dim, Reduction
-from explorer.runtime.choice import new_cache
+from explorer.runtime.choice import ChoiceCache
 from explorer.runtime.kernel import is_emulating, kernel
 
 # An input must be this large for each step after the first, or the launches cost more than the kernels gain.
@@ -23,7 +23,7 @@ _SHORTEST_ROW = 16  # Below this, a value and an index for each row are no small
 _FEW_TO_REDUCE = 3  # With so few, putting the result in order takes longer than torch's whole reduction.
 _KERNEL_DTYPES = {getattr(torch, name) for name in DTYPES}
 
-_recipes = new_cache()
+_recipes = ChoiceCache()
 
 
 def run(
@@ -57,7 +57,7 @@ def run(
 
 
 def _recipe(asked: Reduction, x: Tensor) -> Step:
-    result_dtype = _rehearse(asked, x)
+    result_dtype = _dry_run(asked, x)
     if asked.accumulate != "auto":
         wanted = kernel("sum_dim1").problem.options["accumulate"].parse("accumulate", asked.accumulate)
         asked = asked._replace(accumulate=str(wanted))
@@ -78,7 +78,7 @@ def _recipe(asked: Reduction, x: Tensor) -> Step:
     return _for_layout(asked, reduction, x)
 
 
-def _rehearse(reduction: Reduction, x: Tensor) -> torch.dtype:
+def _dry_run(reduction: Reduction, x: Tensor) -> torch.dtype:
     """Asks torch, with one element at most. That raises its errors and shows the result's dtype."""
     stand_in = torch.zeros([min(size, 1) for size in x.shape], dtype=x.dtype, device="cpu")
     with torch.autocast("cpu", enabled=False):
