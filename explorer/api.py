@@ -17,6 +17,7 @@ from explorer.errors import ExplorerError, InputError, match_name
 from explorer.measure.device import DeviceSpec
 from explorer.measure.opening import open_device
 from explorer.model.case import as_list
+from explorer.model.goal import Goal
 from explorer.model.hardware import DeviceKind
 from explorer.paths import results_folder
 from explorer.search.samplers import SAMPLERS
@@ -52,6 +53,8 @@ def sweep(
     seed: int = 0,
     sampler: str = "default",
     cache: str = "cold",
+    load: str | None = None,
+    objective: str | None = None,
     device: "str | torch.device | None" = None,
     scheduler: str | None = None,
     against: Any = (),
@@ -67,6 +70,7 @@ def sweep(
     sampler, timeout_s = match_name("sampler", sampler, SAMPLERS), parse_seconds("timeout", timeout)
     spec, gpus = _device_and_count(device, scheduler, cache, timeout_s)
     budget, narrowing = Budget.of(trials, time, exhaustive), Narrowing(as_list(variants), params or {})
+    goal = Goal.parse(load, objective) if load or objective else None
     require_seed(seed)
     percent = None if within is None else parse_percentage("within", within)
     folder, rivals = results_folder(results), read_submissions(as_list(against))
@@ -77,6 +81,9 @@ def sweep(
             opened = open_device(spec, rivals)
             stack.callback(opened.close)
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
+        jobs = list({each.identity: each for each in (replace(job, goal=goal or job.goal) for job in jobs)}.values())
+        if percent is not None and len({job.goal for job in jobs}) + any(job.goal.is_energy for job in jobs) > 1:
+            raise InputError("`within` compares times under one load, so it takes neither energy nor a mix of loads")
         if opened:
             give_head_start(jobs[0], opened)
 
@@ -93,7 +100,7 @@ def sweep(
 
         run = Run(uuid.uuid4().hex, seed, sampler, timeout_s, tuned_configs())
         progress = ProgressDisplay(quiet, on_start)
-        places = {job.case.identity: place for place, job in enumerate(jobs)}
+        places = {job.identity: place for place, job in enumerate(jobs)}
         if opened:
             case_results = sweep_jobs(jobs, opened, run, folder, progress, fresh)
         else:
@@ -106,7 +113,7 @@ def sweep(
                 # Only `within` looks at the trials again, and a night's worth of them would fill the memory.
                 finished.append(result if percent is not None else replace(result, trials=result.trials[:1]))
                 _remember(result)
-        finished.sort(key=lambda result: places[result.case.identity])
+        finished.sort(key=lambda result: places[result.identity])
         if percent is not None:
             from explorer.sweeps.covering import cover, cover_summary, write_cover
 

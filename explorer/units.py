@@ -7,6 +7,11 @@ def duration(time_us: float) -> str:
     return f"{value:.{3 if value < 10 and scale > 1 else 2 if value < 100 else 1}f} {unit}"
 
 
+def energy(energy_mj: float) -> str:
+    scale, unit = (1e3, "J") if energy_mj >= 1e3 else (1, "mJ") if energy_mj >= 1 else (1e-3, "µJ")
+    return f"{energy_mj / scale:.4g} {unit}"
+
+
 def size(nbytes: float) -> str:
     for scale, unit in [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "KB")]:
         if nbytes >= scale:

@@ -8,7 +8,7 @@ from explorer.cli.tables import print_table
 def best(problem: shared.AnyProblem = None, results: shared.Results = None, as_json: shared.Json = False) -> None:
     """Show each case's winner."""
     from explorer.results.standing import winners_json
-    from explorer.units import duration
+    from explorer.units import duration, energy
 
     standings = stored_standings(problem, results)
     if as_json:
@@ -20,7 +20,8 @@ def best(problem: shared.AnyProblem = None, results: shared.Results = None, as_j
         winner = standing.winner
         rival = standing.fastest_rival
         against = f"{standing.speedup_over(rival):.2f}x {rival.variant}" if rival else ""
-        device = winner.device + (", hot cache" if winner.cache_mode == "hot" else "")
+        device = winner.device + (", hot cache" if winner.cache_mode == "hot" else "") + winner.goal.label
+        figures = duration(standing.time_us) + (f", {energy(winner.energy_mj)}" if winner.energy_mj else "")
         where = f" ({winner.definition or 'built in'})" * (names[winner.problem] > 1)
-        rows.append((f"{winner.case}{where}", device, duration(standing.time_us), against, winner.config))
+        rows.append((f"{winner.case}{where}", device, figures, against, winner.config))
     print_table(["case", "device", "time", "against", "config"], rows)

@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 from explorer.cli import options as shared
 from explorer.cli.output import refuse_to_overwrite_sources
 from explorer.cli.tables import case_record, config_record, print_table
+from explorer.model.goal import BURST
 
 if TYPE_CHECKING:
     from explorer.results.compare import Change
@@ -49,15 +50,13 @@ def compare(
 
 
 def _print_changes(changes: list["Change"]) -> None:
-    from explorer.units import duration
-
     rows = []
     for change in changes:
         old, new = (best and best.config for best in change.winners)
-        times = [duration(best.time_us or 0) if best else "-" for best in change.winners]
+        figures = [each or "-" for each in change.figures]
         relative = "" if change.relative is None else f"{change.relative:+z.1%}"
         verdict = change.verdict + (": REGRESSION" if change.is_regression else "")
-        rows.append([change.title(changes), *times, relative, verdict, "same" if old and old == new else new or ""])
+        rows.append([change.title(changes), *figures, relative, verdict, "same" if old and old == new else new or ""])
     print_table(["case", "old", "new", "change", "verdict", "new config"], rows)
 
 
@@ -65,6 +64,7 @@ def _as_record(change: "Change") -> dict[str, Any]:
     return {
         **case_record(change.case),
         "cache_mode": change.subject.cache_mode,
+        **change.subject.goal._asdict(),
         "old": _side(change.winners[0]),
         "new": _side(change.winners[1]),
         "change": change.relative,
@@ -74,9 +74,8 @@ def _as_record(change: "Change") -> dict[str, Any]:
 
 
 def _side(best: "Best | None") -> dict[str, Any] | None:
-    from explorer.results.compare import interval_of
-
     if best is None:
         return None
-    figures = {"time_us": best.time_us, "interval_us": interval_of(best)}
+    figures = {"time_us": best.time_us, "interval_us": BURST.interval(best)}
+    figures |= best.model_dump(include={"energy_mj", "interval_mj", "power_w"}, exclude_none=True)
     return {"device": best.device, **config_record(best.config), **figures}

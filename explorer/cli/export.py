@@ -25,6 +25,8 @@ def export(
     option: shared.Options = None,
     device: Annotated[str | None, Option(metavar="NAME", help="Only GPUs with this in their name.")] = None,
     cache: Annotated[str | None, Option(metavar="cold|hot", help="Only sweeps in this mode.")] = None,
+    load: shared.Load = None,
+    objective: shared.Objective = None,
     results: shared.Results = None,
 ) -> None:
     """Write the best configs, or the trials, for use elsewhere."""
@@ -34,10 +36,15 @@ def export(
     from explorer.measure.device import CACHE_MODES
     from explorer.model.case import parse_shape
     from explorer.model.dtypes import dtype_name
+    from explorer.model.goal import Load, Objective
     from explorer.paths import results_folder, write_file
 
     format_name = match_name("format", format_name, FORMATS)
     cache = cache and match_name("cache mode", cache, CACHE_MODES)
+    load, objective = (
+        load and match_name("load", load, Load),
+        objective and match_name("objective", objective, Objective),
+    )
     shapes, dtypes = list(map(parse_shape, shape or [])), list(map(dtype_name, shared.split_commas(dtype)))
     options = shared.assignments("--option", option)
 
@@ -48,12 +55,16 @@ def export(
             and all(str(row.case.options.get(name)) in values for name, values in options.items())
             and (device or "").lower() in row.device.lower()
             and cache in (None, row.cache_mode)
+            and load in (None, row.load)
+            and objective in (None, row.objective)
         )
 
     stored = stored_standings(problem, results)
     standings = [each for each in stored if is_wanted(each.winner)]
     if not standings:
-        cases = "".join(f"\n  {each.winner.case} on {each.winner.device}" for each in stored[:20])
+        cases = "".join(
+            f"\n  {each.winner.case} on {each.winner.device}{each.winner.goal.label}" for each in stored[:20]
+        )
         raise InputError(f"no swept case is like that. The results have:{cases}")
     for name in {each.winner.problem for each in standings if format_name != "json"}:
         if len(namesakes := {each.winner.definition for each in standings if each.winner.problem == name}) > 1:

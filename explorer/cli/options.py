@@ -20,6 +20,8 @@ Variants = Annotated[list[str] | None, Option("--variant", metavar="NAME", help=
 Params = Annotated[
     list[str] | None, Option("--param", metavar="NAME=VALUES", help="Only these values, as in block_size=128,256.")
 ]
+Load = Annotated[str | None, Option("--load", metavar="burst|sustained", help="Single calls, or calls back to back.")]
+Objective = Annotated[str | None, Option("--objective", metavar="time|energy", help="What the winner minimises.")]
 Seed = Annotated[int, Option(help="Seeds the inputs and the choice of configs.")]
 Timeout = Annotated[str, Option(metavar="DURATION", help="How long one call may run.")]
 Results = Annotated[

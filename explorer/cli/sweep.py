@@ -20,6 +20,8 @@ def sweep(
     seed: shared.Seed = 0,
     sampler: Annotated[str, Option(metavar="NAME", help="default, tpe or random.")] = "default",
     cache: Annotated[str, Option(metavar="cold|hot", help="Whether L2 is evicted before each sample.")] = "cold",
+    load: shared.Load = None,
+    objective: shared.Objective = None,
     device: Annotated[
         str | None, Option(metavar="NAME", help="cuda:N, all, cpu or replay.  [default: cuda:0, or replay with no GPU]")
     ] = None,
@@ -55,6 +57,8 @@ def sweep(
             seed=seed,
             sampler=sampler,
             cache=cache,
+            load=load,
+            objective=objective,
             device=device,
             scheduler=scheduler,
             against=against,

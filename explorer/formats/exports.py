@@ -58,10 +58,13 @@ class ExportRequest:
     @property
     def standing(self) -> Standing:
         if len(self.standings) > 1:
-            cases = "".join(f"\n  {each.winner.case} on {each.winner.device}" for each in self.standings[:_MOST_LISTED])
+            cases = "".join(
+                f"\n  {each.winner.case} on {each.winner.device}{each.winner.goal.label}"
+                for each in self.standings[:_MOST_LISTED]
+            )
             raise InputError(
                 f"a {self.format_name} file holds one case, and the results have {len(self.standings)}: "
-                f"pick one with PROBLEM, --shape, --dtype, --option, --device or --cache{cases}"
+                f"pick one with PROBLEM, --shape, --dtype, --option, --device, --cache, --load or --objective{cases}"
             )
         return self.standings[0]
 
@@ -124,9 +127,16 @@ def _code(request: ExportRequest) -> str:
     standings = [each for each in standings if each.winner.is_measured] or standings
     if len(devices := dict.fromkeys(each.winner.device for each in standings)) > 1:
         raise InputError(f"the results are from {' and '.join(devices)}: pick one with --device")
+    standings = [each for each in standings if not each.winner.goal.is_energy] or standings
     defaults = {name: option.default for name, option in problem.options.items()}
     # Where a call cannot tell two cases apart, the first one's config serves it.
-    standings.sort(key=lambda each: (each.winner.case.options != defaults, each.winner.cache_mode != "cold"))
+    standings.sort(
+        key=lambda each: (
+            each.winner.case.options != defaults,
+            each.winner.goal.preference,
+            each.winner.cache_mode != "cold",
+        )
+    )
     changed = stored.changed_variants(problem, (row for each in standings for row in each.finalists))
     rankings, unchecked = [stored.ranking(folder, each) for each in standings], list[str]()
     if built_in(problem.name) is not problem:

@@ -51,7 +51,7 @@ def _require_same_schema(path: Path, file: sqlite3.Connection, fresh: sqlite3.Co
 
 def _add_studies(storage: optuna.storages.BaseStorage, cases: Sequence[Sequence[Row]]) -> None:
     for rows in filter(None, cases):
-        name = f"{rows[0].case} ({rows[0].shape}) on {rows[0].device}, {rows[0].cache_mode} cache"
+        name = f"{rows[0].case} ({rows[0].shape}) on {rows[0].device}, {rows[0].cache_mode} cache{rows[0].goal.label}"
         with suppress(KeyError):
             optuna.delete_study(study_name=name, storage=storage)
         study = optuna.create_study(storage=storage, study_name=name, direction="minimize")

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from explorer.errors import match_name
 from explorer.model.case import Case
 from explorer.model.config import Config
+from explorer.model.goal import BURST, Goal
 from explorer.model.hardware import DeviceKind, Hardware
 from explorer.model.problem import Problem
 from explorer.model.space import Space
@@ -79,7 +80,7 @@ class Device(Protocol):
         """Starts on the first few of these, which will be asked for later."""
         return None
 
-    def open(self, problem: Problem, case: Case, seed: int) -> None:
+    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST) -> None:
         """Makes this the case that the calls below work on."""
 
     def submit(self, config: Config) -> Future[Outcome]:

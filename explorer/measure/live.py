@@ -23,6 +23,7 @@ from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.dtypes import DTYPES
 from explorer.model.fingerprint import variant_digests
+from explorer.model.goal import BURST, Goal
 from explorer.model.hardware import EMULATED, DeviceKind
 from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import Problem
@@ -63,12 +64,12 @@ class LiveDevice(Device):
         for config in islice(configs, _AHEAD_FOR_EACH_COMPILER * self._pool.size):
             self._pool.submit(problem.lower(bound, config, bool(self._spec.sanitizer)))
 
-    def open(self, problem: Problem, case: Case, seed: int) -> None:
+    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST) -> None:
         self._problem, self._case, self.best_us = problem, case, None
         self._bound = problem.bind(case, self.hardware)
         self._rivals = {**rivals_of(problem, case, self._spec.kind), **self._against}
         is_general = all(variant.is_general for variant in problem.variants.values())
-        self._opened = self._lane.submit(self._open, PackedProblem.of(problem), case, seed, is_general)
+        self._opened = self._lane.submit(self._open, PackedProblem.of(problem), case, seed, is_general, goal)
 
     def submit(self, config: Config) -> Future[Outcome]:
         outcome: Future[Outcome] = Future()

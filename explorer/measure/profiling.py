@@ -44,7 +44,8 @@ def profile_winners(
 
 def current_winner(problem: Problem, case: Case, results: Path, device: str, cache: str) -> Row:
     """Refuses a winner whose source has changed: its profile would sit beside the time of another kernel."""
-    found, own = read_standings(results, problem.name), definition_of(problem)
+    own = definition_of(problem)
+    found = sorted(read_standings(results, problem.name), key=lambda each: each.winner.goal.preference)
     for standing in [each for each in found if each.winner.definition == own] or found:
         winner = standing.winner
         if (winner.case, winner.device, winner.cache_mode) == (case, device, cache):

@@ -12,6 +12,7 @@ from explorer.errors import InputError
 from explorer.measure.device import Conditions, Device, Setup
 from explorer.model.case import Case
 from explorer.model.config import Config
+from explorer.model.goal import BURST, Goal
 from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
 from explorer.model.trial import PLAIN_READ, Outcome, Status
@@ -37,7 +38,7 @@ class ReplayDevice(Device):
             conditions, recording.space, {each.variant: each.source_digest for each in recording.trials.values()}
         )
 
-    def open(self, problem: Problem, case: Case, seed: int) -> None:
+    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST) -> None:
         self._recording = self._find(case)
 
     def submit(self, config: Config) -> Future[Outcome]:
@@ -73,7 +74,7 @@ class ReplayDevice(Device):
     def _find(self, case: Case) -> Recording:
         rows = [recording.sample_row for recording in self._recordings]
         for recording, row in zip(self._recordings, rows, strict=True):
-            if row.case == case and row.cache_mode == self._cache:
+            if row.case == case and row.cache_mode == self._cache and not row.goal.is_sustained:
                 return recording
         raise InputError(
             f"{case} ({self._cache} cache) was not recorded, so timing it needs an NVIDIA GPU. "

@@ -52,4 +52,4 @@ class FloorBuild(Build, Program):
     def run(self, arguments: Arguments, stream: int = 0) -> None:
         from explorer.measure.gpu.timer import GpuTimer
 
-        GpuTimer.latest.floor(arguments[self.floor.source], arguments.get(self.floor.target or ""))()
+        GpuTimer.latest.floor(arguments[self.floor.source], arguments.get(self.floor.target or ""))(stream)

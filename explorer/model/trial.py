@@ -7,6 +7,8 @@ from enum import StrEnum
 from typing import TypedDict
 
 PLAIN_READ, PLAIN_COPY = FLOORS = ("plain read", "plain copy")  # They are timed with the rivals; see floor.py.
+POWER_CAPPED = "the clock was throttled (power cap)"
+SHARED_GPU = "another process was using the GPU"
 _MACHINES_FAULT = re.compile(
     "SIGKILL|Killed signal|signal 9|No space left on device|Disk quota exceeded|File too large|Input/output error"
     "|Read-only file system|Cannot allocate memory|out of memory|OUT_OF_MEMORY|no memory is left|the compiler took over"
@@ -31,6 +33,7 @@ class Status(StrEnum):
 
 class Phase(StrEnum):
     SEARCH = "search"
+    HEAT = "heat"  # A sustained run-off keeps its heat, for the energy that it measured.
     RUNOFF = "runoff"
     RIVAL = "rival"
     PROFILE = "profile"  # The row has a winner's figures from Nsight Compute, and no time.
@@ -50,6 +53,7 @@ class Outcome:
     status: Status
     message: str = ""
     samples_us: list[float] = field(default_factory=list)
+    samples_mj: list[float] = field(default_factory=list)
     registers: int | None = None
     spill_bytes: int | None = None
     shared_bytes: int | None = None
@@ -62,6 +66,10 @@ class Outcome:
     @property
     def time_us(self) -> float | None:
         return statistics.median(self.samples_us) if self.samples_us else None
+
+    @property
+    def energy_mj(self) -> float | None:
+        return statistics.median(self.samples_mj) if self.samples_mj else None
 
 
 class FailedShape(TypedDict):

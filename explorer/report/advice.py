@@ -6,13 +6,14 @@ from markupsafe import Markup
 
 from explorer.measure.gpu.nsight import STALL_MEANINGS
 from explorer.model.hardware import DeviceKind
+from explorer.model.trial import POWER_CAPPED
 from explorer.report.effects import MIN_CONFIGS, NEAR, Effects, in_order
 from explorer.report.findings import converged_at
 from explorer.report.phrases import assigned, code, extra_time, is_at_floor, percent, too_close
 from explorer.results.history import History
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
-from explorer.units import duration, size
+from explorer.units import duration, energy, size
 
 LOW_OCCUPANCY = 0.3
 SATURATED = 0.8  # A unit that runs at this share of its peak bounds the kernel.
@@ -37,6 +38,16 @@ def advice(history: History, effects: Effects | None) -> Iterator[str]:
     standing = history.standing
     if standing is None or history.latest.device_kind is DeviceKind.EMULATOR:
         return
+    if POWER_CAPPED in standing.winner.warnings:
+        yield Markup("The GPU ran into its power limit. Try {}.").format(code("--load sustained"))
+    if standing.winner.goal.is_energy:  # The rest is about time.
+        fastest = standing.pareto_front[0]
+        if fastest.config != standing.winner.config and fastest.time_us and fastest.energy_mj:
+            figures = duration(fastest.time_us), energy(fastest.energy_mj)
+            yield Markup("The winner uses the least energy. The fastest config, {}, takes {} and {}.").format(
+                code(str(fastest.config)), *figures
+            )
+            return
     yield from _distance(standing)
     if is_at_floor(standing.share_of_read_speed):
         return

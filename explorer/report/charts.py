@@ -3,12 +3,15 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from operator import attrgetter
 
 import numpy as np
 
 from explorer.report.canvas import Axis, Canvas, linear_axis, log_axis
 from explorer.report.phrases import round_duration
 from explorer.results.history import History, Timed
+from explorer.results.standing import Standing
+from explorer.units import energy
 
 GOLDEN_RATIO = 0.618034  # Its multiples spread dots evenly with no randomness.
 LABEL_CHARACTERS = 42  # This many fit under a chart.
@@ -41,6 +44,30 @@ class Charts:
             "Occupancy": self._resource(lambda trial: trial.row.occupancy and 100 * trial.row.occupancy, "%"),
             "Spills": self._resource(lambda trial: trial.row.spill_bytes, " B"),
         }
+        self.energy = self._energy(standing) if standing and standing.energies else {}
+
+    def _energy(self, standing: Standing) -> dict[str, Canvas]:
+        """A line joins the configs that no other beats on both time and energy."""
+        numbers = {trial.row.config: trial.number for trial in self._history.timed}
+        rows = [row for row in standing.energies if row.config in numbers]
+        times_us, charts = [row.time_us or 0 for row in standing.energies], {}
+        for title, column, label in (
+            ("Energy against time", "energy_mj", energy),
+            ("Power against time", "power_w", "{:g} W".format),
+        ):
+            point, amounts = attrgetter("time_us", column), [getattr(row, column) for row in standing.energies]
+            axes = (
+                log_axis(min(times_us), max(times_us), round_duration, 4),
+                log_axis(min(amounts), max(amounts), label),
+            )
+            canvas = charts[title] = Canvas(*axes)
+            if column == "energy_mj":
+                canvas.add_line(list(map(point, standing.pareto_front)))
+            for row in rows:
+                canvas.add_dots([point(row)], self._series[row.variant], [numbers[row.config]])
+                if row.config == standing.winner.config:
+                    canvas.add_ring(*point(row), numbers[row.config])
+        return charts
 
     def _progress(self, position: Callable[[Timed], float]) -> Canvas | str:
         timed = self._history.timed

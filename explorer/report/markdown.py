@@ -8,7 +8,7 @@ from explorer.report.overview import Overview
 from explorer.report.phrases import case_details, counted, device_name, percent, times, too_close
 from explorer.results.compare import Change, Verdict, doubts, tally
 from explorer.results.history import History
-from explorer.units import duration
+from explorer.units import duration, energy
 
 
 def winners_markdown(overview: Overview) -> str:
@@ -21,7 +21,7 @@ def winners_markdown(overview: Overview) -> str:
 def changes_markdown(changes: list[Change], histories: Iterable[History]) -> str:
     rows = []
     for change in changes:
-        old, new = (duration(best.time_us or 0) if best else "" for best in change.winners)
+        old, new = change.figures
         relative = "" if change.relative is None else f"{change.relative:+z.1%}"
         verdict = change.verdict + (": REGRESSION" if change.is_regression else "")
         rows.append([change.title(changes), verdict, old, new, relative])
@@ -37,7 +37,7 @@ def _winner_cells(history: History, rival_names: list[str]) -> Iterator[str]:
         return
     ties = f", {Verdict.TOO_CLOSE} against {counted(len(standing.ties), 'other config')}" if standing.ties else ""
     yield f"{standing.winner.config}{ties}"
-    yield duration(standing.time_us)
+    yield duration(standing.time_us) + (f", {energy(standing.winner.energy_mj)}" if standing.winner.energy_mj else "")
     rivals = {rival.variant: rival for rival in standing.rivals}
     for other in [*map(rivals.get, rival_names), standing.default]:
         if other and not other.is_right:

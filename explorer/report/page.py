@@ -28,12 +28,12 @@ from explorer.report.markdown import changes_markdown, winners_markdown
 from explorer.report.overview import family_of, overviews
 from explorer.report.scaling import losses
 from explorer.report.trial_table import trial_table
-from explorer.results.compare import Change, Verdict, doubts, holds_trials, interval_of, tally
+from explorer.results.compare import Change, Verdict, doubts, holds_trials, tally
 from explorer.results.history import History, histories
 from explorer.results.index import Best
 from explorer.results.schema import CASE_COLUMNS, Row
 from explorer.results.store import problem_rows, read_rows
-from explorer.units import duration, size
+from explorer.units import duration, energy, size
 
 
 class Section:
@@ -76,7 +76,11 @@ def write_comparison(changes: list[Change], old: Path, new: Path, output: Path) 
     output = output.expanduser()
     if output.exists() and any(map(output.samefile, (old, new))):
         raise InputError(f"{output} is one side of the comparison: give -o another name")
-    changed = [each.subject for each in changes if each.verdict in (Verdict.FASTER, Verdict.SLOWER, Verdict.BROKEN)]
+    changed = [
+        each.subject
+        for each in changes
+        if each.old and each.new and each.verdict not in (Verdict.TOO_CLOSE, Verdict.NEITHER, Verdict.ONLY_NEW)
+    ]
     sections = {}
     if changed and holds_trials(new):
         wanted, where = set(map(_key, changed)), pc.field("shape").isin({shape_text(best.shape) for best in changed})
@@ -136,7 +140,7 @@ def _templates() -> jinja2.Environment:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     wording = [phrases.behind, phrases.case_details, phrases.code, phrases.counted, phrases.device_name, phrases.times]
     wording += [phrases.extra_time, phrases.percent, phrases.reproduce_command, phrases.settings]
-    others = duration, size, origin, losses, doubts, tally, interval_of, winners_markdown, changes_markdown
+    others = duration, energy, size, origin, losses, doubts, tally, winners_markdown, changes_markdown
     templates.filters |= {each.__name__: each for each in (*wording, *others, statistics.geometric_mean)}
     templates.filters["date"] = lambda timestamp: f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
     templates.filters["colour"] = lambda series: f"c{series % COLOURS}"

@@ -67,7 +67,8 @@ def behind(ratio: float) -> str:
 
 def settings(row: Row) -> list[str]:
     options = [f"{name}={value}" for name, value in row.case.options.items()]
-    return [row.dtype, *options, *([] if row.cache_mode == "cold" else [f"cache={row.cache_mode}"])]
+    stated = ({} if row.cache_mode == "cold" else {"cache": row.cache_mode}) | row.goal.stated
+    return [row.dtype, *options, *(f"{name}={value}" for name, value in stated.items())]
 
 
 def case_details(row: Row, without: Collection[str] = ()) -> str:

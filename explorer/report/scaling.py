@@ -95,7 +95,7 @@ def scalings(histories: list[History]) -> list[Scaling]:
     for history in histories:
         row, standing = history.latest, history.standing
         if standing and _work(standing) and row.device_kind is not DeviceKind.EMULATOR:
-            groups[row.problem, row.dtype, row.options, row.cache_mode].append((history, standing))
+            groups[row.problem, row.dtype, row.options, row.cache_mode, row.goal].append((history, standing))
     return [Scaling(sorted(cases, key=lambda case: _work(case[1]))) for cases in groups.values() if len(cases) > 1]
 
 

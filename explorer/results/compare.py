@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from explorer.errors import InputError
 from explorer.model.case import Case, shape_text
+from explorer.model.goal import BURST, Goal
 from explorer.results.history import History, histories
 from explorer.results.index import Best, read_index
 from explorer.results.schema import CASE_COLUMNS, CASE_KEY, Row, is_measured, to_rows
@@ -20,12 +21,15 @@ RESOLUTION = 0.01  # An interval covers one run's noise, and two runs of one con
 _COLUMNS = [
     *(*CASE_COLUMNS, "axes", "run_id", "phase", "variant", "params", "status", "message", "extra"),
     *("time_us", "time_low_us", "time_high_us", "source_digest", "compiler", "driver", "definition"),
+    *(*Goal._fields, "energy_mj", "energy_low_mj", "energy_high_mj", "power_w"),
 ]
 
 
 class Verdict(StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
+    LESS_ENERGY = "less energy"
+    MORE_ENERGY = "more energy"
     TOO_CLOSE = "too close to call"
     BROKEN = "no winner now"
     ONLY_OLD = "only in old"
@@ -33,20 +37,13 @@ class Verdict(StrEnum):
     NEITHER = "no winner in either"
 
 
-def verdict(old: Best, new: Best, resolution: float = RESOLUTION) -> Verdict:
-    assert old.time_us and new.time_us
-    (old_low, old_high), (new_low, new_high) = interval_of(old), interval_of(new)
-    if new_low > old_high and new.time_us > old.time_us * (1 + resolution):
-        return Verdict.SLOWER
-    if old_low > new_high and old.time_us > new.time_us * (1 + resolution):
-        return Verdict.FASTER
+def verdict(old: Best, new: Best, resolution: float = RESOLUTION, goal: Goal = BURST) -> Verdict:
+    (old_low, old_high), (new_low, new_high) = goal.interval(old), goal.interval(new)
+    if new_low > old_high and goal.cost(new) > goal.cost(old) * (1 + resolution):
+        return Verdict.MORE_ENERGY if goal.is_energy else Verdict.SLOWER
+    if old_low > new_high and goal.cost(old) > goal.cost(new) * (1 + resolution):
+        return Verdict.LESS_ENERGY if goal.is_energy else Verdict.FASTER
     return Verdict.TOO_CLOSE
-
-
-def interval_of(best: Best) -> tuple[float, float]:
-    """A median lies inside its interval. Where a file says otherwise, the time was edited and the interval was not."""
-    time_us, (low, high) = best.time_us or 0, best.interval_us or (0, 0)
-    return (low, high) if low <= time_us <= high else (time_us, time_us)
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,8 @@ class Change:
         """Names the case, and its device where the comparison has several."""
         best = self.subject
         several_devices = any(change.subject.device != best.device for change in among)
-        return f"{self.case}{', hot cache' * (best.cache_mode == 'hot')}{f' on {best.device}' * several_devices}"
+        conditions = ", hot cache" * (best.cache_mode == "hot") + best.goal.label
+        return f"{self.case}{conditions}{f' on {best.device}' * several_devices}"
 
     @property
     def winners(self) -> list[Best | None]:
@@ -82,14 +80,18 @@ class Change:
     @property
     def relative(self) -> float | None:
         """This is 0.1 where the new winner takes 10% longer."""
-        old_us, new_us = (best.time_us if best else None for best in self.winners)
-        return round(new_us / old_us - 1, 9) if old_us and new_us else None
+        old, new = (best.goal.cost(best) if best else None for best in self.winners)
+        return round(new / old - 1, 9) if old and new else None
+
+    @property
+    def figures(self) -> list[str]:
+        return [best.goal.text(best.goal.cost(best)) if best else "" for best in self.winners]
 
     @property
     def verdict(self) -> Verdict:
         old, new = self.winners
         if old and new:
-            return verdict(old, new, min(RESOLUTION, self.threshold))
+            return verdict(old, new, min(RESOLUTION, self.threshold), new.goal)
         if old:
             return Verdict.BROKEN if self.new else Verdict.ONLY_OLD
         return Verdict.ONLY_NEW if new else Verdict.NEITHER
@@ -97,7 +99,7 @@ class Change:
     @property
     def is_regression(self) -> bool:
         return self.verdict == Verdict.BROKEN or (
-            self.verdict == Verdict.SLOWER and (self.relative or 0) > self.threshold
+            self.verdict in (Verdict.SLOWER, Verdict.MORE_ENERGY) and (self.relative or 0) > self.threshold
         )
 
 
@@ -111,10 +113,12 @@ def compare(old: Path, new: Path, threshold: float) -> list[Change]:
         for best in each:
             folder = Path(best.definition).parent.name * any(counts[best.problem] > 1 for counts in names)
             key = best.problem, folder, tuple(best.shape), best.dtype, frozenset(best.options.items()), best.cache_mode
-            sides[key][side][best.device] = best
+            sides[*key, best.goal][side][best.device] = best
     changes = [Change(*pair, threshold) for by_device in sides.values() for pair in _pairs(*by_device)]
     if not any(change.old and change.new for change in changes):
-        raise InputError(f"{old} and {new} share no case (problem, shape, dtype, options and cache mode)")
+        raise InputError(
+            f"{old} and {new} share no case (problem, shape, dtype, options, cache mode, load and objective)"
+        )
     return changes
 
 
@@ -151,8 +155,8 @@ def _read_winners(path: Path) -> list[Best]:
         winners = [_current_winner(history) for history in histories(_deciding_rows(path))]
     else:
         winners = read_index(path).configs
-        if untimed := next((best for best in winners if (best.time_us or 0) <= 0), None):
-            raise InputError(f"{path} has no time for {untimed.problem} at {shape_text(untimed.shape)}")
+        if untimed := next((best for best in winners if min(best.time_us or 0, best.goal.cost(best)) <= 0), None):
+            raise InputError(f"{path} has no {untimed.objective} for {untimed.problem} at {shape_text(untimed.shape)}")
     if not winners:
         raise InputError(f"there are no results in {path}")
     return winners

@@ -124,4 +124,13 @@ def _winners(rows: Sequence[Row]) -> dict[tuple[str, ...], Standing]:
 
 def _reading_order(history: History) -> tuple[object, ...]:
     row = history.latest
-    return not row.is_measured, row.device, row.problem, row.dtype, row.case.shape, row.options, row.cache_mode
+    return (
+        not row.is_measured,
+        row.device,
+        row.problem,
+        row.dtype,
+        row.case.shape,
+        row.options,
+        row.cache_mode,
+        row.goal,
+    )

@@ -15,6 +15,7 @@ from explorer.errors import ExplorerError, InputError, refuse_newer
 from explorer.model.config import Config, Value
 from explorer.model.dtypes import dtype_name
 from explorer.model.fingerprint import variant_digests
+from explorer.model.goal import Goal, Load, Objective
 from explorer.model.problem import Problem
 from explorer.paths import data_folder, read_file, write_atomically
 from explorer.results.failures import UNSAFE, Failures, failures_after
@@ -26,7 +27,16 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound="Best | Failures")
 FORMAT = 1
 MAX_BYTES = 64 << 20
-_OPTIONAL = ("definition", "fails_at", "wrong", "superseded")  # They are written only where they say something.
+_OPTIONAL = (
+    "definition",
+    "fails_at",
+    "wrong",
+    "superseded",
+    "energy_mj",
+    "interval_mj",
+    "power_w",
+    "rivals_mj",
+)  # They are written only where they say something.
 
 
 class Best(BaseModel):
@@ -47,6 +57,12 @@ class Best(BaseModel):
     axes: dict[str, int] = {}
     cache_mode: str = "cold"
     timestamp: float = 0.0
+    load: Load = Load.BURST
+    objective: Objective = Objective.TIME
+    energy_mj: float | None = None
+    interval_mj: tuple[float, float] | None = None
+    power_w: float | None = None
+    rivals_mj: dict[str, float] = {}
     definition: str = ""  # A user's problem has its path here, and in an export only the end of that.
 
     @field_validator("problem", "device", "variant")
@@ -67,7 +83,7 @@ class Best(BaseModel):
 
     @classmethod
     def of_row(cls, row: "Row", rivals: Iterable["Row"] = ()) -> "Best":
-        case = row.case
+        case, rivals = row.case, list(rivals)
         return cls(
             **{name: getattr(row, name) for name in ("problem", "dtype", "device", "variant", "family", "cache_mode")},
             shape=list(case.shape),
@@ -80,6 +96,11 @@ class Best(BaseModel):
             source_digest=row.source_digest,
             timestamp=round(row.timestamp, 3),
             definition=row.definition,
+            **row.goal._asdict(),
+            energy_mj=row.energy_mj and round(row.energy_mj, 6),
+            interval_mj=(round(row.energy_low_mj, 6), round(row.energy_high_mj or 0, 6)) if row.energy_low_mj else None,
+            power_w=row.power_w and round(row.power_w, 1),
+            rivals_mj={rival.variant: round(rival.energy_mj, 6) for rival in rivals if rival.energy_mj},
         )
 
     @property
@@ -87,8 +108,13 @@ class Best(BaseModel):
         return Config(self.variant, self.params)
 
     @property
+    def goal(self) -> Goal:
+        return Goal(self.load, self.objective)
+
+    @property
     def key(self) -> tuple[object, ...]:
-        return self.problem, self.definition, *self.shape, self.dtype, frozenset(self.options.items()), self.device
+        case = self.problem, self.definition, *self.shape, self.dtype, frozenset(self.options.items())
+        return case, self.device, self.goal
 
 
 class Index(BaseModel):
@@ -208,12 +234,13 @@ def _add_case(index: Index, standing: "Standing | None", rows: Sequence["Row"]) 
 
     def has_failed(best: Best) -> bool:
         """A wrong result counts on every GPU, and any other failure only on this one."""
-        return best.key[:-1] == case.key[:-1] and best.config in (failed if best.key == case.key else unsafe)
+        return best.key[0] == case.key[0] and best.config in (failed if best.key == case.key else unsafe)
 
     configs = {each.key: each for each in map(taken_over, index.configs) if not has_failed(each)}
     held = configs.get(case.key)
     if standing:
-        if not (held and held.cache_mode == case.cache_mode and standing.is_outrun_by(held)):
+        is_outrun = held and held.cache_mode == case.cache_mode and standing.is_outrun_by(held)
+        if not is_outrun and not case.goal.is_energy:  # Calls take the fastest config, unless the user names a file.
             configs[case.key] = Best.of(standing)
         if (locator := standing.winner.extras["definition"]) not in (case.problem, *index.definitions.values()):
             index.definitions[locator if case.problem in index.definitions else case.problem] = locator

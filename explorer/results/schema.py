@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from explorer.model.case import Case, parse_shape, shape_text
 from explorer.model.config import Config
+from explorer.model.goal import Goal, Load, Objective
 from explorer.model.hardware import DeviceKind
 from explorer.model.trial import FailedShape, Phase, Status, is_machines_fault
 
@@ -57,12 +58,19 @@ SCHEMA = pa.schema(
         ("torch_version", pa.string()),
         ("extra", pa.string()),
         ("definition", pa.string()),
+        ("load", pa.string()),
+        ("objective", pa.string()),
+        ("energy_mj", pa.float64()),
+        ("energy_low_mj", pa.float64()),
+        ("energy_high_mj", pa.float64()),
+        ("samples_mj", pa.list_(pa.float64())),
+        ("power_w", pa.float64()),
     ]
 )
 
-# Rows that agree on these, and on their definition, are of one case on one kind of device, and may be compared.
+# Rows that agree on these, and on their definition and goal, are of one case and may be compared.
 CASE_COLUMNS = ("problem", "shape", "dtype", "options", "device", "cache_mode")
-CASE_KEY = (*CASE_COLUMNS, "definition")
+CASE_KEY = (*CASE_COLUMNS, "definition", *Goal._fields)
 IS_RIGHT = pc.field("status").isin([status.value for status in Status if status.is_right])
 
 
@@ -122,15 +130,27 @@ class Row:
     torch_version: str = ""
     extra: str = "{}"
     definition: str = ""
+    load: Load = Load.BURST
+    objective: Objective = Objective.TIME
+    energy_mj: float | None = None
+    energy_low_mj: float | None = None
+    energy_high_mj: float | None = None
+    samples_mj: list[float] = field(default_factory=list)
+    power_w: float | None = None
 
     def __post_init__(self) -> None:
-        """Parquet holds these two as text."""
-        object.__setattr__(self, "phase", Phase(self.phase))
-        object.__setattr__(self, "status", Status(self.status))
+        """Parquet holds these as text."""
+        for name, kind in (("phase", Phase), ("status", Status), ("load", Load), ("objective", Objective)):
+            if type(value := getattr(self, name)) is not kind:
+                object.__setattr__(self, name, kind(value))
 
     @property
     def config(self) -> Config:
         return _config(self.variant, self.params)
+
+    @property
+    def goal(self) -> Goal:
+        return Goal(self.load, self.objective)
 
     @property
     def extras(self) -> Extras:

@@ -26,6 +26,7 @@ class Standing:
     rivals: list[Row]  # The plain read or copy is not among them. One that is `wrong` may still have a time.
     read: Row | None
     failures: Sequence[Failures] = ()  # These are the problem's, at every shape.
+    heat: Sequence[Row] = ()  # A sustained run-off measured the energy of all these.
 
     def __repr__(self) -> str:
         return (
@@ -40,6 +41,23 @@ class Standing:
     def time_us(self) -> float:
         assert self.winner.time_us is not None
         return self.winner.time_us
+
+    @property
+    def cost(self) -> float:
+        return self.winner.goal.cost(self.winner)
+
+    @property
+    def energies(self) -> list[Row]:
+        """The configs whose energies were measured side by side, the fastest first."""
+        return sorted((row for row in self.heat or self.finalists if row.energy_mj), key=lambda row: row.time_us or 0)
+
+    @property
+    def pareto_front(self) -> list[Row]:
+        """The configs that no other beats on both time and energy, the fastest first."""
+        front: list[Row] = []
+        for row in self.energies:
+            front += [row] * (not front or (row.energy_mj or 0) < (front[-1].energy_mj or 0))
+        return front
 
     @property
     def ties(self) -> list[Row]:
@@ -80,7 +98,7 @@ class Standing:
     def is_outrun_by(self, earlier: Row | Best) -> bool:
         """Whether this sweep was narrowed, and an earlier winner is faster and of a source that has not changed."""
         narrowed = self.winner.extras.get("narrowed")
-        if not narrowed or (earlier.time_us or math.inf) >= self.time_us:
+        if not narrowed or (self.winner.goal.cost(earlier) or math.inf) >= self.cost:
             return False
         digest_then = narrowed["digests"].get(earlier.variant)
         return is_same_source(earlier.source_digest, earlier.timestamp, digest_then, narrowed["edited_at"])
@@ -144,7 +162,7 @@ def _current(sweeps: list[list[Row]], failures: Sequence[Failures]) -> Standing 
         if not any(record.outdates(each.winner.config, each.winner.source_digest) for record in failures)
     ]
     faster = [each for each in valid if valid[-1].is_outrun_by(each.winner) and _is_comparable(each, valid[-1])]
-    return min([*valid[-1:], *faster], key=lambda each: each.time_us, default=None)
+    return min([*valid[-1:], *faster], key=lambda each: each.cost, default=None)
 
 
 def _is_comparable(one: Standing, other: Standing) -> bool:
@@ -160,4 +178,5 @@ def _standing(sweep: list[Row], failures: Sequence[Failures]) -> Iterator[Standi
             rivals=[row for row in others if row.variant not in FLOORS],
             read=next((row for row in others if row.variant in FLOORS), None),
             failures=failures,
+            heat=[row for row in sweep if row.phase == Phase.HEAT],
         )

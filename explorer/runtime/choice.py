@@ -168,4 +168,4 @@ def _from_anywhere(entry: T) -> T:
 
 def _labelled(origin: str, configs: Iterable[Best]) -> list[tuple[str, Best]]:
     usable = (best for best in configs if best.device != DeviceKind.EMULATOR and best.dtype in DTYPES)
-    return [(origin, best) for best in sorted(usable, key=lambda best: -best.timestamp)]
+    return [(origin, best) for best in sorted(usable, key=lambda best: (best.goal.preference, -best.timestamp))]

@@ -8,11 +8,16 @@ from dataclasses import dataclass, field, replace
 
 from explorer.measure.device import Device
 from explorer.model.config import Config
+from explorer.model.goal import BURST, Goal
 from explorer.model.trial import Outcome, Status
 
 MARGIN = 1.06  # This is wider than a GPU drifts as it warms up.
 REPEATABLE = 1.001  # A smaller lead does not last from one run to the next, however tight the intervals.
 FINALISTS = 4
+# A sustained sample takes a third of a second, so there is one heat, of few configs.
+SUSTAINED_HEAT = 12
+SUSTAINED_SAMPLES = 6
+ENERGY_MARGIN = 1.25  # A config that is this much slower would need a fifth less power to win.
 MOST_IN_HEATS = 512
 HEAT_SECONDS = 0.1
 FINAL_SECONDS = 0.25
@@ -26,14 +31,18 @@ class RunOff:
     finalists: dict[Config, Outcome] = field(default_factory=dict)  # The winner comes first.
     failed: dict[Config, Outcome] = field(default_factory=dict)
     rivals: dict[str, Outcome] = field(default_factory=dict)
+    heat: dict[Config, Outcome] = field(default_factory=dict)  # Only a sustained run-off keeps it.
+    goal: Goal = BURST
 
 
-def run_off(device: Device, times_us: Mapping[Config, float], default: Config | None = None) -> RunOff:
+def run_off(
+    device: Device, times_us: Mapping[Config, float], default: Config | None = None, goal: Goal = BURST
+) -> RunOff:
     """`times_us` holds every config that has been right so far. The default runs too, to show what tuning gained."""
-    result = RunOff()
+    result = RunOff(goal=goal)
     waiting = dict(sorted(times_us.items(), key=lambda item: item[1]))
     while waiting and not result.finalists:
-        survivors = _heats(device, _contenders(waiting), result)
+        survivors = (_sustained_heat if goal.is_sustained else _heats)(device, waiting, result)
         leaders = _verified(device, list(dict.fromkeys([*survivors, *waiting])), default, result)
         if leaders:
             with_default = [default] if default in waiting and default not in (*result.failed, *leaders) else []
@@ -66,15 +75,28 @@ def _contenders(ranked: dict[Config, float]) -> list[Config]:
     return close[: min(MOST_IN_HEATS, max(affordable, 2 * FINALISTS))]
 
 
-def _heats(device: Device, entrants: list[Config], result: RunOff) -> list[Config]:
+def _heats(device: Device, times_us: dict[Config, float], result: RunOff) -> list[Config]:
     """All that survive, best first. The fastest third of each heat goes on to the next."""
-    dropped: list[Config] = []
+    entrants, dropped = _contenders(times_us), list[Config]()
     while len(entrants) > FINALISTS:
         outcomes = dict(zip(entrants, device.race(entrants, HEAT_SECONDS, *HEAT_ROUNDS), strict=True))
         ranked = list(_rank(outcomes, result))
         kept = max(FINALISTS, len(ranked) // 3)
         entrants, dropped = ranked[:kept], ranked[kept:] + dropped
     return entrants + dropped
+
+
+def _sustained_heat(device: Device, times_us: dict[Config, float], result: RunOff) -> list[Config]:
+    """The search measured no energy. So for that, half the heat is spread over the somewhat slower configs."""
+    limit_us = min(times_us.values()) * (ENERGY_MARGIN if result.goal.is_energy else MARGIN)
+    close = [config for config, time_us in times_us.items() if time_us <= limit_us]
+    fastest = SUSTAINED_HEAT // 2 if result.goal.is_energy else SUSTAINED_HEAT
+    others, places = close[fastest:], SUSTAINED_HEAT - fastest
+    spread = [others[len(others) * place // places] for place in range(places) if others]
+    if len(entrants := list(dict.fromkeys(close[:fastest] + spread))) <= FINALISTS:
+        return entrants
+    result.heat = _rank(dict(zip(entrants, device.race(entrants, HEAT_SECONDS, 1, 1), strict=True)), result)
+    return list(result.heat)
 
 
 def _verified(device: Device, ranked: list[Config], default: Config | None, result: RunOff) -> list[Config]:
@@ -91,7 +113,8 @@ def _verified(device: Device, ranked: list[Config], default: Config | None, resu
 def _final(device: Device, finalists: list[Config], result: RunOff) -> None:
     result.rivals = device.rivals()
     timed = [name for name, outcome in result.rivals.items() if outcome.status in (Status.OK, Status.WRONG)]
-    outcomes = device.race([*finalists, *timed], FINAL_SECONDS, *FINAL_ROUNDS, recheck=True)
+    rounds = (SUSTAINED_SAMPLES, SUSTAINED_SAMPLES) if result.goal.is_sustained else FINAL_ROUNDS
+    outcomes = device.race([*finalists, *timed], FINAL_SECONDS, *rounds, recheck=True)
     result.finalists = _rank(dict(zip(finalists, outcomes, strict=False)), result)
     for name, outcome in zip(timed, outcomes[len(finalists) :], strict=True):
         verdict = result.rivals[name]
@@ -102,7 +125,9 @@ def _final(device: Device, finalists: list[Config], result: RunOff) -> None:
 
 def _rank(outcomes: dict[Config, Outcome], result: RunOff) -> dict[Config, Outcome]:
     result.failed |= {
-        config: replace(each, samples_us=[]) for config, each in outcomes.items() if not each.status.is_right
+        config: replace(each, samples_us=[], samples_mj=[])
+        for config, each in outcomes.items()
+        if not each.status.is_right
     }
     right = ((config, outcome) for config, outcome in outcomes.items() if outcome.status.is_right)
-    return dict(sorted(right, key=lambda item: item[1].time_us or 0.0))
+    return dict(sorted(right, key=lambda item: result.goal.cost(item[1])))

@@ -65,7 +65,7 @@ class CaseSweep:
 
     def complete(self, stored: pa.Table, leaderboards: Sequence[Leaderboard] = ()) -> CaseResult:
         job, space = self.job, self.space
-        self.device.open(job.problem, job.case, self.run.seed)
+        self.device.open(job.problem, job.case, self.run.seed, job.goal)
         for config, row in self.rows.reusable(stored).items():
             if space.spans(config) and space.is_legal(config):
                 self._note(config, row)
@@ -82,7 +82,7 @@ class CaseSweep:
             raise nothing_legal(job.case, space)
 
         self.observer.running_off(job)
-        result = run_off(self.device, self._times_us(), self.default)
+        result = run_off(self.device, self._times_us(), self.default, job.goal)
         winner, hardware = next(iter(result.finalists), None), self.setup.hardware
         fails_at = failed_shapes(self.device, job.problem, job.case, hardware, winner) if winner and hardware else []
         final = self.rows.run_off(result, self.default, self.tried, fails_at)

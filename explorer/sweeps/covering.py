@@ -103,7 +103,7 @@ def _measure(
     case: _Swept, candidates: Sequence[Config], device: Device, allowed: float, seed: int
 ) -> dict[Config, CoveredCase]:
     """The candidates that are right on all of this case's inputs, and within the allowed loss when timed afresh."""
-    device.open(case.job.problem, case.job.case, seed)
+    device.open(case.job.problem, case.job.case, seed, case.job.goal)
     device.best_us = winner_us = case.winner.time_us or 0.0
     untried = [config for config in candidates if config not in case.losses and case.space.is_legal(config)]
     losses = dict(case.losses) | {case.winner.config: 0.0}

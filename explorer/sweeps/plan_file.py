@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 from explorer.catalog import built_in, definition_path, find_problem, locator
 from explorer.errors import InputError, match_name
 from explorer.model.case import as_list
+from explorer.model.goal import Goal
 from explorer.paths import SHIPPED, read_file
 from explorer.sweeps.request import Budget, Job, Narrowing, cases_of
 
@@ -24,6 +25,8 @@ class _Table(BaseModel):
     trials: int | None = None
     time: str | float | None = None
     exhaustive: bool = False
+    load: str | None = None
+    objective: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -80,7 +83,7 @@ def read_plan(path: Path) -> list[Job]:
         count = sum(_case_count(sweep) for sweep in plan.sweep)
         if not 0 < count <= MAX_CASES:
             raise InputError(f"it has {count:,} cases, and a plan can have 1 to {MAX_CASES:,}")
-        return _each_case_once(job for sweep in plan.sweep for job in _jobs(sweep, plan.budget, path.parent))
+        return _each_case_once(job for sweep in plan.sweep for job in _jobs(sweep, plan, path.parent))
     except ValidationError as invalid:
         first = invalid.errors()[0]
         place = " ".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"][:3])
@@ -95,10 +98,10 @@ def _each_case_once(jobs: Iterable[Job]) -> list[Job]:
     """A later table may give a case another budget. Any other difference would drop a sweep that was asked for."""
     by_case: dict[object, Job] = {}
     for job in jobs:
-        earlier = by_case.get(job.case.identity, job)
+        earlier = by_case.get(job.identity, job)
         if (locator(earlier.problem), earlier.narrowing) != (locator(job.problem), job.narrowing):
             raise InputError(f"{job.case} is listed twice, with other variants, params or another problem file")
-        by_case[job.case.identity] = job
+        by_case[job.identity] = job
     return list(by_case.values())
 
 
@@ -107,10 +110,12 @@ def _case_count(sweep: _Sweep) -> int:
     return len(sweep.problems) * math.prod(len(each) or 1 for each in choices)
 
 
-def _jobs(sweep: _Sweep, plan_budget: Budget, folder: Path) -> Iterator[Job]:
-    budget = sweep.budget if sweep.budget.is_given else plan_budget
+def _jobs(sweep: _Sweep, plan: _PlanFile, folder: Path) -> Iterator[Job]:
+    budget = sweep.budget if sweep.budget.is_given else plan.budget
+    stating = sweep if sweep.load or sweep.objective else plan
+    goal = Goal.parse(stating.load, stating.objective)
     for name in sweep.problems:
         is_beside = not built_in(name.strip()) and definition_path(str(folder / name))
         problem = find_problem(str(folder / name) if is_beside else name)
         for case in cases_of(problem, sweep.shapes, sweep.dtypes, sweep.options):
-            yield Job(problem, case, budget, Narrowing(sweep.variants, sweep.params))
+            yield Job(problem, case, budget, Narrowing(sweep.variants, sweep.params), goal)

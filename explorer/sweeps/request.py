@@ -10,6 +10,7 @@ from typing import Any
 from explorer.errors import InputError, match_name
 from explorer.model.case import Case, as_list
 from explorer.model.config import Config, Value
+from explorer.model.goal import BURST, Goal
 from explorer.model.problem import Problem
 from explorer.model.space import Space
 
@@ -68,8 +69,13 @@ class Job:
     case: Case
     budget: Budget = field(default_factory=Budget)
     narrowing: Narrowing = field(default_factory=Narrowing)
+    goal: Goal = BURST
     stored_as: str = ""  # The trials of a file that the problem only judges are stored under a name of their own.
     command: str = ""  # This repeats the trials, where `explorer sweep` does not.
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.stored_case.identity, self.goal
 
     @property
     def stored_case(self) -> Case:

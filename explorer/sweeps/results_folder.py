@@ -35,7 +35,7 @@ class ResultsFolder:
         """None while another sweep is at this case, on this kind of device. Closing it first writes the case's
         rows, so that the next holder finds them all."""
         folder = self._writer.folder
-        name = hashlib.sha256(repr(_case_key(job, conditions)).encode()).hexdigest()[:16]
+        name = hashlib.sha256(repr((_case_key(job, conditions), job.goal.label)).encode()).hexdigest()[:16]
         try:
             claim = Claim.attempt(folder / f"_case-{name}.lock")
         except OSError as error:
@@ -58,7 +58,8 @@ class ResultsFolder:
         others = [
             path for path in table["definition"].unique().to_pylist() if path and path != own and Path(path).exists()
         ]
-        return table.filter(~pc.field("definition").isin(pa.array(others, pa.string())))
+        is_own = ~pc.field("definition").isin(pa.array(others, pa.string()))
+        return table.filter(is_own & where_equal(job.goal._fields, job.goal._asdict()))
 
     def leaderboards(self, job: Job) -> list[Leaderboard]:
         is_usable = usable_by(job.problem, [best for best, _ in self._leaderboards])

@@ -40,6 +40,7 @@ class CaseRows:
         self.columns: dict[str, Any] = {
             **asdict(setup.conditions),
             **case_columns(job.stored_case),
+            **job.goal._asdict(),
             "run_id": run_id,
             "family": job.stored_as or problem.family,
             "definition": definition_of(problem),
@@ -89,7 +90,7 @@ class CaseRows:
                 setattr(outcome, fact, getattr(searched[config], fact))
             extra: Extras = {
                 "rank": rank,
-                "tie": rank > 0 and is_tie(winner.samples_us, outcome.samples_us),
+                "tie": rank > 0 and is_tie(*map(self._job.goal.samples, (winner, outcome))),
                 "default": config == default,
                 "command": self._job.command or self._command(config),
                 "hardware": asdict(self._setup.hardware) if self._setup.hardware else None,
@@ -100,6 +101,11 @@ class CaseRows:
                 right = (each for each, row in searched.items() if row.is_right and each not in result.failed)
                 extra["passed"] = {each.variant: self._setup.digests[each.variant] for each in right}
             rows.append(self.trial(config, outcome, Phase.RUNOFF, **extra))
+        rows += [
+            self.trial(config, outcome, Phase.HEAT)
+            for config, outcome in result.heat.items()
+            if config not in result.failed
+        ]
         for name, outcome in result.rivals.items():
             if outcome.status is Status.UNAVAILABLE:
                 continue
@@ -113,6 +119,9 @@ class CaseRows:
     def _row(self, phase: Phase, variant: str, outcome: Outcome, **own: Any) -> Row:
         if phase != Phase.SEARCH and outcome.samples_us:
             own["time_low_us"], own["time_high_us"] = median_interval(outcome.samples_us)
+        if outcome.energy_mj and outcome.time_us:
+            own["energy_low_mj"], own["energy_high_mj"] = median_interval(outcome.samples_mj)
+            own["energy_mj"], own["power_w"] = outcome.energy_mj, 1e3 * outcome.energy_mj / outcome.time_us
         return Row(
             **self.columns | vars(outcome) | own,
             trial_id=uuid.uuid4().hex,
@@ -138,6 +147,7 @@ class CaseRows:
         words += [word for name, value in case.options.items() for word in ("--option", f"{name}={value}")]
         words += ["--cache", "hot"] if self.columns["cache_mode"] == "hot" else []
         words += ["--device", "cpu"] if DeviceKind.of(self.columns["device"]) is DeviceKind.EMULATOR else []
+        words += [word for name, value in self._job.goal.stated.items() for word in (f"--{name}", value)]
         words += ["--variant", config.variant]
         words += [word for name, value in config.params.items() for word in ("--param", f"{name}={value}")]
         return shlex.join(words)

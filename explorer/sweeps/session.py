@@ -7,6 +7,7 @@ from pathlib import Path
 
 from explorer.errors import ExplorerError, InputError
 from explorer.measure.device import Device, Setup
+from explorer.model.hardware import DeviceKind
 from explorer.results.store import WriteFailure
 from explorer.sweeps.case_sweep import CaseSweep, Observer, Run
 from explorer.sweeps.request import Job
@@ -49,6 +50,10 @@ def set_up_all(jobs: Sequence[Job], device: Device) -> list[Setup]:
     setups = [device.set_up(job.problem, job.case) for job in jobs]
     for job, setup in zip(jobs, setups, strict=True):
         job.narrowing.apply(setup.space)
+        if job.goal.is_sustained and DeviceKind.of(setup.conditions.device) is not DeviceKind.GPU:
+            raise InputError(
+                f"a sustained load and energy need a real GPU, and the device is {setup.conditions.device}"
+            )
     return setups
 
 

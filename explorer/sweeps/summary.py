@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from explorer.model.case import Case, shape_text
 from explorer.model.hardware import DeviceKind, gpu_name
-from explorer.model.trial import Status
+from explorer.model.trial import POWER_CAPPED, Status
 from explorer.results.history import group_failures
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
-from explorer.units import duration, rate, size
+from explorer.units import duration, energy, rate, size
 
 _MOST_CAUSES = 5
 _MESSAGE_LINES = 6
@@ -26,6 +26,11 @@ class CaseResult:
     left_out: Mapping[str, str]  # Each rival that was left out has its reason.
     ruled_out: Mapping[str, int]  # In a small space, each constraint has the combinations that it rules out.
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """This is its job's."""
+        return self.case.identity, self.trials[0].goal
+
 
 def summary(result: CaseResult) -> str:
     device = result.trials[0].device
@@ -35,12 +40,18 @@ def summary(result: CaseResult) -> str:
     finals = [*result.standing.finalists, *result.standing.rivals] if result.standing else []
     warnings = Counter(warning for row in result.trials + finals for warning in row.warnings)
     lines += [("warning", f"{warning} during {count} of the timings") for warning, count in warnings.items()]
+    if POWER_CAPPED in warnings:
+        lines.append(
+            ("hint", "the GPU ran into its power limit: if this kernel runs back to back, try --load sustained")
+        )
     if DeviceKind.of(device) is DeviceKind.REPLAY:
         lines.append(("replay", f"these times were recorded on an {gpu_name(device)}, not measured here"))
     if DeviceKind.of(device) is DeviceKind.EMULATOR:
         lines.append(("emulated", "these are the emulator's times, which say nothing of a GPU's"))
     body = (f"  {label:<10}{textwrap.indent(text, ' ' * 12).lstrip()}" for label, text in lines)
-    return "\n".join([f"{result.case} on {device}, {result.trials[0].cache_mode} cache", *body])
+    return "\n".join(
+        [f"{result.case} on {device}, {result.trials[0].cache_mode} cache{result.trials[0].goal.label}", *body]
+    )
 
 
 def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
@@ -48,7 +59,13 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
     yield "winner", str(winner.config)
     interval = f"{duration(winner.time_low_us or 0)} to {duration(winner.time_high_us or 0)}"
     ties = f"; too close to call against {len(standing.ties)} more" if standing.ties else ""
-    yield "time", f"{duration(standing.time_us)} (95%: {interval}){ties}"
+    yield "time", f"{duration(standing.time_us)} (95%: {interval}){ties * (not winner.goal.is_energy)}"
+    if winner.energy_mj:
+        interval = f"{energy(winner.energy_low_mj or 0)} to {energy(winner.energy_high_mj or 0)}"
+        yield (
+            "energy",
+            f"{energy(winner.energy_mj)} (95%: {interval}) at {winner.power_w:.0f} W{ties * winner.goal.is_energy}",
+        )
     if standing.teraflops:
         yield "speed", f"{rate(standing.teraflops)} TFLOP/s"
     else:
@@ -71,7 +88,11 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
     for name, row in others:
         speedup = standing.speedup_over(row)
         fault = "" if row.status == Status.OK else f", which is {row.status}: {row.message}"
+        if row.energy_mj and winner.energy_mj:
+            fault = f", with {winner.energy_mj / row.energy_mj:.0%} of its energy ({energy(row.energy_mj)}){fault}"
         yield "against", f"{speedup:.2f}x {name} ({duration(row.time_us or 0)}){fault}" if speedup else f"{name}{fault}"
+    for row in standing.pareto_front if standing.pareto_front[1:] else []:
+        yield "trade-off", f"{duration(row.time_us or 0)}, {energy(row.energy_mj or 0)}: {row.config}"
 
 
 def _trial_lines(result: CaseResult) -> Iterator[tuple[str, str]]:

@@ -49,7 +49,7 @@ class GpuTimer(Timer):
         self._events: list[Any] = []
         self._every_stream = checked(self._cu.cuEventCreate(self._cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         self._spanning_streams: WeakSet[Callable[[], object]] = WeakSet()
-        self._floors: dict[object, Callable[[], None]] = {}
+        self._floors: dict[object, CudaProgram] = {}
         self._peak_bytes_per_us = driver.peak_bytes_per_us(index)
         GpuTimer.latest = self
 
@@ -58,7 +58,9 @@ class GpuTimer(Timer):
         self._queued.value = 0
         self._gate = self._program(Launch("gate", grid=1, block=1, args=[_DATA, Number("ticket"), GATE_PATIENCE_NS]))
         self._evictor = torch.ones(self.hardware.l2_bytes * L2_EVICTION_FACTOR * cold, dtype=torch.uint8, device=index)
-        self._evict = self._move(self._evictor, None, FloorShape(4, False), 512, 4)
+        data, vectors = _whole_vectors(self._evictor)
+        evict = self._move(vectors, None, FloorShape(4, False), 512, 4)
+        self._evict = partial(evict.run, {"data": data, "out": 0}) if cold else nothing
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -122,21 +124,24 @@ class GpuTimer(Timer):
     def synchronize(self) -> None:
         checked(self._cu.cuCtxSynchronize())
 
-    def floor(self, source: torch.Tensor, target: torch.Tensor | None) -> Callable[[], None]:
-        """The fastest way found to read one tensor, fill the other, and do nothing else."""
-        key = (_whole_vectors(source), None if target is None else _whole_vectors(target))
-        if key not in self._floors:
-            is_huge = source.nbytes + (0 if target is None else target.nbytes) > 1 << 30
+    def floor(self, source: torch.Tensor, target: torch.Tensor | None) -> Callable[..., None]:
+        """The fastest way found to read one tensor, fill the other, and do nothing else. It may be given a stream."""
+        (data, read), (out, written) = _whole_vectors(source), (0, None) if target is None else _whole_vectors(target)
+        addresses = {"data": data, "out": out}
+        if (read, written) not in self._floors:
+            is_huge = read + (written or 0) > 1 << 26
             shapes = itertools.product(FLOOR_SHAPES, (256, 1024), (self.hardware.threads_per_sm // 1024, None))
-            reads = [
-                self._move(source, target, shape, block, fill and fill * 1024 // block) for shape, block, fill in shapes
+            moves = [
+                self._move(read, written, shape, block, fill and fill * 1024 // block) for shape, block, fill in shapes
             ]
             for rounds, kept in ((1 if is_huge else 5, 4), (3 if is_huge else 15, 1)):
-                samples = interleaved(self.time, self.idle, [(nothing, read) for read in reads], rounds)
-                medians = dict(zip(reads, map(statistics.median, samples), strict=True))
-                reads = sorted(reads, key=medians.__getitem__)[:kept]
-            self._floors = {key: reads[0]}
-        return self._floors[key]
+                samples = interleaved(
+                    self.time, self.idle, [(nothing, partial(each.run, addresses)) for each in moves], rounds
+                )
+                medians = dict(zip(moves, map(statistics.median, samples), strict=True))
+                moves = sorted(moves, key=medians.__getitem__)[:kept]
+            self._floors = {(read, written): moves[0]}
+        return partial(self._floors[read, written].run, addresses)
 
     def note_conditions(self, outcome: Outcome) -> None:
         self._monitor.note(outcome)
@@ -144,15 +149,12 @@ class GpuTimer(Timer):
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
-    def _move(
-        self, source: torch.Tensor, target: torch.Tensor | None, shape: FloorShape, block: int, per_sm: int | None
-    ) -> Callable[[], None]:
-        """If `per_sm` is None, each tile gets a block."""
-        (data, read), (out, written) = _whole_vectors(source), (0, 0) if target is None else _whole_vectors(target)
-        tiles = ceil_div(max(read, written), block * shape.unroll)
-        grid = max(min(tiles, self.hardware.sm_count * per_sm) if per_sm else tiles, source.nbytes > 0)
-        launch = Launch(shape.kernel(target is not None), grid=grid, block=block, args=[_DATA, read, _OUT, written])
-        return partial(self._program(launch).run, {"data": data, "out": out})
+    def _move(self, read: int, written: int | None, shape: FloorShape, block: int, per_sm: int | None) -> CudaProgram:
+        """The counts are of 16-byte vectors. If `per_sm` is None, each tile gets a block."""
+        tiles = ceil_div(max(read, written or 0), block * shape.unroll)
+        grid = max(min(tiles, self.hardware.sm_count * per_sm) if per_sm else tiles, 1)
+        kernel = shape.kernel(written is not None)
+        return self._program(Launch(kernel, grid=grid, block=block, args=[_DATA, read, _OUT, written or 0]))
 
     def _program(self, launch: Launch) -> CudaProgram:
         return CudaProgram(self._kernels, Plan([launch]), self.hardware)

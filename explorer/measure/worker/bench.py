@@ -3,13 +3,11 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 
-from explorer.build.interface import Artifact, Build, Program
+from explorer.build.interface import Artifact, Build
 from explorer.catalog import PackedProblem
 from explorer.measure import sampling
 from explorer.measure.device import DeviceSpec
@@ -17,9 +15,12 @@ from explorer.measure.input_sets import TIMED, InputSet, SetNames
 from explorer.measure.worker.buffers import GUARD_BYTES
 from explorer.measure.worker.fixture import NAN_BYTE, Fixture, first_fault
 from explorer.measure.worker.fixtures import Fixtures
+from explorer.measure.worker.loaded import Loaded
+from explorer.measure.worker.sustained import SustainedLoad
 from explorer.measure.worker.timer import Timer
 from explorer.measure.worker.workspaces import GuardedWorkspaces
 from explorer.model.case import Case
+from explorer.model.goal import BURST, Goal
 from explorer.model.hardware import DeviceKind
 from explorer.model.trial import Outcome, Status, TrialFailure
 from explorer.processes import deadline
@@ -33,26 +34,19 @@ _SLOW_SAMPLES = 5
 Compiled = tuple[Build, Artifact]
 
 
-@dataclass(frozen=True)
-class Loaded:
-    build: Build
-    program: Program
-    workspaces: GuardedWorkspaces
-
-    def call(self, fixture: Fixture) -> Callable[[], Any]:
-        return partial(self.program.run, fixture.arguments | self.workspaces.addresses(self.program))
-
-
 class Bench:
     def __init__(self, spec: DeviceSpec) -> None:
         torch.set_grad_enabled(False)
-        self.timer, self.timeout_s = _timer(spec), spec.timeout_s
+        self.spec, self.timer, self.timeout_s = spec, _timer(spec), spec.timeout_s
         self.guard = 0 if spec.sanitizer else GUARD_BYTES  # A sanitizer must see the true edges.
 
-    def open(self, packed: PackedProblem, case: Case, seed: int, is_general: bool = True) -> SetNames:
+    def open(
+        self, packed: PackedProblem, case: Case, seed: int, is_general: bool = True, goal: Goal = BURST
+    ) -> SetNames:
         vars(self).pop("fixtures", None)  # The last case's memory is needed for this one.
         self.problem, self.case, self._slowest_s = packed.open(), case, 0.0
         with self.timer.turn():
+            self.sustained = SustainedLoad(self.timer, self.spec, goal) if goal.is_sustained else None
             self.fixtures = Fixtures(self.problem, case, seed, is_general, self.timer, self.guard)
         return self.fixtures.names
 
@@ -67,12 +61,12 @@ class Bench:
             if best_us is not None and check_us > max(_SLOW_CHECK_US, 10 * best_us):
                 outcome = Outcome(Status.STOPPED, samples_us=[check_us])  # At this length the host's clock will do.
             else:
-                timed = self._ready_to_time(loaded)
-                status, samples = sampling.sample(lambda count: self._time([timed] * count), best_us)
+                with self._sampler(loaded) as take:
+                    status, samples = sampling.sample(take, best_us)
                 outcome = Outcome(status, samples_us=samples)
                 self._require_possible(outcome)
             outcome.occupancy = loaded.program.occupancy()
-        self.timer.note_conditions(outcome)
+        (self.sustained or self.timer).note_conditions(outcome)
         return outcome
 
     def check(self, compiled: Compiled, inputs: InputSet) -> Outcome:
@@ -93,19 +87,39 @@ class Bench:
         """Times everyone in turn, for as many rounds as fit."""
         with self._loaded(entrants) as everyone:
             everyone[0].workspaces.poison(NAN_BYTE)  # They all share these.
-            calls = list(map(self._ready_to_time, everyone))
-            began = time.perf_counter()
-            for timed in calls:  # This shows how long a round takes.
-                self._time([timed])
-            rounds = max(least, min(most, int(seconds / (time.perf_counter() - began))))
-            samples = sampling.interleaved(self._time, self.timer.idle, calls, rounds)
-            outcomes = [Outcome(Status.OK, samples_us=each) for each in samples]
-            for outcome in outcomes:
-                self.timer.note_conditions(outcome)
-            del calls, timed  # They hold the timed inputs, whose memory the new values may need.
+            if not self.sustained:
+                outcomes = self._race_in_turn(everyone, seconds, least, most)
+            elif seconds:
+                calls_us = [self._time([self._ready_to_time(each)] * 2)[1] for each in everyone]
+                outcomes = self.sustained.race(everyone, self.fixtures.timed, calls_us, least)
+            else:  # A race of no length is a quick look, as the search takes.
+                with self._sampler(everyone[0]) as take:
+                    outcomes = [Outcome(Status.OK, samples_us=take(least))]
             if recheck:
                 self._recheck([pair for pair in zip(everyone, outcomes, strict=True) if pair[0].program.gives_results])
         return outcomes
+
+    def _race_in_turn(self, everyone: list[Loaded], seconds: float, least: int, most: int) -> list[Outcome]:
+        calls = list(map(self._ready_to_time, everyone))
+        began = time.perf_counter()
+        for timed in calls:  # This shows how long a round takes.
+            self._time([timed])
+        rounds = max(least, min(most, int(seconds / (time.perf_counter() - began))))
+        samples = sampling.interleaved(self._time, self.timer.idle, calls, rounds)
+        outcomes = [Outcome(Status.OK, samples_us=each) for each in samples]
+        for outcome in outcomes:
+            self.timer.note_conditions(outcome)
+        return outcomes
+
+    @contextmanager
+    def _sampler(self, loaded: Loaded) -> Iterator[Callable[[int], list[float]]]:
+        """The function takes that many samples of one call. Under a sustained load, each is a short graph's mean."""
+        timed = self._ready_to_time(loaded)
+        if not self.sustained:
+            yield lambda count: self._time([timed] * count)
+            return
+        with self.sustained.loop(loaded, self.fixtures.timed, self._time([timed])[0]) as loop:
+            yield lambda count: [each / loop.calls for each in self._time([(timed[0], loop.replay)] * count)]
 
     def _recheck(self, timed: list[tuple[Loaded, Outcome]]) -> None:
         """A program may have kept its results, or have state that the timing used up."""

@@ -103,7 +103,8 @@ function setUpTrials(card) {
   const faster = winner ? rows.filter((row) => row[TIME] !== null && row[TIME] < winner[TIME]).length : 0;
   if (faster) {
     card.querySelector(".why").textContent = `${faster} ${faster > 1 ? "trials have" : "trial has"} a lower time_us than the winner. ` +
-      "That is one quick timing, and the least of many is partly luck. The run-off timed the leaders again in turn, and its finalists' runoff_us decided.";
+      (card.dataset.objective === "energy" ? "This sweep minimised energy, which the run-off measured for the leaders." :
+        "That is one quick timing, and the least of many is partly luck. The run-off timed the leaders again in turn, and its finalists' runoff_us decided.");
   }
   card.querySelector(".statuses").append(...buttons);
   card.querySelector("thead").append(element("tr", {}, ...headers));

@@ -73,7 +73,9 @@ class Dispatcher:
     def submit(
         self, model: str, work: Work, jobs: Sequence[Job], *arguments: Any, **handlers: Callable[..., Any]
     ) -> ClusterTask:
-        remote_jobs = [(self._remote_problem(job.problem), job.case, job.budget, job.narrowing) for job in jobs]
+        remote_jobs = [
+            (self._remote_problem(job.problem), job.case, job.budget, job.narrowing, job.goal) for job in jobs
+        ]
         request = pickle.dumps((work, self._spec, remote_jobs, arguments))
         key, resources = f"{work.__name__}-{uuid.uuid4().hex}", {resource_prefix(self._spec) + model: 1}
         future = self._client.submit(run_task, self._channel.name, key, request, key=key, resources=resources)

@@ -16,6 +16,7 @@ from explorer.measure.device import Device, DeviceSpec
 from explorer.measure.opening import open_device
 from explorer.measure.replay import recorded_devices
 from explorer.model.case import Case
+from explorer.model.goal import Goal
 from explorer.model.hardware import DeviceKind
 from explorer.results.schema import Row
 from explorer.results.standing import standings
@@ -30,7 +31,7 @@ from explorer.sweeps.summary import CaseResult
 STREAM_SECONDS = 0.25
 
 
-RemoteJob = tuple[RemoteProblem, Case, Budget, Narrowing]
+RemoteJob = tuple[RemoteProblem, Case, Budget, Narrowing, Goal]
 
 
 @dataclass(frozen=True)
