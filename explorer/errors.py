@@ -32,7 +32,7 @@ def refuse_newer(path: Path, found: int, known: int) -> None:
 
 def match_name(kind: str, name: str, known: Iterable[str], where: str = "") -> str:
     """The known name that `name` spells, in any letter case, or an error that offers the nearest."""
-    choices = list(known)
+    choices = list(map(str, known))
     if name in choices:
         return name
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from explorer.cli import options as shared
-from explorer.cli.output import refuse_to_overwrite_sources
+from explorer.cli.output import refuse_source_name, refuse_to_overwrite_sources
 from explorer.cli.tables import case_record, config_record, print_table
 from explorer.model.goal import BURST
 
@@ -31,6 +31,7 @@ def compare(
     share = parse_percentage("--threshold", threshold) / 100
     old, new = old.expanduser(), new.expanduser()
     refuse_to_overwrite_sources(output, results=new if new.is_dir() else None)
+    refuse_source_name(output)
     changes = comparison.compare(old, new, share)
     doubts, regressions = comparison.doubts(changes), sum(change.is_regression for change in changes)
     for doubt in doubts:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from explorer.cli import options as shared
-from explorer.cli.output import refuse_to_overwrite_sources
+from explorer.cli.output import refuse_source_name, refuse_to_overwrite_sources
 from explorer.cli.stored import stored_standings
 from explorer.errors import InputError, match_name
 
@@ -31,7 +31,7 @@ def export(
 ) -> None:
     """Write the best configs, or the trials, for use elsewhere."""
     from explorer.catalog import ambiguous
-    from explorer.formats.exports import FORMATS, ExportRequest
+    from explorer.formats.exports import CODE_FORMATS, FORMATS, ExportRequest
     from explorer.formats.stored import ExportWarning
     from explorer.measure.device import CACHE_MODES
     from explorer.model.case import parse_shape
@@ -70,7 +70,8 @@ def export(
         if len(namesakes := {each.winner.definition for each in standings if each.winner.problem == name}) > 1:
             raise ambiguous(name, namesakes)
     request = ExportRequest(format_name, standings, results_folder(results), problem, output)
-    request.refuse_source_name()
+    if format_name not in CODE_FORMATS:
+        refuse_source_name(output, f"give --format ({', '.join(CODE_FORMATS)})")
     refuse_to_overwrite_sources(output, problem, results)
     with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
         text = FORMATS[format_name](request)

@@ -9,7 +9,14 @@ from explorer.paths import VARIANTS, read_file, results_folder
 
 # Exported code and reports name explorer near their start, and so does a problem's file, by importing it.
 _WRITTEN_BY_EXPLORER = re.compile(rb'\{"format": \d|<!doctype html|PAR1|[^\n]*(?:exported by|explorer export)', re.I)
+_SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp")
 _DEFINES_A_PROBLEM = re.compile(rb"\bProblem\s*\(|\.variant\s*\(")
+
+
+def refuse_source_name(output: Path | None, remedy: str = "give -o another name") -> None:
+    """For an output that is no code, `-o softmax.py` is a slip, whether or not that file belongs to a problem."""
+    if output and output.suffix.lower() in _SOURCE_SUFFIXES:
+        raise InputError(f"{output} is named like source code, and this output is data: {remedy}")
 
 
 def refuse_to_overwrite_sources(

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from explorer.cli import options as shared
-from explorer.cli.output import refuse_to_overwrite_sources
+from explorer.cli.output import refuse_source_name, refuse_to_overwrite_sources
 from explorer.cli.stored import stored_rows
 from explorer.paths import existing_results
 
@@ -19,6 +19,7 @@ def report(
     """Write the stored trials as one HTML page, and print its path."""
     folder = existing_results(results)
     refuse_to_overwrite_sources(output, problem, folder)
+    refuse_source_name(output)
 
     from explorer.report.page import write_report
     from explorer.results.store import problem_rows

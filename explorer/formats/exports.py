@@ -15,9 +15,8 @@ from explorer.model.trial import Phase
 from explorer.results.index import read_user_index
 from explorer.results.standing import Standing, winners_json
 
-_CODE_FORMATS = ("kernelbench", "gpumode", "header")
+CODE_FORMATS = ("kernelbench", "gpumode", "header")
 _MOST_LISTED = 8
-_SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp")
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,6 @@ class ExportRequest:
             # Results may come from anywhere, and loading a file runs it.
             raise InputError(f"the results say that {definition} defines {names[0]}: to run that file, give its path")
         return find_problem(definition)
-
-    def refuse_source_name(self) -> None:
-        """`-o softmax.py` is an easy slip, and would replace the problem itself."""
-        if self.output and self.format_name not in _CODE_FORMATS and self.output.suffix.lower() in _SOURCE_SUFFIXES:
-            formats = ", ".join(_CODE_FORMATS)
-            raise InputError(
-                f"{self.output} is named like source code, and {self.format_name} is data: give --format ({formats})"
-            )
 
     @property
     def standing(self) -> Standing:
@@ -166,7 +157,7 @@ def _code(request: ExportRequest) -> str:
 # A writer returns the file's text, or writes to `request.path` itself.
 FORMATS: dict[str, Callable[[ExportRequest], str | None]] = {
     "json": _json,
-    **dict.fromkeys(_CODE_FORMATS, _code),
+    **dict.fromkeys(CODE_FORMATS, _code),
     "t4": _t4,
     "optuna": _optuna,
     "recording": _recording,

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from explorer.model.case import Case, parse_shape, shape_text
 from explorer.model.config import Config
-from explorer.model.goal import Goal, Load, Objective
+from explorer.model.goal import BURST, Goal, Load, Objective
 from explorer.model.hardware import DeviceKind
 from explorer.model.trial import FailedShape, Phase, Status, is_machines_fault
 
@@ -222,9 +222,16 @@ def where_equal(columns: Iterable[str], values: Mapping[str, Any]) -> pc.Express
     return reduce(operator.and_, (pc.field(column) == values[column] for column in columns))
 
 
+def with_goals(table: pa.Table) -> pa.Table:
+    """Rows from before there were goals are of bursts that were tuned for time."""
+    for name, default in BURST._asdict().items():
+        table = table.set_column(table.schema.get_field_index(name), name, table[name].fill_null(default.value))
+    return table
+
+
 def places_by_case(table: pa.Table) -> list[list[int]]:
     """The numbers of each case's rows, in the table's order."""
-    numbered = table.select(CASE_KEY).append_column("row", pa.array(range(len(table)), pa.int64()))
+    numbered = with_goals(table.select(CASE_KEY)).append_column("row", pa.array(range(len(table)), pa.int64()))
     return sorted(numbered.group_by(CASE_KEY, use_threads=False).aggregate([("row", "list")])["row_list"].to_pylist())
 
 

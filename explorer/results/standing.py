@@ -1,6 +1,7 @@
 """What a case's run-offs say: who won, by how much, and how near the hardware's limit."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -167,7 +168,9 @@ def _current(sweeps: list[list[Row]], failures: Sequence[Failures]) -> Standing 
 
 def _is_comparable(one: Standing, other: Standing) -> bool:
     old, new = one.winner, other.winner
-    return old.driver == new.driver and (old.compiler == new.compiler or old.variant != new.variant)
+    # The brackets hold a digest of explorer's own headers, which any release may change.
+    compilers = {re.sub(r" \(\w+\)", "", each.compiler) for each in (old, new)}
+    return old.driver == new.driver and (len(compilers) == 1 or old.variant != new.variant)
 
 
 def _standing(sweep: list[Row], failures: Sequence[Failures]) -> Iterator[Standing]:

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from explorer.errors import ExplorerError, InputError, NoSuchFile
-from explorer.model.goal import Goal
 from explorer.paths import data_folder, existing_results, write_atomically
 from explorer.results import definitions, parts
 from explorer.results.compaction import compact
@@ -91,9 +90,6 @@ def load(results: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
 
 def _in_order(table: pa.Table, folder: Path) -> pa.Table:
     table = parts.each_once(table).sort_by("timestamp")
-    for name, default in Goal()._asdict().items():  # A part from before these columns holds bursts, tuned for time.
-        if name in table.column_names and table[name].null_count:
-            table = table.set_column(table.schema.get_field_index(name), name, table[name].fill_null(default.value))
     return definitions.resolved(table, folder) if "problem" in table.column_names else table
 
 

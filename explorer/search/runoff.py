@@ -14,8 +14,8 @@ from explorer.model.trial import Outcome, Status
 MARGIN = 1.06  # This is wider than a GPU drifts as it warms up.
 REPEATABLE = 1.001  # A smaller lead does not last from one run to the next, however tight the intervals.
 FINALISTS = 4
-# A sustained sample takes a third of a second, so there is one heat, of few configs.
-SUSTAINED_HEAT = 12
+# A sustained sample takes a third of a second, so a heat has few configs.
+SUSTAINED_HEAT = 10
 SUSTAINED_SAMPLES = 6
 ENERGY_MARGIN = 1.25  # A config that is this much slower would need a fifth less power to win.
 MOST_IN_HEATS = 512
@@ -42,7 +42,7 @@ def run_off(
     result = RunOff(goal=goal)
     waiting = dict(sorted(times_us.items(), key=lambda item: item[1]))
     while waiting and not result.finalists:
-        survivors = (_sustained_heat if goal.is_sustained else _heats)(device, waiting, result)
+        survivors = (_sustained_heats if goal.is_sustained else _heats)(device, waiting, result)
         leaders = _verified(device, list(dict.fromkeys([*survivors, *waiting])), default, result)
         if leaders:
             with_default = [default] if default in waiting and default not in (*result.failed, *leaders) else []
@@ -86,16 +86,30 @@ def _heats(device: Device, times_us: dict[Config, float], result: RunOff) -> lis
     return entrants + dropped
 
 
-def _sustained_heat(device: Device, times_us: dict[Config, float], result: RunOff) -> list[Config]:
-    """The search measured no energy. So for that, half the heat is spread over the somewhat slower configs."""
-    limit_us = min(times_us.values()) * (ENERGY_MARGIN if result.goal.is_energy else MARGIN)
+def _sustained_heats(device: Device, times_us: dict[Config, float], result: RunOff) -> list[Config]:
+    """The search measured no energy. So for that, half of the first heat is spread over the somewhat slower configs,
+    and a second heat has the leader's nearest neighbours."""
+    is_energy = result.goal.is_energy
+    limit_us = min(times_us.values()) * (ENERGY_MARGIN if is_energy else MARGIN)
     close = [config for config, time_us in times_us.items() if time_us <= limit_us]
-    fastest = SUSTAINED_HEAT // 2 if result.goal.is_energy else SUSTAINED_HEAT
-    others, places = close[fastest:], SUSTAINED_HEAT - fastest
-    spread = [others[len(others) * place // places] for place in range(places) if others]
-    if len(entrants := list(dict.fromkeys(close[:fastest] + spread))) <= FINALISTS:
-        return entrants
-    result.heat = _rank(dict(zip(entrants, device.race(entrants, HEAT_SECONDS, 1, 1), strict=True)), result)
+    if len(close) <= FINALISTS:
+        return close
+
+    def run(entrants: list[Config]) -> None:
+        outcomes = device.race(entrants, HEAT_SECONDS, 1, 1) if entrants else []
+        result.heat = _rank(result.heat | dict(zip(entrants, outcomes, strict=True)), result)
+
+    def distance(config: Config) -> tuple[int, float]:
+        changes = len(config.params.items() ^ leader.params.items()) + (config.variant != leader.variant)
+        return changes, abs(times_us[config] - times_us[leader])
+
+    result.heat, half = {}, SUSTAINED_HEAT // 2
+    others = close[half:]
+    spread = [others[len(others) * place // half] for place in range(half) if others] if is_energy else others[:half]
+    run(list(dict.fromkeys(close[:half] + spread)))
+    if is_energy and result.heat:
+        leader = next(iter(result.heat))
+        run(sorted((each for each in close if each not in (*result.heat, *result.failed)), key=distance)[:FINALISTS])
     return list(result.heat)
 
 

@@ -16,6 +16,7 @@ from explorer.model.trial import FailedShape, Status
 _SMALL_AXIS = 256
 _SMALL_BYTES = 1 << 18
 _MOST_BYTES = 1 << 22
+_NEVER_BYTES = 1 << 31
 _ODD_SIZES = (231, 3)  # At a size of 1, sound formulas such as a variance in one pass lose all precision.
 _STEPS = [1 << power for power in range(11)]  # A plan may take only multiples of one of these.
 
@@ -38,7 +39,7 @@ def failed_shapes(
     def fault(shape: Shape) -> str | None:
         """It is empty if the winner is right there, and None if that cannot be known."""
         other = legal(shape)
-        outcome = device.probe(winner, other) if other and _nbytes(problem, other) <= _MOST_BYTES else None
+        outcome = device.probe(winner, other) if other and _nbytes(problem, other) <= most_bytes else None
         if outcome is None or outcome.status is Status.NOT_EMULATED:
             return None
         return "" if outcome.status.is_right else outcome.message.partition("\n")[0] or outcome.status
@@ -51,7 +52,8 @@ def failed_shapes(
 
     with ignoring_preferences():  # An export falls back on a config where it is merely slow.
         base = _shrunk(problem, case, legal)
-        by_axis = [list(_odd_cases(problem, base, case, axis, legal)) for axis in range(len(case.shape))]
+        most_bytes = min(_MOST_BYTES + 2 * _nbytes(problem, base), _NEVER_BYTES)  # A fixed table does not shrink.
+        by_axis = [list(_odd_cases(problem, base, case, axis, legal, most_bytes)) for axis in range(len(case.shape))]
         for other in (base, *(each for cases in by_axis for each in cases)):
             device.compile_ahead(problem, other, [winner])
         if base != case and fault(base.shape):
@@ -63,20 +65,26 @@ def failed_shapes(
 def _shrunk(problem: Problem, case: Case, legal: Callable[[Shape], Case | None]) -> Case:
     """The longest axis falls to the next power of two, for as long as the case is large and stays legal."""
     while True:
-        is_large = _nbytes(problem, case) > _SMALL_BYTES
+        nbytes = _nbytes(problem, case)
         longest_first = sorted(enumerate(case.shape), key=lambda each: -each[1])
         smaller = (
-            legal(_with(case.shape, axis, 1 << (size - 1).bit_length() - 1))
+            (size, legal(_with(case.shape, axis, 1 << (size - 1).bit_length() - 1)))
             for axis, size in longest_first
-            if size > (1 if is_large else _SMALL_AXIS)
+            if size > 1
         )
-        if (found := next(filter(None, smaller), None)) is None:
+        # A short axis stays as it is, unless that makes a large case much smaller.
+        worthwhile = (
+            other
+            for size, other in smaller
+            if other and (size > _SMALL_AXIS or nbytes - _nbytes(problem, other) > max(_SMALL_BYTES // 2, nbytes // 64))
+        )
+        if (found := next(worthwhile, None)) is None:
             return case
         case = found
 
 
 def _odd_cases(
-    problem: Problem, base: Case, swept: Case, axis: int, legal: Callable[[Shape], Case | None]
+    problem: Problem, base: Case, swept: Case, axis: int, legal: Callable[[Shape], Case | None], most_bytes: int
 ) -> Iterator[Case]:
     """Each size is odd, or an odd multiple of the least step that the plan takes. One is past the swept size."""
     ladders = [[size * step for step in _STEPS] for size in _ODD_SIZES]
@@ -84,7 +92,7 @@ def _odd_cases(
     seen = {base.shape, swept.shape}
     for sizes in ladders:
         cases = filter(None, (legal(_with(base.shape, axis, size)) for size in sizes))
-        found = next((each for each in cases if _nbytes(problem, each) <= _MOST_BYTES), None)
+        found = next((each for each in cases if _nbytes(problem, each) <= most_bytes), None)
         if found and found.shape not in seen:
             seen.add(found.shape)
             yield found

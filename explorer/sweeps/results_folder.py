@@ -14,7 +14,7 @@ from explorer.locks import Claim
 from explorer.measure.device import Conditions
 from explorer.results.failures import failures_after
 from explorer.results.index import usable_by
-from explorer.results.schema import CASE_COLUMNS, case_columns, to_rows, to_table, where_equal
+from explorer.results.schema import CASE_COLUMNS, case_columns, to_rows, to_table, where_equal, with_goals
 from explorer.results.standing import IS_DECIDING, failures_in
 from explorer.results.store import TrialReader, TrialWriter, WriteFailure
 from explorer.search.warm_start import Leaderboard, leaderboard_of, leaderboards_in, without_failures
@@ -59,7 +59,7 @@ class ResultsFolder:
             path for path in table["definition"].unique().to_pylist() if path and path != own and Path(path).exists()
         ]
         is_own = ~pc.field("definition").isin(pa.array(others, pa.string()))
-        return table.filter(is_own & where_equal(job.goal._fields, job.goal._asdict()))
+        return with_goals(table).filter(is_own & where_equal(job.goal._fields, job.goal._asdict()))
 
     def leaderboards(self, job: Job) -> list[Leaderboard]:
         is_usable = usable_by(job.problem, [best for best, _ in self._leaderboards])

@@ -58,13 +58,16 @@ class CaseRows:
         other_source_at = {row.variant: row.timestamp for row in rows if not self._is_current(row)}
         verdicts = (row for row in rows if self._is_current(row) and (row.phase == Phase.SEARCH or not row.is_right))
 
+        latest, here = {row.config: row for row in verdicts}, self.columns["definition"]  # The problem may have moved.
+        any_right = any(row.is_right for row in latest.values())
+
         def holds(row: Row) -> bool:
             had_less_time = row.extras.get("timeout_s", self._timeout_s) < self._timeout_s
             # After an edit is undone, failures run again, so that the newest rows show that this source fails.
             is_newest = row.is_right or row.timestamp > other_source_at.get(row.variant, 0)
-            return row.is_verdict and is_newest and not had_less_time
+            # If all was wrong, the fault may have been in a file of the reference's that the digest cannot see.
+            return row.is_verdict and is_newest and not had_less_time and (any_right or row.status != Status.WRONG)
 
-        latest, here = {row.config: row for row in verdicts}, self.columns["definition"]  # The problem may have moved.
         return {config: replace(row, definition=here) for config, row in latest.items() if holds(row)}
 
     def trial(self, config: Config, outcome: Outcome, phase: Phase = Phase.SEARCH, **extra: Unpack[Extras]) -> Row:

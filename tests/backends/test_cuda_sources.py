@@ -43,6 +43,7 @@ def call(problem, device, by=1.5, **params):
         ),
         ("#ifndef kernel_tuner\n#define P 16\n#endif\n" + KERNEL.format("*y = P;"), {3: 3, 4: 4}),
         ("__device__ int f() { const int P = 7; return P; }\n" + KERNEL.format("*y = f() * P;"), {1: 7, 2: 14}),
+        ("namespace other { constexpr int P = 7; }\n" + KERNEL.format("*y = P;"), {2: 2}),
         ("#if 0\n#define P 1\n#endif\n" + KERNEL.format("*y = P;"), {5: 5}),
         ("#include <gain.h>\n" + KERNEL.format("*y = gain();"), {2: 2, 3: 3}),
     ],
@@ -55,7 +56,14 @@ def test_a_parameter_reaches_the_code_that_names_it(cuda, expected, call_device)
 
 
 @pytest.mark.parametrize(
-    "cuda", ["#define P 4\n" + KERNEL.format("*y = P;"), KERNEL.format("const int P = 4; *y = P;")]
+    "cuda",
+    [
+        "#define P 4\n" + KERNEL.format("*y = P;"),
+        *(
+            KERNEL.format(f"{each} *y = P;")
+            for each in ["const int P = 4;", "enum { P = 4 };", "constexpr int Q = 1, P{4};"]
+        ),
+    ],
 )
 def test_a_parameter_that_is_really_hidden_is_refused(cuda, call_device):
     with pytest.raises(InputError, match="hides the parameter P"):
@@ -117,6 +125,7 @@ __global__ void k(float* x, float* y, S s) {{ *y = s.inner.b; }}"""
         ("float a[2]; int b;", "ffi", (0.0, 0.0, 2), True),
         ("long long a; int b;", "iii", (1, 0, 2), False),
         ("short a; short c; unsigned b;", "hhi", (1, 1, 2), True),
+        ("long long a; float* c; int b;", "Pqi", (None, 5, 2), False),
         ("double a; float b;", "qf", (1, 2.0), False),
         ("int a; int b; float* c;", "iP", (1, None), False),
         ("int a; bool b; int c;", "ii", (1, 2), False),

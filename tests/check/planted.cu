@@ -147,3 +147,25 @@ __global__ void segment_sum(const scalar_t* x, const long long* ends, scalar_t* 
     y[row] = total;
   }
 }
+
+__global__ void max_gap(const scalar_t* x, const scalar_t* w, scalar_t* y, int rows, int n, int fault) {
+  EACH(row, rows) {
+    y[row] = 0;
+    for (int i = FIRST; i < END(n); ++i) y[row] = fmaxf(y[row], fabsf(x[row * n + i] - w[row * n + i]));
+  }
+}
+
+__global__ void masked_max(const scalar_t* x, const bool* keep, scalar_t* y, int rows, int n, int fault) {
+  EACH(row, rows) {
+    y[row] = -1e9f;
+    for (int i = FIRST; i < END(n); ++i) y[row] = keep[row * n + i] ? fmaxf(y[row], x[row * n + i]) : y[row];
+  }
+}
+
+__global__ void descend(scalar_t* y, const scalar_t* x, float rate, int rows, int n, int fault) {
+  EACH(i, rows * n) y[i] -= (fault == IGNORES_ARGUMENT ? 0 : fault == WRONG_CONSTANT ? -rate : rate) * x[i];
+}
+
+__global__ void scale_columns(const scalar_t* x, const scalar_t* w, scalar_t* y, int rows, int n, int fault) {
+  EACH(i, rows * n) y[i] = i % n < FIRST ? 0 : w || fault == IGNORES_ARGUMENT ? x[i] * (w ? w[i % n] : 0) : x[i];
+}

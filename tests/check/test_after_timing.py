@@ -84,6 +84,12 @@ def test_the_sweep_names_an_unstated_assumption(shortcut, assumption, device):
     assert code == 0 and f"it seems to assume that {assumption} (" in out
 
 
+def test_saved_tensors_are_cut_to_the_size_of_a_probe():
+    torch.save(torch.randn(4, 512), "batch.pt")
+    (standing,) = sweep(twice("n = n / 8 * 8;", fields="inputs=lambda case: __import__('torch').load('batch.pt'),"))
+    assert "n is a multiple of 8" in standing.winner.extras["fails_at"][0]["reason"]
+
+
 def test_a_stated_assumption_is_respected(device):
     problem = twice("n = n / 8 * 8;", requirement='require(case.n % 8 == 0, "whole vectors")')
     (standing,) = sweep(problem, device)

@@ -64,6 +64,27 @@ KERNELS = [
     kernel("row_any", "tail head identity", lambda x: x.any(1), dtype="bool"),
     kernel("row_argmax", "tail head identity", lambda x: x.argmax(1), {"x": X, "y": Output("rows", dtype="int64")}),
     kernel("softmax", "tail head argument identity overflow", softmax, SOFTMAX),
+    kernel("softmax", "identity overflow", softmax, SOFTMAX, inputs=lambda case: torch.randn(case.shape), length=300),
+    kernel("max_gap", "tail head", lambda x, w: (x - w).abs().amax(1), {"x": X, "w": X, "y": ROW}),
+    kernel(
+        "masked_max",
+        "tail head",
+        lambda x, keep: x.masked_fill(~keep, -1e9).amax(1),
+        {"x": X, "keep": Input("rows", "n", dtype="bool"), "y": ROW},
+    ),
+    kernel(
+        "descend",
+        "argument constant",
+        lambda y, x, rate: y - rate * x,
+        {"y": InPlace("rows", "n"), "x": X, "rate": Scalar(1e-6)},
+    ),
+    kernel(
+        "scale_columns",
+        "head argument",
+        lambda x, w: x if w is None else x * w,
+        {"x": X, "w": Input("n", optional=True), "y": Y},
+        inputs=lambda case: {"w": torch.logspace(-8, 4, case.n)},
+    ),
     kernel("softmax", "tail argument overflow", softmax, SOFTMAX, "bfloat16"),
     kernel(
         "layer_norm",
@@ -141,7 +162,7 @@ def test_every_fault_is_caught_and_the_sound_kernel_wins(name, faults, fields, l
 
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
     rng = random.Random(f"{name}{seed}")
-    shape = (rng.randint(3, 12), rng.randint(length, 2 * length))
+    shape = (rng.randint(8, 12), rng.randint(length, 2 * length))
     (standing,) = sweep(planted(name, faults, fields), device, shapes=[shape], seed=rng.randrange(1000), fresh=True)
     trials = explorer.load()
     trials = trials[(trials.run_id == standing.winner.run_id) & (trials.phase != "rival")]

@@ -105,3 +105,26 @@ def test_no_sound_formula_is_refused(name):
 def test_an_error_of_one_percent_is_refused(name, maker):
     reference = FORMULAS[name][0]
     assert any(refusals(reference, lambda x, w: 1.01 * reference(x, w), MAKERS[maker], "float32", 0))
+
+
+def square(case):
+    return torch.randn(case.rows, case.rows)
+
+
+@pytest.mark.parametrize(
+    ("maker", "reference", "formula"),
+    [
+        (lambda case: torch.rand(case.rows, case.rows).triu(), lambda x: x @ x, lambda x: x.triu() @ x.triu()),
+        (lambda case: (x := square(case)) + x.T, lambda x: x @ x, lambda x: x @ x.T),
+        (lambda case: square(case).softmax(1), lambda x: x / x.sum(1, True), lambda x: x),
+        (lambda case: F.normalize(square(case)), lambda x: F.normalize(x), lambda x: x),
+        (lambda case: square(case).sort().values, lambda x: x.cummax(1).values, lambda x: x),
+        (None, lambda x: -(1 - x.sigmoid()).log().clamp(min=-100), lambda x: F.softplus(x)),
+    ],
+)
+def test_a_kernel_may_rely_on_the_structure_of_its_inputs_or_be_more_precise(maker, reference, formula):
+    arguments = {"x": Input("rows", "rows"), "y": Output("rows", "rows")}
+    problem = Problem("formula", axes=["rows"], arguments=arguments, reference=reference, inputs=maker)
+    fixtures = Fixtures(problem, problem.case([48]), 0, True, Timer(), 16)
+    for fixture in filter(None, (fixtures.get(InputSet(name)) for name in fixtures.names.every)):
+        assert first_fault(fixture.guards(formula(fixture.arguments["x"]))) is None

@@ -45,7 +45,7 @@ class Formula(Device):
         space = Space({"v": self.params}, lambda config: None if self.is_legal(case.n, config) else "no", [DEFAULT])
         return Setup(Conditions(self.name, "cold", "", "", ""), space, {"v": "digest"})
 
-    def open(self, problem, case, seed):
+    def open(self, problem, case, seed, goal):
         self.n, self.best_us, self.submitted = case.n, None, []
 
     def timed(self, config):

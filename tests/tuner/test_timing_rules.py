@@ -36,7 +36,7 @@ class Simulated(Device):
     def set_up(self, problem, case):
         return Setup(Conditions("simulated", "cold", "", "", ""), self.space, {"v": "digest"})
 
-    def open(self, problem, case, seed):
+    def open(self, problem, case, seed, goal):
         self.best_us = None
 
     def take(self, config, count):

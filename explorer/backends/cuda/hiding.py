@@ -38,7 +38,10 @@ def has_kernel_tuner_defaults(source: Source, tuned: frozenset[tuple[str, bool]]
 
 def _hiding_constants(code: str, name: str, kernels: tuple[str, ...], is_read_by_plan: bool) -> list[re.Match[str]]:
     """A local constant hides a parameter only if that leaves it no other use."""
-    found = list(re.finditer(rf"\bconst(?:expr)?\s[\w \t]*?\b{name}\s*=\s*(?:-?[\d.]\w*|true|false)\s*;", code))
+    declaration = rf"(?:\bconst(?:expr)?\s(?:[\w \t]*|[^;()<>]*,\s*)|(?<=enum)\s*\{{(?:[^}}]*,)?\s*)\b{name}"
+    found = list(
+        re.finditer(rf"{declaration}\s*(?:=|\{{)\s*(?:-?[\d.]\w*|true|false)\s*(?:\}}\s*;|;|(?=,[^;()]*;))", code)
+    )
     if not found:
         return []
     scopes = [(each, *_enclosing_block(code, each.start())) for each in found]
@@ -50,7 +53,7 @@ def _hiding_constants(code: str, name: str, kernels: tuple[str, ...], is_read_by
         is_used |= not all(
             re.search(rf"\b{re.findall(r'[^:<> ]+', kernel.partition('<')[0])[-1]}\s*\(", heads) for kernel in kernels
         )
-    return [each for each, head, _ in scopes if not is_used or not head or "namespace" in head.split()]
+    return [each for each, head, _ in scopes if not is_used or not head or head.split() == ["namespace"]]
 
 
 def _enclosing_block(code: str, position: int) -> tuple[str, int]:

@@ -112,14 +112,14 @@ def _declared_codes(parameter: Parameter) -> Iterator[tuple[int, str]]:
 
 
 def _stands_for(code: str, value: Any, declared: str) -> bool:
-    """Signs may differ, an address may be a 64-bit integer, and a 16-bit float may come as its bits."""
+    """Signs may differ, an address may be an unsigned 64-bit integer, and a 16-bit float may come as its bits."""
     if code == "x" or struct.calcsize(code) != struct.calcsize(declared.replace(BFLOAT16, "e")):
         return False
     if declared == "P":
-        return code != "d" and (_is_pointer(value) or isinstance(value, int))
+        return code != "d" and (_is_pointer(value) or (isinstance(value, int) and (code in "PQ" or value == 0)))
     if declared in ("e", BFLOAT16):
         return code in "eH"
-    return (code in "efd") == (declared in "fd") and not (declared == "d" and _is_pointer(value))
+    return (code in "efd") == (declared in "fd") and (declared == "Q" or not _is_pointer(value))
 
 
 def _is_pointer(arg: Any) -> bool:

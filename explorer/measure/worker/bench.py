@@ -163,7 +163,7 @@ class Bench:
         where = "" if inputs.name == TIMED else f", on the inputs '{inputs.name}'"
         if inputs.shifted:
             where = ", with each tensor starting one element past an aligned address"
-        elif inputs.name not in names.declared and self.problem.awkward is None and self.problem.inputs:
+        elif inputs.name not in names.declared and (self.problem.inputs or inputs.name.startswith("another")):
             where += " (if no real inputs are like those, give the problem `awkward={}`)"
         poison = HUGE_BYTE if names.every.index(inputs.name) % 2 or inputs.shifted else NAN_BYTE
         return self._run_and_compare(loaded, fixture, poison, where)

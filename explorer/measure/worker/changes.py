@@ -1,16 +1,16 @@
 """Changes to a case's inputs that expose what random data hides.
 
-None of them leaves the problem's domain, as far as the inputs show it. Floats that the problem made stay within the
-range that they had, and whole numbers take only values that they had, so indices stay valid."""
+None of them leaves the problem's domain, as far as the inputs show it. Floats that the problem made keep their range,
+unless they are standard normal. Whole numbers take only values that they had, so indices stay valid."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from explorer.model.arguments import Scalar
+from explorer.model.config import plain
 from explorer.model.problem import Problem
 
 # A change takes the operands and the names of those that the problem made, and gives the ones that it replaces.
@@ -22,13 +22,28 @@ _PLANTED_ROWS = 4  # Rows start at different alignments, so a kernel may treat t
 _SAMPLE = 1 << 16
 _OVERFLOWS_EXP = {torch.float64: 1024, torch.float16: 32}  # The other floats take 128.
 _MILD_FACTOR = 8
+_SCALAR_RUNGS = 4
 # torch has few operations for these types, so they are changed in a wider one.
 _WIDER = {torch.bool: torch.uint8, torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
 
 
-def tensor_changes() -> dict[str, Sequence[Change]]:
+class Role(NamedTuple):
+    """What a tensor seems to be among the inputs."""
+
+    is_own: bool  # The problem made it.
+    is_continuous: bool
+    is_selector: bool  # It holds whole numbers, one for each float of another input, as a mask or an index does.
+    is_second: bool
+
+
+def tensor_changes(problem: Problem) -> dict[str, Sequence[Change]]:
+    # The same extreme in two inputs cancels in their difference, so with several inputs it is also opposed.
+    pairings = [False, True] if sum(each.reads for each in problem.tensors.values()) > 1 else [False]
     changes: dict[str, list[Any]] = {
-        f"{extreme} {place}": [partial(_with_edge, index=index, sign=sign)]
+        f"{extreme} {place}{', opposed' * is_opposed}": [
+            partial(_with_edge, index=index, sign=sign, is_opposed=is_opposed)
+        ]
+        for is_opposed in pairings
         for place, index in (("last", -1), ("first", 0))
         for extreme, sign in (("largest", 1), ("smallest", -1))
     }
@@ -38,12 +53,12 @@ def tensor_changes() -> dict[str, Sequence[Change]]:
     return {name: [partial(_each_tensor, change) for change in each] for name, each in changes.items()}
 
 
-def scalar_changes(problem: Problem) -> dict[str, Sequence[Change]]:
-    return {
-        f"another {name}": [partial(_with_scalar, name, each.default, value) for value in _other_values(each.default)]
-        for name, each in problem.arguments.items()
-        if isinstance(each, Scalar)
-    }
+def scalar_changes(name: str) -> Sequence[Change]:
+    return [partial(_with_scalar, name, rung) for rung in range(_SCALAR_RUNGS)]
+
+
+def without(name: str, operands: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
+    return {} if operands[name] is None else {name: None}
 
 
 def nudged(operands: Mapping[str, Any], seed: int, direction: int) -> dict[str, Any]:
@@ -61,20 +76,18 @@ def nudged(operands: Mapping[str, Any], seed: int, direction: int) -> dict[str, 
     return moved
 
 
-def _other_values(default: int | float | bool) -> list[Any]:
+def _with_scalar(name: str, rung: int, operands: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
     """Smaller values come first, since a larger count or probability is more often out of range."""
-    if isinstance(default, bool):
-        return [not default]
-    if isinstance(default, int):
-        return [default - 1, default // 2, default // 8 + 1] if default > 1 else [default + 1]
-    return [value for value in (0.75 * default, default / 4, 0.375, default + 1) if value != default]
-
-
-def _with_scalar(
-    name: str, default: Any, value: Any, operands: Mapping[str, Any], own: Collection[str]
-) -> dict[str, Any]:
-    """A value that the problem chose is away from the default already, and may be tied to its tensors."""
-    return {name: value} if operands[name] == default else {}
+    value = plain(operands[name])
+    if isinstance(value, bool):
+        others: list[Any] = [not value]
+    elif not isinstance(value, int):
+        others = [0.75 * value, value / 4, 0.375, value + 1]
+    elif value < 2:
+        others = [value + 1, 0, 1]
+    else:  # A power of two stays one, and an odd window stays odd.
+        others = [value // 2 if value.bit_count() == 1 else value - 2, value // 2, value // 8 + 1]
+    return {name: others[rung]} if others[rung:] and others[rung] != value else {}
 
 
 def _each_tensor(change: Callable[..., Any], operands: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
@@ -82,36 +95,48 @@ def _each_tensor(change: Callable[..., Any], operands: Mapping[str, Any], own: C
     continuous = {
         name: each.is_floating_point() and not (name in own and _is_whole(each)) for name, each in tensors.items()
     }
-    largest = max(((each.numel(), continuous[name]) for name, each in tensors.items()), default=None)
-    changed = {}
+    largest = max(((each.numel(), continuous[name]) for name, each in tensors.items()), default=(0, False))
+    changed: dict[str, Any] = {}
     for name, tensor in tensors.items():
-        # Beside other data, whole numbers are mostly indices, lengths or masks.
-        if continuous[name] or (tensor.numel(), False) == largest:
-            is_float8 = tensor.is_floating_point() and tensor.itemsize == 1
-            # A maker may hand out the same saved tensor every time, so its tensors are copied.
-            wide = tensor.to(torch.float16 if is_float8 else _WIDER.get(tensor.dtype, tensor.dtype), copy=name in own)
-            if not (name in own and _is_sorted(wide)) and change(wide, name in own, continuous[name]):
-                limit = torch.finfo(tensor.dtype).max if is_float8 else None
-                changed[name] = (wide.clamp_(-limit, limit) if limit else wide).to(tensor.dtype)
+        if not continuous[name] and tensor.numel() < largest[0]:  # These are mostly lengths, labels or offsets.
+            continue
+        is_float8, is_own = tensor.is_floating_point() and tensor.itemsize == 1, name in own
+        # A maker may hand out the same saved tensor every time, so its tensors are copied.
+        wide = tensor.to(torch.float16 if is_float8 else _WIDER.get(tensor.dtype, tensor.dtype), copy=is_own)
+        if is_own and _has_structure(wide):
+            continue
+        zeros = wide == 0 if is_own and continuous[name] else None
+        role = Role(is_own, continuous[name], not continuous[name] and largest[1], len(changed) % 2 == 1)
+        if change(wide, role):
+            if zeros is not None and zeros.sum() > len(zeros.view(-1)) // 64:  # They may be a triangle, or padding.
+                wide.masked_fill_(zeros, 0)
+            limit = torch.finfo(tensor.dtype).max if is_float8 else None
+            changed[name] = (wide.clamp_(-limit, limit) if limit else wide).to(tensor.dtype)
     return changed
 
 
-def _with_edge(tensor: torch.Tensor, is_own: bool, is_continuous: bool, index: int, sign: int) -> bool:
+def _with_edge(tensor: torch.Tensor, role: Role, index: int, sign: int, is_opposed: bool) -> bool:
     """Puts an extreme at one end of every axis, and quietens the rest, so that not even a long sum hides its loss."""
-    low, high = _range(tensor) if is_own or not is_continuous else (-_PLANTED_SIZE, _PLANTED_SIZE)
-    extreme, opposite = (high, low) if sign > 0 else (low, high)
+    low, high = _range(tensor) if role.is_own or not role.is_continuous else (-_PLANTED_SIZE, _PLANTED_SIZE)
     if low == high:
         return False
-    if is_continuous:
+    if role.is_selector:  # A mask may keep or drop where it is set, and an index must point at the extreme.
+        extreme = low if is_opposed or (index == 0 and high > 1) else high
+    else:
+        extreme = high if (sign > 0) != (is_opposed and role.is_second) else low
+    if role.is_continuous:
         centre = _quieten(tensor, low, high, extreme)
         for rank, position in enumerate(_edge_positions(tensor.shape, index)):
             tensor[position] = extreme + (centre - extreme) * rank / (rank + 32)  # A tie would have two right answers.
-    elif is_own and _is_distinct(tensor):  # It may be a permutation, which only a swap keeps valid.
+    elif role.is_own and _is_distinct(tensor):  # It may be a permutation, which only a swap keeps valid.
         row = tensor.view(-1, tensor.shape[-1])[index]
-        found = int(row.argmax() if sign > 0 else row.argmin())
+        found = int(row.argmax() if extreme == high else row.argmin())
         row[[index, found]] = row[[found, index]]
     else:
-        tensor.fill_(opposite)
+        if not role.is_selector:
+            tensor.fill_(low if sign > 0 else high)
+        elif high > 1:  # No other index may stand in for the one at the edge.
+            tensor.masked_fill_(tensor == extreme, low + high - extreme)
         for position in _edge_positions(tensor.shape, index):
             tensor[position] = extreme
     return True
@@ -142,14 +167,14 @@ def _edge_positions(shape: Sequence[int], index: int) -> list[tuple[int, ...]]:
     return list(dict.fromkeys(tuple(-1 - each if index else each for each in position) for position in inwards))
 
 
-def _with_sign(tensor: torch.Tensor, is_own: bool, is_continuous: bool, sign: int) -> bool:
+def _with_sign(tensor: torch.Tensor, role: Role, sign: int) -> bool:
     """Whole numbers that never have that sign all take the value nearest to it."""
     low, high = _range(tensor)
-    if not is_continuous:
-        if low == high or (is_own and _is_distinct(tensor)):
+    if not role.is_continuous:
+        if low == high or role.is_selector or (role.is_own and _is_distinct(tensor)):
             return False
         tensor.masked_fill_(tensor <= 0 if sign > 0 else tensor >= 0, high if sign > 0 else low)
-    elif not is_own:
+    elif not role.is_own:
         tensor.abs_().mul_(sign)
     elif low < 0 < high:
         tensor.abs_().mul_(sign).clamp_(low, high)
@@ -158,8 +183,8 @@ def _with_sign(tensor: torch.Tensor, is_own: bool, is_continuous: bool, sign: in
     return True
 
 
-def _enlarged(tensor: torch.Tensor, is_own: bool, is_continuous: bool, is_mild: bool, is_negative: bool) -> bool:
-    if is_own or not is_continuous:
+def _enlarged(tensor: torch.Tensor, role: Role, is_mild: bool, is_negative: bool) -> bool:
+    if not role.is_continuous or (role.is_own and not _is_standard_normal(tensor)):
         return False
     if is_negative:
         tensor.abs_().add_(1).neg_()
@@ -181,10 +206,22 @@ def _is_whole(tensor: torch.Tensor) -> bool:
     return bool((sample == sample.round()).all())
 
 
-def _is_sorted(tensor: torch.Tensor) -> bool:
+def _is_standard_normal(tensor: torch.Tensor) -> bool:
+    """Such values have no bounds. Uniform ones of the same spread have lighter tails."""
+    sample = tensor.view(-1)[:_SAMPLE].double()
+    return bool(abs(sample.mean()) < 0.2 and 0.8 < sample.square().mean() < 1.25 and 2.3 < sample.pow(4).mean() < 4.5)
+
+
+def _has_structure(tensor: torch.Tensor) -> bool:
+    """Whether it is sorted, symmetric or normalised. A kernel may rely on that where the reference does not."""
     if tensor.dim() == 0 or tensor.shape[-1] < 3:
         return False
-    return bool((tensor[..., 1:] >= tensor[..., :-1]).all() or (tensor[..., 1:] <= tensor[..., :-1]).all())
+    if (tensor[..., 1:] >= tensor[..., :-1]).all() or (tensor[..., 1:] <= tensor[..., :-1]).all():
+        return True
+    if tensor.dim() > 1 and tensor.shape[-2] == tensor.shape[-1] and torch.equal(tensor, tensor.mT):
+        return True
+    rows = tensor.view(-1, tensor.shape[-1])[: _PLANTED_ROWS * 4].double()
+    return any(bool(((each - 1).abs() < 0.02).all()) for each in (rows.sum(1), rows.norm(dim=1)))
 
 
 def _is_distinct(tensor: torch.Tensor) -> bool:

@@ -19,6 +19,7 @@ _SAMPLE = 1 << 16
 _DEFAULT_RELATIVE = {torch.float64: 1e-10, torch.float32: 1e-4}
 _ROUNDING_STEPS = 2  # The narrower types may be off by this many.
 _SCALE_PER_MOVEMENT = 3 / NUDGE
+_LINE = 8  # A row or column of this many elements shows its own size, to within this factor.
 _LENIENCY = 2
 _LOOSE = 0.1  # A relative tolerance of this size would catch nothing if it were doubled.
 
@@ -38,7 +39,7 @@ class Expected:
         self._relative = self._absolute = 0.0
         self._lenient, self._least_scale = lenient, least_scale or 0.0
         self._scales: torch.Tensor | None = None
-        self.has_scales = least_scale is not None
+        self.has_scales = self.is_derived = least_scale is not None
         if values.is_floating_point():
             self._settle(tolerance)
 
@@ -62,7 +63,11 @@ class Expected:
             (torch.maximum if self._lenient else torch.minimum)(*sides, out=target)
         if self.values.is_floating_point():
             least = usual_size(movement.mul_(_SCALE_PER_MOVEMENT)) or usual_size(self.values)
-            movement.clamp_(min(max(least, self._least_scale), self._widest_scale), self._widest_scale)
+            if self._lenient:
+                movement.clamp_(min=max(least, self._least_scale))
+            else:
+                _raise_by_line(movement.view(self.values.shape), least)
+            movement.clamp_(max=self._widest_scale)
         self._scales = movement if self._scales is None else torch.maximum(self._scales, movement, out=movement)
 
     def describe_mismatch(self, actual: torch.Tensor) -> str:
@@ -117,6 +122,16 @@ class Expected:
                 else:  # A whole number may be off by as much as a nudge moves it, as where two values nearly tie.
                     bad &= (got.double() - wanted.double()).abs().clamp_(min=1) > scale
             yield index * _CHUNK, bad
+
+
+def _raise_by_line(scales: torch.Tensor, least: float) -> None:
+    """Raises each scale to the least, but not in a row or column that is small throughout."""
+    floor = scales.new_tensor(least)
+    for axis, size in enumerate(scales.shape):
+        if scales.numel() >= _LINE * size > 0:
+            largest = scales.amax([other for other in range(scales.dim()) if other != axis], keepdim=True)
+            floor = torch.minimum(floor, torch.where(largest > 0, _LINE * largest, least))
+    scales.clamp_(min=floor)
 
 
 def usual_size(values: torch.Tensor) -> float:

@@ -139,7 +139,20 @@ class Fixture:
                         each.widen(up, down)
             if not expected.mismatched(actual):
                 return None
-        return expected.describe_mismatch(actual)
+        return None if expected.is_derived and self._is_unsure(expected) else expected.describe_mismatch(actual)
+
+    def _is_unsure(self, expected: Expected) -> bool:
+        """Whether the reference disagrees with itself in float64, as a formula that saturates does on large inputs."""
+        floats = {
+            name: each.double()
+            for name, each in self.operands.items()
+            if torch.is_tensor(each) and each.is_floating_point()
+        }
+        try:
+            precise = self.results_for(self.operands | floats)[self.expected.index(expected)]
+        except (InputError, torch.OutOfMemoryError):
+            return False
+        return bool(expected.mismatched(precise))
 
     def _run_reference(self, arguments: Mapping[str, Any]) -> list[torch.Tensor]:
         who = f"the reference of {self.problem.name}"

@@ -12,10 +12,9 @@ from explorer.measure.input_sets import TIMED, InputSet, SetNames
 from explorer.measure.worker.buffers import Checksum
 from explorer.measure.worker.changes import Change
 from explorer.measure.worker.comparison import count_not_finite, usual_size
-from explorer.measure.worker.fixture import Fixture
+from explorer.measure.worker.fixture import Fixture, first_fault
 from explorer.measure.worker.makers import InputRecipe, recipes
 from explorer.measure.worker.timer import Timer
-from explorer.model.arguments import Scalar
 from explorer.model.case import Case
 from explorer.model.problem import Problem
 from explorer.processes import deadline
@@ -38,6 +37,7 @@ class Fixtures:
         self._least_scales: dict[str, float] = {}
         timed = self.timed
         self._reference_s = timed.reference_s
+        self._scalars = {name: each for name, each in timed.operands.items() if not isinstance(each, torch.Tensor)}
         self._not_finite = sum(count_not_finite(each.values) for each in timed.expected)
         # Derived inputs may make every result tiny, and a sound formula still errs by a share of the usual ones.
         # The size of a long sum says nothing of that error.
@@ -119,19 +119,17 @@ class Fixtures:
         problem, case = self._problem, fixture.case
         fixture.clear()
         with suppress(InputError):
-            operands = recipe.make(problem, case, self._timer.torch_device, seed, change)
+            operands = recipe.make(
+                problem, case, self._timer.torch_device, seed, change, None if case is self._case else self._case
+            )
             if change and not operands:
                 return False
             scales = self._least_scales if change else None
             fixture.fill(operands | kept, recipe.tolerance(problem, case), True, scales)
             if sum(count_not_finite(each.values) for each in fixture.expected) > self._not_finite:
                 return False
-            if not (change and len(recipe.changes) > 1):
+            if not recipe.scalar:
                 return True
-            # A scalar's new value proves something only if the results show it.
-            defaults = {name: each.default for name, each in problem.arguments.items() if isinstance(each, Scalar)}
-            if all(fixture.operands[name] == default for name, default in defaults.items()):
-                return True
-            at_defaults = fixture.results_for(fixture.operands | defaults)
-            return any(each.mismatched(values) for each, values in zip(fixture.expected, at_defaults, strict=True))
+            unmoved = fixture.results_for(fixture.operands | {recipe.scalar: self._scalars[recipe.scalar]})
+            return first_fault(fixture.guards(unmoved)) is not None
         return False

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
 from explorer.errors import InputError
 from explorer.measure.input_sets import TIMED
-from explorer.measure.worker.changes import Change, scalar_changes, tensor_changes
+from explorer.measure.worker.changes import Change, scalar_changes, tensor_changes, without
 from explorer.model.arguments import Scalar, Tensor
 from explorer.model.case import Case
 from explorer.model.problem import Inputs, Maker, Problem, Tolerance
 from explorer.model.user_code import blaming_user_code
 
 _CHUNK = 1 << 28
+_WHOLE_NUMBERS = 100
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class InputRecipe:
 
     maker: Maker | None
     changes: Sequence[Change] = ()  # A derived set takes the first of these that the reference accepts.
+    scalar: str = ""  # The changes move this scalar, until the results show it.
 
     def tolerance(self, problem: Problem, case: Case) -> Tolerance | float | None:
         if isinstance(self.maker, Inputs) and self.maker.tolerance is not None:
@@ -31,9 +34,15 @@ class InputRecipe:
             return problem.tolerance(case) if callable(problem.tolerance) else problem.tolerance
 
     def make(
-        self, problem: Problem, case: Case, device: str, seed: int, change: Change | None = None
+        self,
+        problem: Problem,
+        case: Case,
+        device: str,
+        seed: int,
+        change: Change | None = None,
+        swept: Case | None = None,
     ) -> dict[str, Any]:
-        """It gives no operands at all if the change finds nothing to change."""
+        """It gives no operands at all if the change finds nothing to change. A probe also names the `swept` case."""
         torch.manual_seed(seed)
         made = self._made_by_problem(problem, case, device)
         own, operands = set(made), {}
@@ -42,9 +51,9 @@ class InputRecipe:
             if isinstance(argument, Scalar):
                 operands[name] = made.get(name, argument.default)
             elif name in own:
-                operands[name] = _conform(name, made.pop(name), argument, case, device)
+                operands[name] = _conform(name, made.pop(name), argument, case, device, resizes=bool(swept))
             else:
-                operands[name] = _random(argument, case, device)
+                operands[name] = _random(argument, case, device, _whole_number_limit(case, swept or case))
         if change is None:
             return operands
         return operands | changed if (changed := change(operands, own)) else {}
@@ -68,19 +77,28 @@ def recipes(problem: Problem, case: Case, with_awkward: bool = True) -> dict[str
     """The timed inputs come first. A problem's own awkward sets stand in for those that are derived from tensors."""
     with blaming_user_code(f"`awkward` of {problem.name}"):
         makers = problem.awkward(case) if callable(problem.awkward) else problem.awkward
-    declared = {name: InputRecipe(maker) for name, maker in (makers or {}).items() if with_awkward}
-    changes = (tensor_changes() if makers is None else {}) | scalar_changes(problem)
-    return (
-        {TIMED: InputRecipe(problem.inputs)}
-        | declared
-        | {name: InputRecipe(problem.inputs, each) for name, each in changes.items()}
-    )
+    found = {TIMED: InputRecipe(problem.inputs)}
+    found |= {name: InputRecipe(maker) for name, maker in (makers or {}).items() if with_awkward}
+    if makers is None:
+        found |= {name: InputRecipe(problem.inputs, each) for name, each in tensor_changes(problem).items()}
+    for name, argument in problem.arguments.items() if problem.awkward != {} else ():
+        if isinstance(argument, Scalar):
+            found[f"another {name}"] = InputRecipe(problem.inputs, scalar_changes(name), scalar=name)
+        elif argument.optional and not argument.writes:
+            found[f"without {name}"] = InputRecipe(problem.inputs, [partial(without, name)])
+    return found
 
 
-def _random(argument: Tensor, case: Case, device: str) -> torch.Tensor:
+def _whole_number_limit(case: Case, swept: Case) -> int:
+    """Where the default whole numbers were valid indices or lengths for an axis, they stay so in a probe."""
+    shrunk = (size for name, size in case.axes.items() if swept.axes[name] >= _WHOLE_NUMBERS)
+    return min([_WHOLE_NUMBERS, *shrunk])
+
+
+def _random(argument: Tensor, case: Case, device: str, limit: int) -> torch.Tensor:
     tensor = torch.empty(argument.shape(case), dtype=getattr(torch, argument.dtype(case)), device=device)
     if not tensor.is_floating_point():
-        return tensor.random_(0, 2 if tensor.dtype == torch.bool else 100)
+        return tensor.random_(0, 2 if tensor.dtype == torch.bool else limit)
     if tensor.itemsize > 1:
         return tensor.normal_()
     for chunk in tensor.view(-1).split(_CHUNK):  # torch draws no 8-bit floats.
@@ -88,11 +106,15 @@ def _random(argument: Tensor, case: Case, device: str) -> torch.Tensor:
     return tensor
 
 
-def _conform(name: str, made: Any, argument: Tensor, case: Case, device: str) -> torch.Tensor | None:
+def _conform(name: str, made: Any, argument: Tensor, case: Case, device: str, resizes: bool) -> torch.Tensor | None:
     if made is None and argument.optional:
         return None
     with blaming_user_code(f"turning the input {name} into a tensor"):
         tensor = torch.as_tensor(made).detach().to(device, getattr(torch, argument.dtype(case))).contiguous()
+    if resizes and tensor.numel() and tensor.dim() == len(argument.shape(case)):  # Saved tensors have one shape.
+        for axis, size in enumerate(argument.shape(case)):
+            if size != tensor.shape[axis]:
+                tensor = tensor.index_select(axis, torch.arange(size, device=device) % tensor.shape[axis])
     if tuple(tensor.shape) != argument.shape(case):
         raise InputError(
             f"{case}: the input maker gives {name} the shape {tuple(tensor.shape)}, not {argument.shape(case)}"

@@ -1,6 +1,7 @@
 """Times programs under a sustained load: back to back, on enough copies of their tensors to keep L2 cold."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
@@ -47,6 +48,7 @@ class SustainedLoad:
     def __init__(self, timer: Timer, spec: DeviceSpec, goal: Goal) -> None:
         self._timer, self._spec, self._goal = timer, spec, goal
         self._read_mj = energy.energy_counter(spec.index)
+        self._ran_at = -math.inf
         self._pools: tuple[Any, dict[str, torch.Tensor]] = (None, {})
         if goal.is_energy and not self._read_mj:
             raise Unavailable(f"the {timer.hardware.name} has no energy counter of its own: use --load sustained")
@@ -85,19 +87,20 @@ class SustainedLoad:
                 stack.enter_context(self.loop(each, fixture, us, True))
                 for each, us in zip(everyone, calls_us, strict=True)
             ]
-            order, settling_s = list(zip(loops, outcomes, strict=True)), _WARMING_SECONDS
+            order = list(zip(loops, outcomes, strict=True))
             for taken in range(0, count, _SAMPLES_IN_A_ROW):
                 for loop, outcome in order:
                     self._restore(fixture)
-                    self._run(loop, outcome, min(count - taken, _SAMPLES_IN_A_ROW), settling_s)
-                    settling_s = _SETTLING_SECONDS
+                    self._run(loop, outcome, min(count - taken, _SAMPLES_IN_A_ROW))
                 order.reverse()
         if any(SHARED_GPU in outcome.warnings for outcome in outcomes):  # The counter has the other process's work too.
             for outcome in outcomes:
                 outcome.samples_mj = []
         return outcomes
 
-    def _run(self, loop: Loop, outcome: Outcome, count: int, settling_s: float) -> None:
+    def _run(self, loop: Loop, outcome: Outcome, count: int) -> None:
+        has_rested = time.monotonic() - self._ran_at > _WARMING_SECONDS
+        settling_s = _WARMING_SECONDS if has_rested else _SETTLING_SECONDS
         with (
             deadline((self._spec.timeout_s + 20 * loop.calls * loop.call_us / 1e6) * (count + 2)),
             energy.watching(self._read_mj) if self._read_mj else nullcontext() as steps,
@@ -109,6 +112,7 @@ class SustainedLoad:
                 outcome.samples_us.append(time_us)
                 outcome.samples_mj += [energy_mj] if energy_mj else []
             self.note_conditions(outcome)
+        self._ran_at = time.monotonic()
         outcome.warnings += [_UNCAPTURED] * (not loop.is_graph)
 
     def note_conditions(self, outcome: Outcome) -> None:
