@@ -15,8 +15,8 @@ from explorer.backends.cuda.header_costs import needs_runtime_api, slow_includes
 from explorer.backends.cuda.messages import explain
 from explorer.backends.cuda.signatures import probe_expression, probe_templates, read_parameters
 from explorer.backends.cuda.std_headers import ALWAYS_INCLUDED, STD_HEADERS
+from explorer.backends.cuda.toolkit import cuda_include_dirs, nvrtc_api, nvrtc_version
 from explorer.backends.cuda.unit import Binary, CompiledKernel, Unit
-from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure
 
 _PRECOMPILED_KEPT = 4  # Each takes up to 200 MB.
@@ -28,18 +28,18 @@ def identity() -> str:
     """The compiler's version, and a digest of the headers and options that it runs with."""
     versioned = (folder / name for folder in cuda_include_dirs() for name in _VERSIONED_HEADERS)
     ours = [STD_HEADERS, probe_templates(1), _options(), [path.read_bytes() for path in versioned if path.is_file()]]
-    return f"nvrtc {'.'.join(map(str, _version()))} ({hashlib.sha256(repr(ours).encode()).hexdigest()[:8]})"
+    return f"nvrtc {'.'.join(map(str, nvrtc_version()))} ({hashlib.sha256(repr(ours).encode()).hexdigest()[:8]})"
 
 
 def compile_unit(unit: Unit, precompiles: bool = False, line_info: bool = False) -> Binary:
     """`precompiles` is for a process that builds many configs, and `line_info` for a sanitizer's messages."""
-    nvrtc = _library()
+    nvrtc = nvrtc_api()
     started = time.perf_counter()
     slow = slow_includes(unit.text)
     opening = ALWAYS_INCLUDED + slow + probe_templates(unit.struct_members)
     includes = [f"-I{folder}" for folder in (*unit.include_dirs, *cuda_include_dirs())]
     options = [f"-arch={unit.arch}", *_options(), *["-lineinfo"] * line_info, *includes, *unit.flags]
-    if _version() >= (12, 8):
+    if nvrtc_version() >= (12, 8):
         if slow and precompiles and (headers := _precompiled(opening, *options)):
             options.append(f"--use-pch=/proc/self/fd/{headers.fileno()}")
         if not needs_runtime_api(" ".join([unit.text, *unit.kernels, *unit.flags])):
@@ -65,7 +65,7 @@ def compile_unit(unit: Unit, precompiles: bool = False, line_info: bool = False)
 @contextmanager
 def _compiled(text: str, expressions: list[str], options: list[str]) -> Iterator[tuple[Any, str]]:
     """The program and its log."""
-    nvrtc = _library()
+    nvrtc = nvrtc_api()
     names, bodies = ([each.encode() for each in part] for part in (STD_HEADERS, STD_HEADERS.values()))
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"explorer_unit.cu", len(names), bodies, names)
     try:
@@ -90,39 +90,15 @@ def _precompiled(opening: str, *options: str) -> IO[bytes] | None:
     return None  # A full disk, say, only costs time.
 
 
-@cache
-def cuda_include_dirs() -> list[Path]:
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    found = [Path(folder) for folder in map(find_nvidia_header_directory, ("cudart", "cccl")) if folder]
-    # torch's own wheels lack crt/, which an installed CUDA toolkit keeps beside cccl/.
-    return list(dict.fromkeys([*found, *(folder.parent for folder in found if (folder.parent / "crt").is_dir())]))
-
-
-@cache
-def _library() -> Any:
-    try:
-        from cuda.bindings import nvrtc
-
-        nvrtc.nvrtcVersion()
-    except (ImportError, RuntimeError, OSError) as error:
-        raise Unavailable(f"NVRTC cannot be loaded ({error}); install cuda-bindings and cuda-toolkit[nvrtc]") from None
-    return nvrtc
-
-
-def _version() -> tuple[int, ...]:
-    return tuple(_library().nvrtcVersion()[1:])
-
-
 def _options() -> list[str]:
     # A hit in NVRTC's own cache (12.9 and later) prints no register counts.
-    uncached = ["--no-cache"] if _version() >= (12, 9) else []
+    uncached = ["--no-cache"] if nvrtc_version() >= (12, 9) else []
     return ["-default-device", "--device-int128", "--ptxas-options=-v", *uncached]
 
 
 def _describe(program: Any, kernel: str) -> CompiledKernel:
     names = (kernel, probe_expression(kernel))
-    symbol, probe = (_library().nvrtcGetLoweredName(program, name.encode())[1] for name in names)
+    symbol, probe = (nvrtc_api().nvrtcGetLoweredName(program, name.encode())[1] for name in names)
     return CompiledKernel(symbol.decode(), read_parameters(probe))
 
 

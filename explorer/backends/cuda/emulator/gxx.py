@@ -13,9 +13,9 @@ from pathlib import Path
 
 from explorer.backends.cuda.emulator import dialect
 from explorer.backends.cuda.emulator.elf import read_symbols
-from explorer.backends.cuda.nvrtc import cuda_include_dirs
 from explorer.backends.cuda.source import INCLUDE_FLAG, MACRO_FLAG, PRE_INCLUDE_FLAG
 from explorer.backends.cuda.std_headers import ALWAYS
+from explorer.backends.cuda.toolkit import cuda_include_dirs
 from explorer.backends.cuda.unit import Binary, CompiledKernel, Unit
 from explorer.build.cache import cache_key, kept
 from explorer.errors import Unavailable
