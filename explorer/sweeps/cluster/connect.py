@@ -1,5 +1,6 @@
 """Opens a cluster: the user's own, or one that is started here."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
@@ -35,5 +36,13 @@ def open_cluster(
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+
+        def is_connected(record: logging.LogRecord) -> bool:
+            """Dask logs tracebacks as it tries to reconnect, and the sweep has a message of its own for that."""
+            return client.status == "running"
+
+        log = logging.getLogger("distributed.client")
+        log.addFilter(is_connected)
+        stack.callback(log.removeFilter, is_connected)
         stack.callback(client.close)
         yield Cluster(client, spec, against)

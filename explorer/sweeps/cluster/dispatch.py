@@ -50,6 +50,7 @@ class Dispatcher:
         self._workers: Counter[str] = Counter()
         self._counted_at = float("-inf")
         self._missed: set[str] = set()
+        self._unplaced: set[str] = set()
         self._channel = SweepChannel(client, self._events.put)
         try:
             client.register_plugin(GpuResourcePlugin(spec), name=self._channel.name)
@@ -98,12 +99,12 @@ class Dispatcher:
         try:
             event = self._events.get(timeout=_POLL_SECONDS)
         except Empty:
-            return
+            event = None
         if isinstance(event, Exception):
             raise ConnectionError(event)
         if isinstance(event, Message):
             self._receive(event)
-        elif event.key in self._tasks and event.status != "finished":
+        elif event and event.key in self._tasks and event.status != "finished":
             self._give_up(self._tasks[event.key])
         for key, task in list(self._tasks.items()):
             if task.has_ended and task.future.done():  # Only now does the scheduler see that worker as free.
@@ -166,7 +167,16 @@ class Dispatcher:
             self._workers = Counter(name.removeprefix(prefix) for name in names)
             self._counted_at = time.monotonic()
             self._missed -= self._workers.keys()
+            self._retry_unplaced()
         return self._workers
+
+    def _retry_unplaced(self) -> None:
+        """Dask offers a waiting task to a worker only as that joins, which is just before it gets its GPU resource."""
+        placed = {key for keys in self._client.processing().values() for key in keys}
+        due = {key for key, task in self._tasks.items() if task.model in self._workers and not task.future.done()}
+        before, self._unplaced = self._unplaced, due - placed
+        if stuck := before & self._unplaced:  # A task that is seen so only once may be on its way.
+            self._client.retry([self._tasks[key].future for key in stuck])
 
     def _announce_wait(self, model: str) -> None:
         if model not in self._missed:
