@@ -59,11 +59,12 @@ class alignas(8) ByteBarrier {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address(this)), "r"(bytes) : "memory");
   }
 
-  // Phases count from 0.
+  // Phases count from 0. Other blocks release what they send at cluster scope, so the default, CTA scope, is too weak.
   __device__ void wait(unsigned phase) {
     asm volatile(
         "{\n\t.reg .pred over;\n"
-        "again:\n\tmbarrier.try_wait.parity.shared.b64 over, [%0], %1;\n\t@!over bra again;\n}" ::"r"(address(this)),
+        "again:\n\tmbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 over, [%0], %1;\n\t"
+        "@!over bra again;\n}" ::"r"(address(this)),
         "r"(phase % 2)
         : "memory");
   }
