@@ -38,6 +38,7 @@ def _result(row: Row, names: list[str], has_variants: bool) -> dict[str, Any]:
     invalidity = _INVALIDITY[Status(row.status)]
     is_right = invalidity == "correct" and row.time_us is not None
     times: dict[str, Any] = {"compilation": row.compile_ms or 0, "framework": 0, "search_algorithm": 0, "validation": 0}
+    times["benchmark"] = sum(row.samples_us) / 1e3
     time = (row.time_us or 0) / 1e3 if is_right else _FAILURES.get(invalidity, "RuntimeFailedConfig")
     return {
         "timestamp": str(datetime.fromtimestamp(row.timestamp, UTC)),

@@ -36,6 +36,7 @@ def test_t4_has_every_trial_in_milliseconds_and_reads_back():
     results = json.loads(Path("t4.json").read_text())["results"]
     assert [each["invalidity"] for each in results] == ["correct", "correct", "correctness"]
     assert results[0]["times"]["runtimes"] == [0.01] * 3
+    assert results[0]["times"]["benchmark"] == 0.03 and all("benchmark" in each["times"] for each in results)
     assert len({tuple(each["configuration"]) for each in results}) == 1
     assert read_times(Path("t4.json")) == {CONFIGS[0]: 0.01, OTHER: 0.011, CONFIGS[1]: None}
 
