@@ -32,7 +32,7 @@ def _start_worker_early(words: list[str]) -> None:
         from explorer.backends.cuda.driver import gpu_is_present
         from explorer.measure import fork_servers
 
-        if gpu_is_present():
+        if gpu_is_present(at_a_glance=True):
             fork_servers.for_gpu()
 
 

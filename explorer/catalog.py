@@ -55,6 +55,7 @@ class PackedProblem:
             import cloudpickle
 
             return cloudpickle.loads(self.pickled)
+        sys.path.insert(0, str(path.parent))  # A copy would lack the modules that only a function imports.
         if not all(file.is_file() and file.read_bytes() == content for file, content in self.python_files.items()):
             copy = cache_folder() / "bundles" / hashlib.sha256(repr(self.python_files).encode()).hexdigest()[:16]
             for file, content in self.python_files.items():

@@ -1,6 +1,7 @@
 """Errors that reach the user as one message, with no traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -23,6 +24,18 @@ class NoSuchFile(InputError):
 
 class Unavailable(InputError):
     """This machine lacks what was asked for. A rival raises it to be left out, with the reason shown."""
+
+
+def machine_error(error: Exception) -> ExplorerError | None:
+    """The message for a full disk, a closed folder or a lack of memory, which almost any line may meet."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+        return ExplorerError(f"cannot write {error.filename or 'a file'}: {error.strerror}")
+    if isinstance(error, PermissionError | NotADirectoryError) and error.filename:
+        advice = "EXPLORER_CACHE, EXPLORER_DATA and EXPLORER_RESULTS move the folders that explorer writes to"
+        return ExplorerError(f"cannot use {error.filename}: {error.strerror}. {advice}")
+    if isinstance(error, MemoryError) or "DefaultCPUAllocator: can't allocate memory" in str(error):
+        return ExplorerError("this machine ran out of memory: try a smaller shape")
+    return None
 
 
 def refuse_newer(path: Path, found: int, known: int) -> None:

@@ -47,9 +47,14 @@ class Turns:
     def __init__(self, name: str) -> None:
         self._stem = _MACHINE_WIDE / f"explorer-{name}"
         self._next, self._current = (_open_shared(Path(f"{self._stem}.{end}")) for end in ("next", "lock"))
-        for seat in self._seats():  # The first free one stays locked for as long as this process lives.
-            if _try_lock(descriptor := _open_shared(seat), fcntl.LOCK_EX):
+        for seat in self._seats():  # The first free one stays locked until `close`, or until this process ends.
+            self._seat = _open_shared(seat)
+            if _try_lock(self._seat, fcntl.LOCK_EX):
                 break
+            os.close(self._seat)
+
+    def close(self) -> None:
+        for descriptor in (self._seat, self._next, self._current):
             os.close(descriptor)
 
     def takers(self) -> int:

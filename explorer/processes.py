@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from explorer.errors import ExplorerError
+from explorer.errors import ExplorerError, machine_error
 
 _parent: Connection | None = None  # It is set only in a child.
 _limit_s: float | None = None
@@ -239,7 +239,8 @@ def _serve_calls(descriptor: int) -> NoReturn:
             except Exception as error:
                 # Only our own errors are sent as they are: unpickling torch's would import it in the parent.
                 is_ours = type(error).__module__.startswith("explorer.")
-                reply = ("raise", error if is_ours else RuntimeError(f"in a child process:\n{traceback.format_exc()}"))
+                unexpected = RuntimeError(f"in a child process:\n{traceback.format_exc()}")
+                reply = ("raise", error if is_ours else machine_error(error) or unexpected)
             sys.stdout.flush()
             _parent.send(reply)
     except BaseException:

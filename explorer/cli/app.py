@@ -1,6 +1,5 @@
 """The `explorer` command."""
 
-import errno
 import io
 import sys
 from typing import Annotated
@@ -9,7 +8,7 @@ import typer
 
 from explorer import __version__
 from explorer.cli import best, check, compare, doctor, export, listing, new, profile, replay, report, sweep, tune_file
-from explorer.errors import ExplorerError
+from explorer.errors import ExplorerError, machine_error
 
 app = typer.Typer(
     help="An autotuner for CUDA kernels.",
@@ -51,11 +50,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="replace")  # An ASCII locale has no µ.
     try:
         app(arguments, prog_name="explorer")
-    except ExplorerError as error:
+    except Exception as raised:
+        if not (error := raised if isinstance(raised, ExplorerError) else machine_error(raised)):
+            raise
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
-    except OSError as error:  # Any temporary file may be the one that meets a full disk.
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
-            raise
-        print(f"error: cannot write {error.filename or 'a file'}: {error.strerror}", file=sys.stderr)
-        sys.exit(1)

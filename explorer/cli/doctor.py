@@ -12,6 +12,7 @@ from explorer import __version__, paths
 from explorer.cli import options as shared
 from explorer.cli.tables import print_table
 from explorer.errors import ExplorerError, Unavailable
+from explorer.model.trial import TrialFailure
 
 
 def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None:
@@ -24,7 +25,7 @@ def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None
         ("explorer", True, lambda: f"{__version__} on Python {platform.python_version()}"),
         ("GPU", has_gpu, _gpus),
         ("torch", True, partial(_torch, has_gpu)),
-        ("NVRTC", has_gpu, _nvrtc),
+        ("NVRTC", has_gpu, partial(_nvrtc, has_gpu)),
         ("g++", False, partial(_tool, shutil.which("g++"), "--device cpu")),
         ("compute-sanitizer", False, partial(_tool, find_tool("compute-sanitizer"), "check --sanitize on a GPU")),
         ("ncu", False, partial(_tool, find_tool("ncu"), "profile")),
@@ -36,7 +37,7 @@ def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None
     for name, is_needed, probe in probes:
         try:
             findings.append({"name": name, "state": "ok", "detail": probe()})
-        except ExplorerError as error:
+        except (ExplorerError, OSError) as error:
             findings.append({"name": name, "state": "broken" if is_needed else "missing", "detail": str(error)})
     if as_json:
         print(json.dumps(findings, indent=2))
@@ -60,25 +61,35 @@ def _gpus() -> str:
 
 
 def _torch(has_gpu: bool) -> str:
-    import torch
+    from explorer.backends.cuda.toolkit import torch_remedy
+
+    try:
+        import torch
+    except (ImportError, OSError, ValueError) as error:  # Each is raised for some missing CUDA library.
+        raise Unavailable(f"it cannot be imported ({error}): {torch_remedy()}") from None
 
     if has_gpu and not torch.cuda.is_available():
-        raise Unavailable(f"{torch.__version__} cannot use the GPU: install a CUDA build that the driver supports")
+        raise Unavailable(f"{torch.__version__} cannot use the GPU: {torch_remedy()}")
     return torch.__version__
 
 
-def _nvrtc() -> str:
-    from explorer.backends.cuda import nvrtc
+def _nvrtc(has_gpu: bool) -> str:
+    """Compiles for the first GPU and loads the result there, since only that shows that the versions fit."""
+    from explorer.backends.cuda import driver, nvrtc, toolkit
     from explorer.backends.cuda.unit import Unit
-    from explorer.model.trial import TrialFailure
 
-    source = "#include <cstdint>\n#include <cuda_fp16.h>\n__global__ void probe(__half* x) { *x = 1.f; }"
+    arch = driver.describe(0).arch if has_gpu else 75
+    source = "#include <cstdint>\n#include <mma.h>\n__global__ void probe(__half* x) { *x = 1.f; }"
     try:
-        nvrtc.compile_unit(Unit("", source, ("probe",), (), (), "sm_75"))
+        binary = nvrtc.compile_unit(Unit("", source, ("probe",), (), (), f"sm_{arch}"))
+        if has_gpu:
+            driver.checked(driver.api().cuCtxSetCurrent(driver.primary_context(0)))
+            driver.checked(driver.api().cuModuleLoadData(binary.image))
     except TrialFailure as failure:
-        cause = failure.message.splitlines()[0]
-        raise Unavailable(f"{cause}; install cuda-toolkit[nvrtc,cudart,cccl,crt]") from None
-    return nvrtc.identity()
+        is_too_old = "gpu-architecture" in failure.message  # Then torch's CUDA predates the GPU too.
+        remedy = toolkit.torch_remedy() if is_too_old else toolkit.remedy()
+        raise Unavailable(f"{failure.message.splitlines()[0]}: {remedy}") from None
+    return nvrtc.identity() + f"; the driver loads its code for sm_{arch}" * has_gpu
 
 
 def _tool(path: str | None, purpose: str) -> str:

@@ -47,7 +47,7 @@ class Export:
     @property
     def specific_arch(self) -> str | None:
         """The architecture, such as sm_90a, that a kernel is written for alone."""
-        return next((route.unit.arch for route in self.routes if route.unit.arch.endswith("a")), None)
+        return next((route.unit.arch for route in self.routes if route.unit.arch.endswith(("a", "f"))), None)
 
 
 def make_export(router: Router, rankings: Sequence[Sequence[Row]]) -> Export:

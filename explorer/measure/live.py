@@ -1,6 +1,7 @@
 """Trials that really run, on a GPU or on the emulator: a compile pool feeding one worker."""
 
 import functools
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -53,8 +54,9 @@ class LiveDevice(Device):
         bound = problem.bind(case, self.hardware)
         # A result is held twice, as written and as expected, and an in-place one also as it was before.
         needed = sum(tensor.nbytes(case) * (tensor.reads + 2 * tensor.writes) for tensor in problem.tensors.values())
-        if needed > self.hardware.memory_bytes:
-            sizes = f"{needed / 1e9:,.1f} GB, and {self.hardware.name} has {self.hardware.memory_bytes / 1e9:,.1f} GB"
+        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if needed > (held := self.hardware.memory_bytes if self._spec.kind is DeviceKind.GPU else host_bytes):
+            sizes = f"{needed / 1e9:,.1f} GB, and {self.hardware.name} has {held / 1e9:,.1f} GB"
             raise InputError(f"{case} needs {sizes}")
         conditions, digests = self._versions(problem)
         return Setup(conditions, problem.space(bound), digests, self.hardware)

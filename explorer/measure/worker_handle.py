@@ -6,8 +6,10 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any
 
+from explorer.backends.cuda import driver
 from explorer.build.interface import Build
 from explorer.errors import ExplorerError
+from explorer.locks import Turns
 from explorer.measure import fork_servers
 from explorer.measure.device import DeviceSpec
 from explorer.measure.gpu import sanitizer
@@ -29,11 +31,14 @@ class WorkerHandle:
         self._opened: Any = None  # This is the worker's answer to `open`.
         self._void: list[InputSet] = []
         self._sole_build: Build | None = None
+        self._callers_seat: Turns | None = None
         self._closed = False
 
     def open(self, *opening: Any) -> SetNames:
         """Each new worker opens this case again."""
         self._opening, self._opened, self._void = opening, None, []
+        if self._spec.kind is DeviceKind.GPU and not self._callers_seat and driver.has_context(self._spec.index):
+            self._callers_seat = Turns(driver.uuid(self._spec.index))  # The caller only waits, so it disturbs nobody.
         self._ready()
         return self._opened
 
@@ -86,7 +91,9 @@ class WorkerHandle:
 
     def close(self, orderly: bool) -> None:
         self._closed = True
-        child = self._child
+        child, seat, self._callers_seat = self._child, self._callers_seat, None
+        if seat:
+            seat.close()
         if child and orderly and self._is_under_tool:
             child.finish()
             if found := self._finding(child):
@@ -112,6 +119,8 @@ class WorkerHandle:
                 if self._closed:
                     self._child.kill()
                 self._child.create(f"{fork_servers.BENCH}:Bench", self._spec)
+                if found := self._finding(self._child):  # No config has run yet.
+                    raise sanitizer.cannot_check(found)
             if self._opened is None:
                 self._opened = self._child.call("open", *self._opening)
         except (ChildDied, TrialFailure, ExplorerError) as error:

@@ -9,6 +9,8 @@ from typing import Any
 
 from explorer.model.config import Config, Value
 
+NEAREST_LOOKED_AT = 20_000
+
 
 @dataclass(frozen=True)
 class Space:
@@ -79,7 +81,7 @@ class Space:
         yield from filter(self.is_legal, self.defaults)
         yield from filter(None, (self.nearest_legal(each) for each in self.defaults if not self.is_legal(each)))
 
-    def nearest_legal(self, start: Config, limit: int = 20_000) -> Config | None:
+    def nearest_legal(self, start: Config, limit: int = NEAREST_LOOKED_AT) -> Config | None:
         """The legal config that the fewest changed parameters reach, looking at `limit` combinations at most."""
         # This walks tuples, since a variant that is illegal throughout is walked whole, and hashing a Config is slow.
         choices = [self.variants[start.variant][name] for name in start.params]

@@ -1,5 +1,6 @@
 """One design for a problem, with its tunable parameters. Each backend has its own kind."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,8 +37,8 @@ class Variant(ABC):
     alignment: int
 
     def __post_init__(self) -> None:
-        if not (self.arch.startswith("sm_") and self.arch[3:].removesuffix("a").isdecimal()):
-            raise InputError(f"variant {self.name}: arch is {self.arch!r}, not a name like sm_75 or sm_90a")
+        if not re.fullmatch("sm_[0-9]+[af]?", self.arch):
+            raise InputError(f"variant {self.name}: arch is {self.arch!r}, not a name like sm_75, sm_90a or sm_100f")
         for name, values in self.params.items():
             if not (name.isidentifier() and name.isascii()):
                 raise InputError(f"variant {self.name}: the parameter name {name!r} is not a C identifier")
@@ -46,7 +47,7 @@ class Variant(ABC):
 
     @property
     def min_arch(self) -> int:
-        return int(self.arch.removeprefix("sm_").removesuffix("a"))
+        return int(self.arch.removeprefix("sm_").rstrip("af"))
 
     def default_config(self, case: Case) -> Config:
         """The first value of each parameter, unless `default` says otherwise. It may be illegal for this case."""
@@ -60,8 +61,10 @@ class Variant(ABC):
         """Raises Illegal, with the reason, for a config that cannot serve a bound case.
         A backend adds its own conditions, and returns what its `lower` needs."""
         require(params.keys() == self.params.keys(), "the variant has other parameters")
-        arch = case.device.arch
-        require(arch == self.min_arch if self.arch.endswith("a") else arch >= self.min_arch, f"needs {self.arch}")
+        arch, oldest = case.device.arch, self.min_arch
+        newest = {"a": oldest, "f": oldest // 10 * 10 + 9}.get(self.arch[-1])  # A family is one major version.
+        require(arch >= oldest, f"needs {self.arch}")
+        require(newest is None or arch <= newest, f"needs {self.arch}")
         for argument in case.bound.values():
             if isinstance(argument, Pointer) and argument.alignment < self.alignment:
                 raise Illegal(f"{argument.name} must start at a multiple of {self.alignment} bytes")

@@ -50,9 +50,12 @@ def require_known_format(folder: Path) -> None:
 
 def read_part(path: Path, where: pc.Expression | None = None, columns: list[str] | None = None) -> pa.Table:
     """Raises NoSuchFile for a part that compaction has just removed."""
-    content = read_file(path, MAX_BYTES)
+    # Arrow's threads may drop this last, while Python exits. To free Python's own bytes then would abort the process.
+    copy = pa.BufferOutputStream()
+    copy.write(read_file(path, MAX_BYTES))
+    content = copy.getvalue()
     try:
-        part = _PARQUET.make_fragment(pa.py_buffer(content))
+        part = _PARQUET.make_fragment(content)
         names = part.physical_schema.names
         if part.metadata.num_rows > MAX_ROWS:
             raise InputError(f"{path} is over the limit of {MAX_ROWS:,} trials for one file")

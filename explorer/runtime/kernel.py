@@ -1,10 +1,14 @@
 """`explorer.kernel`: a problem as a function of tensors."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from explorer.backends.cuda import driver
 from explorer.catalog import ProblemLike, built_in, definition_path, find_problem
@@ -13,6 +17,7 @@ from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.hardware import EMULATED
 from explorer.model.problem import Problem
+from explorer.model.space import NEAREST_LOOKED_AT
 from explorer.model.trial import TrialFailure
 from explorer.results.index import swept_file
 from explorer.runtime.call import Call, read_call
@@ -93,16 +98,28 @@ class Kernel:
             hardware = EMULATED
         else:
             raise InputError(f"{self.problem.name} takes CUDA tensors, and these are on {call.device}")
-        case = self.problem.bind(call.case, hardware, call.alignments)
-        first_failure = None
+        return self._first_usable(self.problem.bind(call.case, hardware, call.alignments), call.device)
+
+    def _first_usable(self, case: Case, device: torch.device) -> Launcher:
+        first_failure, smaller = None, partial(self._for_half_the_sms, case, device)
         for choice in islice(self._choices(case), _MOST_ATTEMPTS):
             try:
-                return Launcher(self.problem, case, choice, call.device)
+                return Launcher(self.problem, case, choice, device, smaller)
             except TrialFailure as failure:
                 first_failure = first_failure or ExplorerError(f"{case}, {choice.config}: {failure.message}")
         space = self.problem.space(case)
         reasons = "".join(f"\n  {config.variant}: {space.why_illegal(config)}" for config in space.defaults)
-        raise first_failure or InputError(f"no config is legal for {case}:{reasons}")
+        near = " near a default" * any(space.variant_size(each) > NEAREST_LOOKED_AT for each in space.variants)
+        raise first_failure or InputError(f"no config{near} is legal for {case}:{reasons}")
+
+    def _for_half_the_sms(self, case: Case, device: torch.device) -> Launcher | None:
+        """Under MPS, or in a green context, a launch may get fewer SMs than the GPU reports. A refused call is made
+        again from its first launch, which would be wrong for a tensor that is changed in place."""
+        if case.device.sm_count > 1 and not any(each.reads and each.writes for each in self.problem.tensors.values()):
+            half = replace(case.device, sm_count=case.device.sm_count // 2)
+            with suppress(ExplorerError):
+                return self._first_usable(replace(case, bound={**case.bound, "device": half}), device)
+        return None
 
     def _choices(self, case: Case) -> Iterable[Choice]:
         if self._config:

@@ -2,9 +2,9 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -24,13 +24,22 @@ from explorer.torch_internals import current_raw_stream
 # Argument buffers are shared, and a call's launches must not interleave with another thread's on one stream.
 _locks: dict[int | None, threading.Lock] = defaultdict(threading.Lock)
 _artifacts: dict[str | None, Artifact] = {}
+_TOO_MANY_AT_ONCE = ("CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", "CUDA_ERROR_INVALID_CLUSTER_SIZE")
 
 
 class Launcher:
     """Its program is never closed, because a queued launch or a captured graph may still use it."""
 
-    def __init__(self, problem: Problem, case: Case, choice: Choice, device: torch.device) -> None:
-        self.case, self.choice = case, choice
+    def __init__(
+        self,
+        problem: Problem,
+        case: Case,
+        choice: Choice,
+        device: torch.device,
+        smaller: Callable[[], Self | None],
+    ) -> None:
+        """`smaller` gives the launcher that takes over if the driver cannot run all of a launch's blocks at once."""
+        self.case, self.choice, self._smaller = case, choice, smaller
         self._names, self._results = tuple(problem.arguments), problem.results
         self._index, self._lock = device.index, _locks[device.index]
         self._context = int(driver.primary_context(device.index)) if device.type == "cuda" else 0
@@ -59,6 +68,10 @@ class Launcher:
                 else:
                     returned = self._enqueue(named, stream)
         except TrialFailure as failure:
+            if failure.message.startswith(_TOO_MANY_AT_ONCE) and (smaller := self._smaller()):
+                with self._lock:
+                    vars(self).update(vars(smaller))
+                return self.run(*arguments)
             raise ExplorerError(f"{self.case}, {self.choice.config}: {failure.message}") from None
         if returned is not None:
             results = in_declared_order(returned, self._results, self.choice.config.variant)

@@ -18,6 +18,7 @@ from explorer.results.index import Best
 from explorer.results.nearness import distance
 from explorer.results.schema import Row
 from explorer.results.standing import standings
+from explorer.search.draws import GIVE_UP_AFTER
 from explorer.search.runoff import run_off
 from explorer.search.stopping import StoppingRule
 from explorer.search.warm_start import Leaderboard, hints, untried_values, with_default
@@ -79,7 +80,7 @@ class CaseSweep:
             proposals.recall(config, row.time_if_right)
         self._search(proposals)
         if not self.tried:
-            raise nothing_legal(job.case, space)
+            raise nothing_legal(job.case, space, space.size if job.budget.exhaustive else GIVE_UP_AFTER)
 
         self.observer.running_off(job)
         result = run_off(self.device, self._times_us(), self.default, job.goal)

@@ -9,7 +9,7 @@ from explorer.errors import InputError
 from explorer.measure.device import Device
 from explorer.model.case import Case
 from explorer.model.config import Config
-from explorer.model.space import Space
+from explorer.model.space import NEAREST_LOOKED_AT, Space
 from explorer.sweeps.request import Job
 
 MOST_TO_LIST = 10_000_000
@@ -63,6 +63,11 @@ def ruled_out(space: Space, looked_at: int = 2_000) -> Counter[str]:
     return Counter(filter(None, map(space.why_illegal, configs)))
 
 
-def nothing_legal(case: Case, space: Space) -> InputError:
+def nothing_legal(case: Case, space: Space, looked_at: int = NEAREST_LOOKED_AT) -> InputError:
     reasons = "".join(f"\n  {reason}" for reason, _ in ruled_out(space).most_common(5))
-    return InputError(f"no config is legal for {case}:{reasons}")
+    if space.recorded or space.size <= looked_at:
+        return InputError(f"no config is legal for {case}:{reasons}")
+    return InputError(
+        f"gave up looking for a legal config for {case} among {space.size:,} combinations:{reasons}\n"
+        "If there is one, make it the variant's `default`, or narrow the search with --param."
+    )

@@ -32,6 +32,7 @@ def first_legal(problem, variant, hardware, shapes):
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
+@pytest.mark.compiles
 def test_a_variant_compiles_for_its_oldest_architecture_and_for_sm_90(name, variant, slow_configs_too):
     problem = load(name)
     for hardware in {replace(H100, arch=problem.variants[variant].min_arch), H100}:

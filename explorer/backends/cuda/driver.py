@@ -1,29 +1,41 @@
 """The CUDA driver: whether there is a GPU, what it is, and errors by name."""
 
+import ctypes
 import math
 import os
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from explorer.errors import Unavailable
+from explorer.backends.cuda import toolkit
+from explorer.errors import ExplorerError, Unavailable
 from explorer.model.hardware import Hardware
 from explorer.model.trial import Status, TrialFailure
 
 _NVIDIA_PCI_VENDOR = "0x10de"
 _DISPLAY_PCI_CLASS = "0x03"
-_KERNEL_FAULTS = range(700, 720)  # Illegal addresses, asserts and the like corrupt the context.
-_OUT_OF_RESOURCES = 701  # This one does not, since the launch never began.
+_COMPUTE_MODES = {
+    2: ". Its compute mode is Prohibited",
+    3: ". It is in exclusive-process mode, so no other process may have it, not even the one that calls explorer.sweep",
+}
 
 
-def gpu_is_present() -> bool:
-    """Whether this machine has an NVIDIA GPU, usable or not."""
+def gpu_is_present(at_a_glance: bool = False) -> bool:
+    """Whether this machine has an NVIDIA GPU, usable or not. Starting the driver takes 0.2 s, so `at_a_glance`
+    takes an installed driver for a GPU."""
     for vendor in Path("/sys/bus/pci/devices").glob("*/vendor"):
         kind = vendor.with_name("class").read_text()
         if vendor.read_text().strip() == _NVIDIA_PCI_VENDOR and kind.startswith(_DISPLAY_PCI_CLASS):
             return True
     # Sandboxes and WSL show no PCI bus.
-    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists()
+    if any(Path("/dev").glob("nvidia[0-9]*")) or Path("/usr/lib/wsl/lib/libcuda.so.1").exists():
+        return True
+    # A container on WSL has only /dev/dxg, which a GPU of any make gives.
+    try:
+        library = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return at_a_glance or not library.cuInit(0)
 
 
 @cache
@@ -45,14 +57,16 @@ def api() -> Any:
     raise Unavailable(f"{state}: {cause}")
 
 
-def checked(returned: tuple[Any, ...]) -> Any:
+def checked(returned: tuple[Any, ...], status: Status = Status.LAUNCH_ERROR) -> Any:
     """The value of a driver call that succeeded."""
-    result = returned[0]
-    if result:
-        is_fault = result in _KERNEL_FAULTS and result != _OUT_OF_RESOURCES
-        text = f"{result.name}: {api().cuGetErrorString(result)[1].decode()}"
-        raise TrialFailure(Status.CRASHED if is_fault else Status.LAUNCH_ERROR, text)
+    if result := returned[0]:
+        raise TrialFailure(status, f"{result.name}: {api().cuGetErrorString(result)[1].decode()}")
     return returned[1] if len(returned) > 1 else None
+
+
+def synchronize() -> None:
+    """Waits for the current context. It fails for good once any error, of whatever code, has corrupted that."""
+    checked(api().cuCtxSynchronize(), Status.CRASHED)
 
 
 def gpu_count() -> int:
@@ -82,6 +96,7 @@ def peak_bytes_per_us(index: int) -> float:
 def describe(index: int) -> Hardware:
     """Reads the GPU's properties. That needs no context, so the sweep's own process can ask."""
     cu, device, attribute = api(), _handle(index), partial(_attribute, index)
+    toolkit.require_runnable(checked(cu.cuDriverGetVersion()) // 1000)  # Every use of a GPU begins here.
     return Hardware(
         name=checked(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
         arch=10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR"),
@@ -101,10 +116,22 @@ def bus_id(index: int) -> str:
 
 def uuid(index: int) -> str:
     """Returns an id that is the same in every process and container, and differs between MIG instances."""
-    return bytes(checked(api().cuDeviceGetUuid(_handle(index))).bytes).hex()
+    cu = api()
+    get_uuid = getattr(cu, "cuDeviceGetUuid_v2", cu.cuDeviceGetUuid)  # In CUDA 12 the plain one names the whole card.
+    return bytes(checked(get_uuid(_handle(index))).bytes).hex()
 
 
 @cache
 def primary_context(index: int) -> Any:
     """The context that torch uses too."""
-    return checked(api().cuDevicePrimaryCtxRetain(_handle(index)))
+    try:
+        return checked(api().cuDevicePrimaryCtxRetain(_handle(index)))
+    except TrialFailure as failure:
+        cause = _COMPUTE_MODES.get(_attribute(index, "COMPUTE_MODE"), "")
+        raise ExplorerError(f"cannot use cuda:{index}: {failure.message}{cause}") from None
+
+
+def has_context(index: int) -> bool:
+    """Whether this process has used that GPU, through torch for instance."""
+    result, _, is_active = api().cuDevicePrimaryCtxGetState(_handle(index))
+    return not result and bool(is_active)

@@ -4,12 +4,14 @@ import difflib
 import re
 
 from explorer.backends.cuda.source import Source
+from explorer.backends.cuda.toolkit import remedy
 from explorer.errors import InputError
 
 _NOISE = r"ptxas info|\s*#pragma nv_mangled|.* bytes stack frame"
 _MAX_LINES = 30
 _UNDEFINED_KERNEL = re.compile(r'__nv_name_map\(\d+\): error: .*?Input name expression was: " *([\w:]+)')
 _HIDDEN_PARAMETER = re.compile(r'^(.*\)): .*#error directive: "(.* hides the parameter .*)"', re.MULTILINE)
+_MISSING_HEADER = re.compile(r'open source file "(?:curand|crt/|cuda_(?:fp|bf)|cuda/std/|cub/|nv/|mma\.h|cooperative_)')
 _HOST_CODE = re.compile(r"<<<|\bcudaMalloc\b|\bint\s+main\s*\(|#\s*include\s*[<\"](?:torch/|ATen/|iostream|vector)")
 
 
@@ -28,4 +30,6 @@ def explain(log: str, text: str) -> str:
     lines = [line for line in message.splitlines() if not re.match(_NOISE, line)][:_MAX_LINES]
     if _HOST_CODE.search(text):
         lines.insert(1, "(a variant is device code only: remove the host code, or use `explorer tune-file`)")
+    if _MISSING_HEADER.search(message):
+        lines.insert(1, f"(some of CUDA's headers are not installed: {remedy()})")
     return "\n".join(lines)

@@ -184,6 +184,8 @@ class _Inliner:
 
     def _read(self, path: Path) -> str:
         content = read_file(path)
+        if b"\0" in content[:200]:  # Every other byte of UTF-16 code is zero.
+            raise InputError(f"{path} is UTF-16, or is not text: save it as UTF-8")
         self.size += len(content)
         if self.size > MAX_SOURCE_BYTES:
             raise InputError(f"{path}: the source and its headers pass the limit of {MAX_SOURCE_BYTES >> 20} MiB")

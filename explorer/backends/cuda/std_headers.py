@@ -93,7 +93,9 @@ STD_HEADERS = {
     "algorithm": _from_libcudacxx("__algorithm/min.h", "__algorithm/max.h", "__algorithm/clamp.h"),
     "cuda.h": "#pragma once\n#include <stdint.h>\nstruct alignas(64) CUtensorMap { unsigned long long opaque[16]; };\n",
     # The real one also pulls in the device-wide algorithms, whose host code NVRTC refuses.
-    "cub/cub.cuh": "".join(
+    # Before CUDA 12.9, warp_load.cuh pulls in Thrust's host code if it comes after any other primitive.
+    "cub/cub.cuh": "#include <cub/warp/warp_load.cuh>\n"
+    + "".join(
         f"#include <cub/{scope}/{scope}_{name}.cuh>\n"
         for scope, names in _CUB_PRIMITIVES.items()
         for name in names.split()

@@ -5,6 +5,7 @@ import re
 import sys
 from contextlib import suppress
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,10 @@ def torch_cuda() -> tuple[int, int] | None:
 @cache
 def nvrtc_api() -> Any:
     try:
-        from cuda import bindings
         from cuda.bindings import nvrtc
 
         # The bindings take the NVRTC that is loaded already, and otherwise the newest that is installed.
-        major = (torch_cuda() or [int(bindings.__version__.partition(".")[0])])[0]
+        major = _wanted_version()[0]
         for library in [each / f"libnvrtc.so.{major}" for each in _in_wheels(major, "lib")]:
             if library.is_file():
                 for each in [*library.parent.glob("libnvrtc-builtins.so.*"), library]:
@@ -67,19 +67,17 @@ def cuda_include_dirs() -> list[Path]:
 
 def require_runnable(driver_major: int) -> None:
     """A driver runs code from any CUDA of its own major version or an older one."""
-    from cuda import bindings
-
     limit = f"and the NVIDIA driver runs only CUDA {driver_major}"
     if (built_for := torch_cuda()) and built_for[0] > driver_major:
         raise Unavailable(f"torch was built for CUDA {built_for[0]}, {limit}: update the driver, or {torch_remedy()}")
-    for name, major in {"cuda-bindings": int(bindings.__version__.split(".")[0]), "NVRTC": nvrtc_version()[0]}.items():
+    for name, major in {"cuda-bindings": _bindings_major(), "NVRTC": nvrtc_version()[0]}.items():
         if major > driver_major:
             raise Unavailable(f"{name} is from CUDA {major}, {limit}: {remedy(driver_major)}")
 
 
-def remedy(major: int = 13) -> str:
-    """How to install what torch's CUDA version needs, or that major version's if torch has none."""
-    version = torch_cuda() or (major,)
+def remedy(driver_major: int = 0) -> str:
+    """How to install the packages that go with torch."""
+    version = _wanted_version(driver_major)
     return f"run pip install '{_PACKAGES}=={'.'.join(map(str, version))}.*' 'cuda-bindings=={version[0]}.*'"
 
 
@@ -87,6 +85,18 @@ def torch_remedy() -> str:
     """uv picks the build of torch that this machine's driver runs, which pip cannot."""
     options = "--torch-backend=auto --reinstall-package torch"
     return f"run pip install uv && python -m uv pip install {options} torch '{_PACKAGES}'"
+
+
+def _wanted_version(driver_major: int = 0) -> tuple[int, ...]:
+    """A CPU build of torch leaves the choice to the driver, if that was asked, and else to the bindings."""
+    return torch_cuda() or (driver_major or _bindings_major(),)
+
+
+def _bindings_major() -> int:
+    try:
+        return int(import_module("cuda.bindings").__version__.partition(".")[0])
+    except (ImportError, AttributeError):
+        return 13
 
 
 def _in_wheels(major: int, part: str) -> list[Path]:

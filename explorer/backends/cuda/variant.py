@@ -69,7 +69,7 @@ class CudaVariant(Variant):
             kernels,
             tuple(flags),
             (*self.include_dirs, *source.extra_dirs),
-            self.arch if self.arch.endswith("a") else f"sm_{case.device.arch}",
+            self.arch if self.arch.endswith(("a", "f")) else f"sm_{case.device.arch}",
             source.headers,
             max(structs) + _FORGOTTEN_FIELDS if structs else 0,
         )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from uuid import UUID
 
 import pynvml
 
@@ -31,6 +32,7 @@ class Monitor:
         """`workers` counts the processes that take turns on this GPU, and so do not disturb one another."""
         self._workers = workers
         self._bus_id = driver.bus_id(index)
+        self._slice = f"MIG-{UUID(driver.uuid(index))}" if " MIG " in driver.describe(index).name else None
         self._clocks: tuple[int | None, int | None] = (None, None)
         self._warnings: list[str] = []
         self._read_at = float("-inf")
@@ -52,5 +54,6 @@ class Monitor:
         )
         self._clocks = sm, memory
         # Processes are counted and not matched by id, because inside a container NVML reports the host's ids.
-        others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)) - self._workers()
+        own = pynvml.nvmlDeviceGetHandleByUUID(self._slice) if self._slice else gpu  # Slices share only the clocks.
+        others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(own)) - self._workers()
         self._warnings = warnings_for(pynvml.nvmlDeviceGetCurrentClocksEventReasons(gpu), others)

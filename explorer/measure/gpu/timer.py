@@ -15,6 +15,7 @@ import torch
 from explorer.backends.cuda import driver
 from explorer.backends.cuda.driver import checked
 from explorer.backends.cuda.program import CudaProgram
+from explorer.backends.cuda.toolkit import torch_remedy
 from explorer.build.cache import compiled
 from explorer.errors import Unavailable
 from explorer.locks import Turns
@@ -38,12 +39,12 @@ class GpuTimer(Timer):
     def __init__(self, index: int, cold: bool = True) -> None:
         self.hardware = driver.describe(index)
         if not torch.cuda.is_available():
-            raise Unavailable(f"torch {torch.__version__} cannot use the {self.hardware.name}: install a CUDA build")
+            raise Unavailable(f"torch {torch.__version__} cannot use the {self.hardware.name}: {torch_remedy()}")
         self.torch_device = f"cuda:{index}"
         self._cu = driver.api()
         self._turns = Turns(driver.uuid(index))
+        self._context = driver.primary_context(index)  # It goes first, since it says why a GPU is refused.
         torch.cuda.set_device(index)
-        self._context = driver.primary_context(index)
         checked(self._cu.cuCtxSetCurrent(self._context))
         self._monitor = Monitor(index, self._turns.takers)
         self._events: list[Any] = []
@@ -122,7 +123,7 @@ class GpuTimer(Timer):
         self._gate.run({"data": ctypes.addressof(self._queued), "ticket": 0})
 
     def synchronize(self) -> None:
-        checked(self._cu.cuCtxSynchronize())
+        driver.synchronize()
 
     def floor(self, source: torch.Tensor, target: torch.Tensor | None) -> Callable[..., None]:
         """The fastest way found to read one tensor, fill the other, and do nothing else. It may be given a stream."""

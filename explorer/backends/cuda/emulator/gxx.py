@@ -15,7 +15,7 @@ from explorer.backends.cuda.emulator import dialect
 from explorer.backends.cuda.emulator.elf import read_symbols
 from explorer.backends.cuda.source import INCLUDE_FLAG, MACRO_FLAG, PRE_INCLUDE_FLAG
 from explorer.backends.cuda.std_headers import ALWAYS
-from explorer.backends.cuda.toolkit import cuda_include_dirs
+from explorer.backends.cuda.toolkit import cuda_include_dirs, remedy
 from explorer.backends.cuda.unit import Binary, CompiledKernel, Unit
 from explorer.build.cache import cache_key, kept
 from explorer.errors import Unavailable
@@ -115,7 +115,7 @@ def _preprocess(unit: Unit, flags: list[str]) -> str:
 
 def _system_includes() -> list[str]:
     if not cuda_include_dirs():
-        raise Unavailable("the emulator needs CUDA's headers: install cuda-toolkit[cudart,cccl,crt]")
+        raise Unavailable(f"the emulator needs CUDA's headers: {remedy()}")
     return [f"-isystem{folder}" for folder in (_HERE / "include", *cuda_include_dirs())]
 
 
