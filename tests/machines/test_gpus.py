@@ -177,8 +177,10 @@ def test_a_sanitizers_own_failure_is_told_from_a_finding():
 
 FPS_CALL = """
 import json
+from explorer import paths
 from explorer.runtime import kernel, launcher
 
+paths.SHIPPED_CONFIGS /= "none"  # The defaults use the largest grids and clusters.
 launcher.current_raw_stream = lambda index: 0
 problem = find_problem("fps")
 case = problem.bind(problem.case(SHAPE), driver.describe(0))
@@ -194,7 +196,7 @@ except ExplorerError as error:
 
 @pytest.mark.parametrize(
     ("shape", "variant", "limit", "most"),
-    [((1, 200_000, 8), "grid", "resident_blocks", 40), ((8, 16384, 8), "cluster", "cluster", 8)],
+    [((1, 200_000, 8), "grid", "resident_blocks", 40), ((1, 8192, 8), "cluster", "cluster", 8)],
 )
 def test_fps_takes_fewer_blocks_when_the_driver_refuses_a_launch(on_stand_in, shape, variant, limit, most):
     script = TORCH_ON_THE_CPU + FPS_CALL.replace("SHAPE", str(shape))

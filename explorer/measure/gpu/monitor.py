@@ -53,7 +53,7 @@ class Monitor:
             pynvml.nvmlDeviceGetClockInfo(gpu, kind) for kind in (pynvml.NVML_CLOCK_SM, pynvml.NVML_CLOCK_MEM)
         )
         self._clocks = sm, memory
-        # Processes are counted and not matched by id, because inside a container NVML reports the host's ids.
         own = pynvml.nvmlDeviceGetHandleByUUID(self._slice) if self._slice else gpu  # Slices share only the clocks.
+        # Processes are counted and not matched by id, because inside a container NVML reports the host's ids.
         others = len(pynvml.nvmlDeviceGetComputeRunningProcesses(own)) - self._workers()
         self._warnings = warnings_for(pynvml.nvmlDeviceGetCurrentClocksEventReasons(gpu), others)
