@@ -14,6 +14,7 @@ from explorer.results.standing import Standing
 from explorer.units import duration, energy, rate, size
 
 _MOST_CAUSES = 5
+_NOTABLE_SAVING = 1.03  # Energies that are closer than this differ by little more than noise.
 _MESSAGE_LINES = 6
 
 
@@ -91,7 +92,9 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
         if row.energy_mj and winner.energy_mj:
             fault = f", with {winner.energy_mj / row.energy_mj:.0%} of its energy ({energy(row.energy_mj)}){fault}"
         yield "against", f"{speedup:.2f}x {name} ({duration(row.time_us or 0)}){fault}" if speedup else f"{name}{fault}"
-    for row in standing.pareto_front if standing.pareto_front[1:] else []:
+    front = standing.pareto_front
+    is_real = front and (front[0].energy_mj or 0) > _NOTABLE_SAVING * (front[-1].energy_mj or 0)
+    for row in front if is_real else []:
         yield "trade-off", f"{duration(row.time_us or 0)}, {energy(row.energy_mj or 0)}: {row.config}"
 
 
