@@ -46,8 +46,9 @@ class Section:
         leader, self.effects = history.leader, None
         if leader and leader.variant in history.by_variant and leader.device_kind is not DeviceKind.EMULATOR:
             trials = history.by_variant[leader.variant]
-            # A winner of an older source may have other parameters than today's trials.
-            self.effects = Effects(trials, (leader if history.is_current(leader) else trials[0].row).config)
+            # Effects are in time. A winner of an older source may also have other parameters than today's trials.
+            is_fastest = history.is_current(leader) and not leader.goal.is_energy
+            self.effects = Effects(trials, (leader if is_fastest else trials[0].row).config)
         self.findings = findings(history, self.effects)
         self.advice = list(advice(history, self.effects))
         self.cautions = list(cautions(history))

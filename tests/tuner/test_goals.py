@@ -21,7 +21,8 @@ from explorer.runtime.choice import choices
 
 PYTHON = """
 from explorer import Input, Launch, Output, Problem
-problem = Problem("copy", axes=["n"], shapes=[8], arguments={"x": Input("n"), "y": Output("n")}, reference=lambda x: x)
+problem = Problem("copier", axes=["n"], shapes=[8],
+                  arguments={"x": Input("n"), "y": Output("n")}, reference=lambda x: x)
 
 @problem.variant("copy.cu", {"effort": range(1, 21)})
 def plain(case, params):
@@ -72,19 +73,19 @@ def gpu(monkeypatch):
     device = PowerHungry()
     monkeypatch.setattr(api, "open_device", lambda *_: device)
     Path("copy.cu").write_text("__global__ void copy() {}")
-    Path("copy.py").write_text(PYTHON)
+    Path("copier.py").write_text(PYTHON)
     yield device
     explorer.use(None)
 
 
 def swept(*flags):
-    code, out, err = run("sweep", "copy.py", "--exhaustive", *flags)
+    code, out, err = run("sweep", "copier.py", "--exhaustive", *flags)
     assert code == 0, err
     return out
 
 
 def called_effort():
-    problem = explorer.catalog.find_problem("copy.py")
+    problem = explorer.catalog.find_problem("copier.py")
     return next(choices(problem, problem.bind(problem.case([8]), H100))).config.params["effort"]
 
 
@@ -107,7 +108,7 @@ def test_the_summary_the_rows_and_the_report_show_time_energy_and_power(gpu):
     out = swept("--objective", "energy")
     assert "least energy" in out and "energy    40.1 mJ (95%: 40 mJ to 40.2 mJ) at 360 W" in out
     assert "with 83% of its energy (48.12 mJ)" in out
-    (standing,) = explorer.sweep("copy.py", objective="energy", exhaustive=True, quiet=True)
+    (standing,) = explorer.sweep("copier.py", objective="energy", exhaustive=True, quiet=True)
     assert (
         standing.winner.power_w == pytest.approx(1e3 * 40 / 111)
         and "--objective energy" in standing.winner.extras["command"]
@@ -117,7 +118,7 @@ def test_the_summary_the_rows_and_the_report_show_time_energy_and_power(gpu):
     assert [(row.time_us, row.energy_mj) for row in standing.pareto_front] == unbeaten and 1 < len(unbeaten) < len(
         measured
     )
-    page = Path("reports/copy.html").read_text()
+    page = Path("reports/copier.html").read_text()
     assert all(text in page for text in ("Energy against time", "360 W", "objective=energy", "uses the least energy"))
 
 
@@ -130,7 +131,7 @@ def test_compare_judges_an_energy_sweep_by_its_energy(gpu):
 
 
 def test_a_plan_may_sweep_one_case_for_several_goals(gpu):
-    table = '[[sweep]]\nproblems = ["copy.py"]\n'
+    table = '[[sweep]]\nproblems = ["copier.py"]\n'
     Path("plan.toml").write_text(f'exhaustive = true\nload = "sustained"\n{table}{table}objective = "energy"\n')
     assert [each.winner.config.params["effort"] for each in explorer.sweep("plan.toml", quiet=True)] == [15, 9]
     assert len(explorer.sweep("plan.toml", load="burst", quiet=True)) == 1
