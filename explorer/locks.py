@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count, takewhile
@@ -10,6 +12,9 @@ from pathlib import Path
 from explorer.errors import ExplorerError
 
 _MACHINE_WIDE = Path("/tmp")  # TMPDIR would not do, since it differs between users and between jobs.
+_seats: dict[Path, int] = {}
+_users: Counter[Path] = Counter()
+_seating = threading.Lock()
 
 
 class Claim:
@@ -47,15 +52,22 @@ class Turns:
     def __init__(self, name: str) -> None:
         self._stem = _MACHINE_WIDE / f"explorer-{name}"
         self._next, self._current = (_open_shared(Path(f"{self._stem}.{end}")) for end in ("next", "lock"))
-        for seat in self._seats():  # The first free one stays locked until `close`, or until this process ends.
-            self._seat = _open_shared(seat)
-            if _try_lock(self._seat, fcntl.LOCK_EX):
-                break
-            os.close(self._seat)
+        with _seating:
+            if not _users[self._stem]:  # A process counts once, however many of these it has.
+                for seat in self._seats():  # The first free one stays locked until `close`, or until the process ends.
+                    _seats[self._stem] = _open_shared(seat)
+                    if _try_lock(_seats[self._stem], fcntl.LOCK_EX):
+                        break
+                    os.close(_seats[self._stem])
+            _users[self._stem] += 1
 
     def close(self) -> None:
-        for descriptor in (self._seat, self._next, self._current):
-            os.close(descriptor)
+        os.close(self._next)
+        os.close(self._current)
+        with _seating:
+            _users[self._stem] -= 1
+            if not _users[self._stem]:
+                os.close(_seats.pop(self._stem))
 
     def takers(self) -> int:
         """How many processes take these turns, this one included."""

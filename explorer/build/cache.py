@@ -24,9 +24,10 @@ def cache_key(*parts: object) -> str:
 
 def compiled(build: Build, pooled: bool = False) -> Artifact:
     """The artifact from the cache, or else compiled in this process."""
-    key, make = build.key, partial(build.compile, pooled)
+    if (key := build.key) is None:
+        return None
     try:
-        return kept(key, make) if key and build.is_cached else make()
+        return kept(key, partial(build.compile, pooled)) if build.is_cached else build.compile(pooled)
     except TrialFailure as failure:
         if is_machines_fault(failure.message):
             raise ExplorerError(f"the machine failed during a compile: {failure.message}") from None

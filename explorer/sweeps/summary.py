@@ -90,7 +90,9 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
         speedup = standing.speedup_over(row)
         fault = "" if row.status == Status.OK else f", which is {row.status}: {row.message}"
         if row.energy_mj and winner.energy_mj:
-            fault = f", with {winner.energy_mj / row.energy_mj:.0%} of its energy ({energy(row.energy_mj)}){fault}"
+            fault = (
+                f", with {100 * winner.energy_mj / row.energy_mj:.3g}% of its energy ({energy(row.energy_mj)}){fault}"
+            )
         yield "against", f"{speedup:.2f}x {name} ({duration(row.time_us or 0)}){fault}" if speedup else f"{name}{fault}"
     front = standing.pareto_front
     is_real = front and (front[0].energy_mj or 0) > _NOTABLE_SAVING * (front[-1].energy_mj or 0)

@@ -42,7 +42,7 @@ def pyfile(problem, expression):
         f"gain = 2  # tune: 3\ndef custom_kernel(data):\n    x = data[0]\n    return {expression}\n"
     )
     file = Submission.read("k.py")
-    problem.variants["only"] = FileVariant(file, MarkedFile(file.path, file.content), dict)
+    problem.variants["only"] = FileVariant(file, MarkedFile(file.path, file.content), None)
 
 
 def formula(problem, expression):

@@ -3,6 +3,11 @@ from pathlib import Path
 import pytest
 from user_files import doubling, run, searched
 
+from explorer.backends.pyfile.marks import MarkedFile
+from explorer.backends.pyfile.submission import Submission
+from explorer.backends.pyfile.variant import FileVariant
+from explorer.catalog import PackedProblem, find_problem
+from explorer.model.hardware import EMULATED
 from explorer.paths import cache_folder
 
 # It avoids torch's headers, which take 20 s to compile.
@@ -112,3 +117,25 @@ def test_bad_requests(words, message):
     code, _, err = run("tune-file", "submission.py", "--device", "cpu", *words)
     assert code == 2 and message in err
     assert Path("submission.py").read_text() == SUBMISSION
+
+
+BUILDS_LATE = """
+from torch.utils.cpp_extension import load_inline
+SIZE = 1  # tune: 2
+first = load_inline("first", "void f() {}", %s functions=["f"])
+def custom_kernel(data):
+    return load_inline("second", f"int g() {{ return {SIZE}; }}", functions=["g"]).g() * data[0]
+"""
+
+
+def test_the_pool_learns_each_versions_builds_without_making_them(device):
+    import torch
+
+    torch.zeros(1, device=device)  # A fork of a process that has used CUDA could not ask for the GPU.
+    Path("late.py").write_text(BUILDS_LATE % ('"__global__ void k() {}",' * (device == "cuda")))
+    problem, file = find_problem(doubling()), Submission.read("late.py")
+    variant = FileVariant(file, MarkedFile(file.path, file.content), PackedProblem.of(problem).open)
+    case = problem.bind(problem.case([8]), EMULATED)
+    one, two = (variant.lower(case, {"SIZE": size}).extensions() for size in (1, 2))
+    assert len(one) == len(two) == 2 and one[0] == two[0] and one[1] != two[1]
+    assert not any((folder / "built").exists() for folder in one + two)

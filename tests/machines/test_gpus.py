@@ -130,7 +130,9 @@ def test_a_mig_slice_is_not_warned_of_its_neighbours(on_stand_in):
 def test_the_caller_of_a_sweep_is_not_another_process(on_stand_in):
     Path("idle_bench.py").write_text(IDLE_BENCH)
     script = """
+    import sys
     workers_turns, handle = Turns(driver.uuid(0)), WorkerHandle(DeviceSpec(DeviceKind.GPU))
+    sys.modules["explorer.locks"]._users.clear()  # That seat now stands for a worker in another process.
     handle.open()
     print(warnings(workers_turns, card=2))
     driver.primary_context(0)

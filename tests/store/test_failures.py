@@ -186,7 +186,7 @@ def test_those_who_take_turns_are_counted_while_they_live(tmp_path, monkeypatch)
     with subprocess.Popen([sys.executable, "-uc", script], env=environment(), **pipes) as other:
         other.stdout.readline()
         turns = Turns("gpu")
-        assert turns.takers() == 2
+        assert turns.takers() == Turns("gpu").takers() == 2
         other.kill()
     assert turns.takers() == 1
 

@@ -107,7 +107,7 @@ def test_each_goal_has_its_own_trials_and_winner_and_calls_take_the_fastest(gpu)
 def test_the_summary_the_rows_and_the_report_show_time_energy_and_power(gpu):
     out = swept("--objective", "energy")
     assert "least energy" in out and "energy    40.1 mJ (95%: 40 mJ to 40.2 mJ) at 360 W" in out
-    assert "with 83% of its energy (48.12 mJ)" in out
+    assert "with 83.3% of its energy (48.12 mJ)" in out
     (standing,) = explorer.sweep("copier.py", objective="energy", exhaustive=True, quiet=True)
     assert (
         standing.winner.power_w == pytest.approx(1e3 * 40 / 111)

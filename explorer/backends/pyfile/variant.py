@@ -1,8 +1,8 @@
 """A file whose marked constants are its parameters."""
 
 import os
+import pickle
 import re
-import signal
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -26,6 +26,7 @@ from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import Problem
 from explorer.model.trial import Outcome
 from explorer.model.variant import Variant
+from explorer.processes import ChildDied, ChildTimedOut, deadline, fork_server
 
 _DRY_RUN_SECONDS = 60
 _REGISTERS_NAMES = re.compile(rb"TORCH_LIBRARY|\b(class|enum)_\s*<|custom_op|triton_op|torch\.library")
@@ -69,7 +70,7 @@ class FileVersion(Submission):
 
     def compile(self, pooled: bool = False) -> float:
         """The extensions stay in their own cache, so the artifact is only the milliseconds that they took."""
-        folders = self._dry_run()
+        folders = self.extensions()
         began = time.perf_counter()
         for folder in folders:
             build_extension(folder, Path(tempfile.gettempdir()) if pooled else None)
@@ -78,30 +79,35 @@ class FileVersion(Submission):
     def note_resources(self, artifact: float, outcome: Outcome) -> None:
         outcome.compile_ms = artifact
 
+    def extensions(self) -> list[Path]:
+        """The folders of the builds that this version asks for. The file may do anything, so it runs in a process of
+        its own, which has not touched CUDA. Whatever fails or is missed there shows again in the worker."""
+        child = fork_server("torch").spawn()
+        try:
+            child.create("pickle:loads", pickle.dumps(self))
+            return child.call("_dry_run")
+        except (ChildDied, ChildTimedOut):
+            return []
+        finally:
+            child.kill()
+
     def _dry_run(self) -> list[Path]:
-        """Runs the file on tensors that have no memory, to learn which extensions it asks for. A fork does that,
-        since the file may do anything. Whatever fails or is missed here shows again in the worker."""
-        import torch.utils.cpp_extension
+        """Runs the file on tensors that have no memory, with a stand-in for each extension."""
+        import torch
 
-        problem, case = self.open_problem(), self.case
-        with tempfile.TemporaryFile("w+", buffering=1) as asked_for:
-            if pid := os.fork():
-                os.waitpid(pid, 0)
-                asked_for.seek(0)
-                return list(map(Path, dict.fromkeys(asked_for.read().splitlines())))
+        problem, case, folders = self.open_problem(), self.case, list[Path]()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The worker will print the same again.
 
-            def note(folder: Path, *_: object) -> MagicMock:
-                print(folder, file=asked_for)
-                return MagicMock()
+        def note(folder: Path, *_: object) -> MagicMock:
+            folders.append(folder)
+            return MagicMock()
 
-            with suppress(BaseException), torch.no_grad():
-                signal.alarm(_DRY_RUN_SECONDS)
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-                arguments = {
-                    name: each.default
-                    if isinstance(each, Scalar)
-                    else torch.empty(each.shape(case), dtype=getattr(torch, each.dtype(case)), device="meta")
-                    for name, each in problem.arguments.items()
-                }
-                FileProgram(self, problem, case, note).run(arguments)
-            os._exit(0)
+        with suppress(Exception), deadline(_DRY_RUN_SECONDS), torch.no_grad():
+            arguments = {
+                name: each.default
+                if isinstance(each, Scalar)
+                else torch.empty(each.shape(case), dtype=getattr(torch, each.dtype(case)), device="meta")
+                for name, each in problem.arguments.items()
+            }
+            FileProgram(self, problem, case, note).run(arguments)
+        return list(dict.fromkeys(folders))

@@ -8,7 +8,7 @@ from uuid import UUID
 import pynvml
 
 from explorer.backends.cuda import driver
-from explorer.model.trial import Outcome
+from explorer.model.trial import SHARED_GPU, Outcome
 
 _READING_LASTS_SECONDS = 0.5  # A reading takes about a millisecond, as long as a small trial.
 _THROTTLING = {0x4: "power cap", 0x8: "hardware slowdown", 0x20 | 0x40: "temperature", 0x80: "power brake"}
@@ -24,7 +24,7 @@ def driver_version() -> str:
 
 def warnings_for(throttle_reasons: int, other_processes: int) -> list[str]:
     found = [f"the clock was throttled ({cause})" for bits, cause in _THROTTLING.items() if throttle_reasons & bits]
-    return found + ["another process was using the GPU"] * (other_processes > 0)
+    return found + [SHARED_GPU] * (other_processes > 0)
 
 
 class Monitor:
