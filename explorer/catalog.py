@@ -61,8 +61,8 @@ class PackedProblem:
             for file, content in self.python_files.items():
                 write_atomically(copy / file.relative_to(path.parent), content)
             path = copy / path.name
+            sys.path.insert(0, str(copy))
         hide_namesakes(path.parent)
-        sys.path.insert(0, str(path.parent))
         return _load_problem(path, self.name)
 
 

@@ -31,7 +31,7 @@ def export(
 ) -> None:
     """Write the best configs, or the trials, for use elsewhere."""
     from explorer.catalog import ambiguous
-    from explorer.formats.exports import CODE_FORMATS, FORMATS, ExportRequest
+    from explorer.formats.exports import CODE_FORMATS, FORMATS, ExportRequest, case_lines
     from explorer.formats.stored import ExportWarning
     from explorer.measure.device import CACHE_MODES
     from explorer.model.case import parse_shape
@@ -62,10 +62,7 @@ def export(
     stored = stored_standings(problem, results)
     standings = [each for each in stored if is_wanted(each.winner)]
     if not standings:
-        cases = "".join(
-            f"\n  {each.winner.case} on {each.winner.device}{each.winner.goal.label}" for each in stored[:20]
-        )
-        raise InputError(f"no swept case is like that. The results have:{cases}")
+        raise InputError(f"no swept case is like that. The results have:{case_lines(stored[:20])}")
     for name in {each.winner.problem for each in standings if format_name != "json"}:
         if len(namesakes := {each.winner.definition for each in standings if each.winner.problem == name}) > 1:
             raise ambiguous(name, namesakes)

@@ -7,13 +7,14 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
-from explorer.backends.cuda.source import IDENTIFIER, Source, without_comments
+from explorer.backends.cuda.constants import VALUE_PREFIX
+from explorer.backends.cuda.source import GUARD_PREFIX, IDENTIFIER, Source, without_comments
 from explorer.backends.cuda.unit import Unit
 from explorer.codegen.names import one_line
 
 _DIRECTIVE = re.compile(r"\s*#\s*(\w+)\s*(.*)")
 _TOOLKIT_TYPE = re.compile(r"struct __\w+;")  # In a namespace, this would declare a new type.
-_ONCE = re.compile(r"EXPLORER_ONCE_\w+")
+_ONCE = re.compile(rf"{GUARD_PREFIX}\w+")
 _EMULATOR = "EXPLORER_EMULATOR"
 
 
@@ -41,7 +42,7 @@ def file_flags(unit: Unit, source: Source) -> list[str]:
     """The flags that a unit needs for the whole file. Its macros are defined around its own build, except those that
     a library header tests, since such a header is included once, ahead of all builds."""
     tested = IDENTIFIER.findall(" ".join(re.findall(r"^[ \t]*#[ \t]*(?:el)?if.*", source.library_code, re.M)))
-    macros = re.findall(r"^#define (?:EXPLORER_VALUE_)?(\w+) (.*)", unit.prelude, re.M)
+    macros = re.findall(rf"^#define (?:{VALUE_PREFIX})?(\w+) (.*)", unit.prelude, re.M)
     flags = [*unit.flags, *(f"-D{name}={value}" for name, value in macros)]
     return [flag for flag in flags if not flag.startswith("-D") or flag[2:].partition("=")[0] in tested]
 

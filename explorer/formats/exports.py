@@ -19,6 +19,11 @@ CODE_FORMATS = ("kernelbench", "gpumode", "header")
 _MOST_LISTED = 8
 
 
+def case_lines(standings: Sequence[Standing]) -> str:
+    """Lists the cases for the end of an error message."""
+    return "".join(f"\n  {each.winner.case} on {each.winner.device}{each.winner.goal.label}" for each in standings)
+
+
 @dataclass(frozen=True)
 class ExportRequest:
     format_name: str
@@ -49,10 +54,7 @@ class ExportRequest:
     @property
     def standing(self) -> Standing:
         if len(self.standings) > 1:
-            cases = "".join(
-                f"\n  {each.winner.case} on {each.winner.device}{each.winner.goal.label}"
-                for each in self.standings[:_MOST_LISTED]
-            )
+            cases = case_lines(self.standings[:_MOST_LISTED])
             raise InputError(
                 f"a {self.format_name} file holds one case, and the results have {len(self.standings)}: "
                 f"pick one with PROBLEM, --shape, --dtype, --option, --device, --cache, --load or --objective{cases}"

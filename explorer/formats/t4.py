@@ -35,7 +35,7 @@ def write_t4(rows: Sequence[Row]) -> str:
 
 
 def _result(row: Row, names: list[str], has_variants: bool) -> dict[str, Any]:
-    invalidity = _INVALIDITY[Status(row.status)]
+    invalidity = _INVALIDITY[row.status]
     is_right = invalidity == "correct" and row.time_us is not None
     times: dict[str, Any] = {"compilation": row.compile_ms or 0, "framework": 0, "search_algorithm": 0, "validation": 0}
     times["benchmark"] = sum(row.samples_us) / 1e3

@@ -1,7 +1,6 @@
 """Trials that really run, on a GPU or on the emulator: a compile pool feeding one worker."""
 
 import functools
-import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,7 +24,7 @@ from explorer.model.config import Config
 from explorer.model.dtypes import DTYPES
 from explorer.model.fingerprint import variant_digests
 from explorer.model.goal import BURST, Goal
-from explorer.model.hardware import EMULATED, DeviceKind
+from explorer.model.hardware import EMULATED, DeviceKind, host_memory_bytes
 from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import Problem
 from explorer.model.trial import FLOORS, PLAIN_READ, Outcome, Status, TrialFailure
@@ -54,8 +53,8 @@ class LiveDevice(Device):
         bound = problem.bind(case, self.hardware)
         # A result is held twice, as written and as expected, and an in-place one also as it was before.
         needed = sum(tensor.nbytes(case) * (tensor.reads + 2 * tensor.writes) for tensor in problem.tensors.values())
-        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if needed > (held := self.hardware.memory_bytes if self._spec.kind is DeviceKind.GPU else host_bytes):
+        held = self.hardware.memory_bytes if self._spec.kind is DeviceKind.GPU else host_memory_bytes()
+        if needed > held:
             sizes = f"{needed / 1e9:,.1f} GB, and {self.hardware.name} has {held / 1e9:,.1f} GB"
             raise InputError(f"{case} needs {sizes}")
         conditions, digests = self._versions(problem)

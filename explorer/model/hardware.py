@@ -1,5 +1,6 @@
 """The kinds of device, and the properties of a GPU that launch plans may depend on."""
 
+import os
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -36,6 +37,10 @@ class Hardware:
     @property
     def kind(self) -> DeviceKind:
         return DeviceKind.of(self.name)
+
+
+def host_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 # `list` and the compile tests assume this GPU where there is none to ask.

@@ -7,7 +7,9 @@ from enum import StrEnum
 from typing import TypedDict
 
 PLAIN_READ, PLAIN_COPY = FLOORS = ("plain read", "plain copy")  # They are timed with the rivals; see floor.py.
-POWER_CAPPED = "the clock was throttled (power cap)"
+THROTTLED = "the clock was throttled ({})"
+POWER_CAP = "power cap"
+POWER_CAPPED = THROTTLED.format(POWER_CAP)
 SHARED_GPU = "another process was using the GPU"
 _MACHINES_FAULT = re.compile(
     "SIGKILL|Killed signal|signal 9|No space left on device|Disk quota exceeded|File too large|Input/output error"

@@ -23,7 +23,7 @@ _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:if|elif|ifdef|ifndef|include)\b(?![ \
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|[^\n])*)", re.MULTILINE)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|el|endif|include|line)(?:\\\n|[^\n])*\n", re.MULTILINE)
 _TYPE = r"int|unsigned|bool|long|short|char|auto|float|double|class|typename|\w+_t"
-_VALUE = "EXPLORER_VALUE_"
+VALUE_PREFIX = "EXPLORER_VALUE_"
 
 
 def with_constants(
@@ -68,7 +68,7 @@ def _definitions(source: Source, name: str, value: Value, text: str) -> list[str
     declaration = f"using %s = {text};" if isinstance(value, str) else f"[[maybe_unused]] constexpr auto %s = {text};"
     if name in _preprocessor_names(source) and not (value is False and _is_switch(source, name)):
         is_scoped = _is_scoped(source, name)
-        return [declaration % name, f"#define {_VALUE}{name} {text}"] if is_scoped else [f"#define {name} {text}"]
+        return [declaration % name, f"#define {VALUE_PREFIX}{name} {text}"] if is_scoped else [f"#define {name} {text}"]
     if _is_taken(name):  # The C library has this name, so it is renamed throughout.
         return [f"#define {name} explorer_{name}", declaration % f"explorer_{name}"]
     return [declaration % name]
@@ -142,7 +142,8 @@ def _text(source: Source, scoped: tuple[str, ...], kernels: tuple[str, ...], tun
         pieces.append(marked.text[position : directive.start()])
         if directive[1] in ("if", "include"):
             pieces += [
-                f"#ifdef {_VALUE}{name}\n#define {name} {_VALUE}{name}\n#endif\n#line {number}\n" for name in names
+                f"#ifdef {VALUE_PREFIX}{name}\n#define {name} {VALUE_PREFIX}{name}\n#endif\n#line {number}\n"
+                for name in names
             ]
         number = int(line.split()[1]) if directive[1] == "line" else number + line.count("\n")
         pieces += [line, *(f"#undef {name}\n#line {number}\n" for name in names)]

@@ -17,6 +17,7 @@ INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">]')
 MACRO_FLAG = re.compile(r"^(-[DU]|--(?:un)?define-macro)[=\s]?(\w+)(?:=(.*))?", re.MULTILINE)
 INCLUDE_FLAG = re.compile(r"^(?:-I|--include-path)[=\s]?(.+)", re.MULTILINE)
 PRE_INCLUDE_FLAG = re.compile(r"^(?:-include|--pre-include)[=\s](.+)", re.MULTILINE)
+GUARD_PREFIX = "EXPLORER_ONCE_"  # The include guards that replace `#pragma once` start with this.
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 _OPENS = re.compile(r"\s*#\s*if")
 _CLOSES = re.compile(r"\s*#\s*endif")
@@ -77,7 +78,7 @@ class Source:
                 if any(path.match(included[1]) for path, _ in self.headers):
                     break
                 found.append(line.strip())
-            elif re.match(r"\s*#\s*(if|define|include)", line) and "EXPLORER_ONCE_" not in line:
+            elif re.match(r"\s*#\s*(if|define|include)", line) and GUARD_PREFIX not in line:
                 break
         return found
 
@@ -162,7 +163,7 @@ class _Inliner:
         label = self._label(path)
         text, once = _ONCE.subn("", text)
         if once:
-            guard = "EXPLORER_ONCE_" + hashlib.sha256(f"{label}{text}".encode()).hexdigest()[:12]
+            guard = GUARD_PREFIX + digest_of(f"{label}{text}".encode())[:12]
             self.lines += [f"#ifndef {guard}", f"#define {guard}"]
             if not conditional:
                 self.settled.add(path)

@@ -1,7 +1,6 @@
 """`load_inline`, with builds that are cached by their content, run in parallel and share the objects they have in
 common. torch writes each build's ninja file, and the commands in it are run here."""
 
-import hashlib
 import importlib.util
 import inspect
 import json
@@ -24,6 +23,7 @@ from explorer.backends.cuda.source import INCLUDE_FLAG, digest_of, reachable_hea
 from explorer.build.cache_limit import note_growth
 from explorer.errors import Unavailable
 from explorer.model.case import as_list
+from explorer.model.hardware import host_memory_bytes
 from explorer.model.trial import Status, TrialFailure
 from explorer.paths import cache_folder, write_atomically
 from explorer.processes import deadline
@@ -40,8 +40,8 @@ _NEEDS_WHOLE_API = re.compile(rb"PYBIND11|pybind11|py::|TORCH_LIBRARY|torch::(?:
 
 def most_builds() -> int:
     """How many builds this machine can run at once. MAX_JOBS is torch's own setting for that."""
-    given, memory = os.environ.get("MAX_JOBS", ""), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, int(given) if given.isdigit() else memory // _BYTES_PER_COMPILER)
+    given = os.environ.get("MAX_JOBS", "")
+    return max(1, int(given) if given.isdigit() else host_memory_bytes() // _BYTES_PER_COMPILER)
 
 
 def build_extension(folder: Path, failures: Path | None = None) -> None:
@@ -117,7 +117,7 @@ def _is_built(folder: Path) -> bool:
 
 def _compile(folder: Path, failures: Path | None, step: dict[str, str]) -> None:
     parts = [(folder / "setting").read_bytes(), step["command"].replace(str(folder), "").encode()]
-    key = hashlib.sha256(b"\0".join([*parts, (folder / step["file"]).read_bytes()])).hexdigest()[:24]
+    key = digest_of(b"\0".join([*parts, (folder / step["file"]).read_bytes()]))[:24]
     shared, failure_note = folder.parent / f"{key}.o", failures and failures / key
     with FileLock(shared.with_suffix(".lock")):
         if failure_note and failure_note.exists():

@@ -8,10 +8,10 @@ from uuid import UUID
 import pynvml
 
 from explorer.backends.cuda import driver
-from explorer.model.trial import SHARED_GPU, Outcome
+from explorer.model.trial import POWER_CAP, SHARED_GPU, THROTTLED, Outcome
 
 _READING_LASTS_SECONDS = 0.5  # A reading takes about a millisecond, as long as a small trial.
-_THROTTLING = {0x4: "power cap", 0x8: "hardware slowdown", 0x20 | 0x40: "temperature", 0x80: "power brake"}
+_THROTTLING = {0x4: POWER_CAP, 0x8: "hardware slowdown", 0x20 | 0x40: "temperature", 0x80: "power brake"}
 
 
 def driver_version() -> str:
@@ -23,7 +23,7 @@ def driver_version() -> str:
 
 
 def warnings_for(throttle_reasons: int, other_processes: int) -> list[str]:
-    found = [f"the clock was throttled ({cause})" for bits, cause in _THROTTLING.items() if throttle_reasons & bits]
+    found = [THROTTLED.format(cause) for bits, cause in _THROTTLING.items() if throttle_reasons & bits]
     return found + [SHARED_GPU] * (other_processes > 0)
 
 
