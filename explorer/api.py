@@ -81,8 +81,10 @@ def sweep(
             opened = open_device(spec, rivals)
             stack.callback(opened.close)
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
-        jobs = list({each.identity: each for each in (replace(job, goal=goal or job.goal) for job in jobs)}.values())
-        if percent is not None and len({job.goal for job in jobs}) + any(job.goal.is_energy for job in jobs) > 1:
+        jobs = [replace(job, goal=goal or job.goal) for job in jobs]
+        jobs = list({job.identity: job for job in jobs}.values())  # A plan's cases may have differed only in goal.
+        goals = {job.goal for job in jobs}
+        if percent is not None and (len(goals) > 1 or any(each.is_energy for each in goals)):
             raise InputError("`within` compares times under one load, so it takes neither energy nor a mix of loads")
         if opened:
             give_head_start(jobs[0], opened)

@@ -7,7 +7,7 @@ from pathlib import Path
 from explorer.errors import InputError
 from explorer.paths import VARIANTS, read_file, results_folder
 
-# Exported code and reports name explorer near their start, and so does a problem's file, by importing it.
+# This matches the start of a file that explorer wrote, which may always be replaced.
 _WRITTEN_BY_EXPLORER = re.compile(rb'\{"format": \d|<!doctype html|PAR1|[^\n]*(?:exported by|explorer export)', re.I)
 _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".hpp")
 _DEFINES_A_PROBLEM = re.compile(rb"\bProblem\s*\(|\.variant\s*\(")

@@ -67,7 +67,7 @@ class Setup:
 
 
 class Device(Protocol):
-    """The methods that have a body need a device on which kernels really run."""
+    """What runs trials. `compile_ahead` and `probe` do nothing by default, since a replay runs no kernels."""
 
     depth: int  # This many submitted trials keep both the compilers and the device busy.
     greatest_depth: int  # This many may be submitted where no choice waits for a result.

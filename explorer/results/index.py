@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound="Best | Failures")
 FORMAT = 1
 MAX_BYTES = 64 << 20
+# These keys are written only where they have a value.
 _OPTIONAL = (
     "definition",
     "fails_at",
@@ -36,7 +37,7 @@ _OPTIONAL = (
     "interval_mj",
     "power_w",
     "rivals_mj",
-)  # They are written only where they say something.
+)
 
 
 class Best(BaseModel):

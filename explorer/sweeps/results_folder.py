@@ -50,10 +50,8 @@ class ResultsFolder:
     def stored(self, job: Job, conditions: Conditions) -> pa.Table:
         """The case's trials as they are now, with those that other sweeps have added since this one began."""
         self._writer.flush()
-        table, own = (
-            self._reader.read(where_equal(CASE_COLUMNS, _case_key(job, conditions))),
-            definition_of(job.problem),
-        )
+        table = self._reader.read(where_equal(CASE_COLUMNS, _case_key(job, conditions)))
+        own = definition_of(job.problem)
         # A problem that is gone may have moved here. Its trials are reused only if their source is the same.
         others = [
             path for path in table["definition"].unique().to_pylist() if path and path != own and Path(path).exists()

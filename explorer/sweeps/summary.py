@@ -88,15 +88,15 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
     others += [("the default config", standing.default)] if standing.default and standing.default is not winner else []
     for name, row in others:
         speedup = standing.speedup_over(row)
-        fault = "" if row.status == Status.OK else f", which is {row.status}: {row.message}"
+        line = f"{speedup:.2f}x {name} ({duration(row.time_us or 0)})" if speedup else name
         if row.energy_mj and winner.energy_mj:
-            fault = (
-                f", with {100 * winner.energy_mj / row.energy_mj:.3g}% of its energy ({energy(row.energy_mj)}){fault}"
-            )
-        yield "against", f"{speedup:.2f}x {name} ({duration(row.time_us or 0)}){fault}" if speedup else f"{name}{fault}"
+            line += f", with {100 * winner.energy_mj / row.energy_mj:.3g}% of its energy ({energy(row.energy_mj)})"
+        if row.status != Status.OK:
+            line += f", which is {row.status}: {row.message}"
+        yield "against", line
     front = standing.pareto_front
-    is_real = front and (front[0].energy_mj or 0) > _NOTABLE_SAVING * (front[-1].energy_mj or 0)
-    for row in front if is_real else []:
+    is_notable = front and (front[0].energy_mj or 0) > _NOTABLE_SAVING * (front[-1].energy_mj or 0)
+    for row in front if is_notable else []:
         yield "trade-off", f"{duration(row.time_us or 0)}, {energy(row.energy_mj or 0)}: {row.config}"
 
 

@@ -90,7 +90,7 @@ def refusals(reference, formula, maker, dtype, seed):
     for name in fixtures.names.every:
         if fixture := fixtures.get(InputSet(name)):
             returned = (formula or reference)(*(fixture.arguments[each].float() for each in "xw"))
-            if fault := first_fault(fixture.guards(returned)):
+            if fault := first_fault(fixture.checks(returned)):
                 yield f"{shape} {name}: {fault}"
 
 
@@ -127,4 +127,4 @@ def test_a_kernel_may_rely_on_the_structure_of_its_inputs_or_be_more_precise(mak
     problem = Problem("formula", axes=["rows"], arguments=arguments, reference=reference, inputs=maker)
     fixtures = Fixtures(problem, problem.case([48]), 0, True, Timer(), 16)
     for fixture in filter(None, (fixtures.get(InputSet(name)) for name in fixtures.names.every)):
-        assert first_fault(fixture.guards(formula(fixture.arguments["x"]))) is None
+        assert first_fault(fixture.checks(formula(fixture.arguments["x"]))) is None

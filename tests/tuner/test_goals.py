@@ -115,9 +115,8 @@ def test_the_summary_the_rows_and_the_report_show_time_energy_and_power(gpu):
     )
     measured = [(row.time_us, row.energy_mj) for row in standing.energies]
     unbeaten = [a for a in measured if not any(b != a and b[0] <= a[0] and b[1] <= a[1] for b in measured)]
-    assert [(row.time_us, row.energy_mj) for row in standing.pareto_front] == unbeaten and 1 < len(unbeaten) < len(
-        measured
-    )
+    assert [(row.time_us, row.energy_mj) for row in standing.pareto_front] == unbeaten
+    assert 1 < len(unbeaten) < len(measured)
     page = Path("reports/copier.html").read_text()
     assert all(text in page for text in ("Energy against time", "360 W", "objective=energy", "uses the least energy"))
 

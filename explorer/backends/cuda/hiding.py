@@ -1,4 +1,4 @@
-"""Finds a macro or a constant that would hide a parameter, so that every config were the same.
+"""Finds a macro or a constant that hides a parameter from the kernel, which would make every config the same.
 Each gets an `#error` ahead of it, which leaves it to the preprocessor to say whether that line is ever read."""
 
 import re

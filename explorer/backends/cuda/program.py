@@ -51,7 +51,7 @@ class CudaProgram(Program):
         prepared = {id(each.launch): each for each in self._launches}
         steps = (_Memset(step) if isinstance(step, Zero) else prepared.get(id(step)) for step in plan.steps)
         self._steps = [step.enqueue for step in steps if step]
-        if len(self._steps) == 1:  # Most plans are one launch, and a call's host time is short enough to show a loop.
+        if len(self._steps) == 1:  # Most plans are one launch, and skipping the loop saves host time on each call.
             vars(self)["run"] = self._steps[0]
 
     def run(self, arguments: Arguments, stream: int = 0) -> None:

@@ -184,7 +184,7 @@ class Bench:
                 returned = call()
                 self.timer.synchronize()
             elapsed_s = time.perf_counter() - began
-            if fault := first_fault([*loaded.workspaces.guards(), *fixture.guards(returned)]):
+            if fault := first_fault([*loaded.workspaces.checks(), *fixture.checks(returned)]):
                 self.fixtures.drop_damaged()
                 raise TrialFailure(Status.WRONG, fault + where)
         return elapsed_s * 1e6

@@ -20,9 +20,10 @@ NUDGE = 1 / 64
 _PLANTED_SIZE = 8.0
 _PLANTED_ROWS = 4  # Rows start at different alignments, so a kernel may treat their edges differently.
 _SAMPLE = 1 << 16
+_SAMPLED_ROWS = 16  # This many show whether a tensor is normalised.
 _OVERFLOWS_EXP = {torch.float64: 1024, torch.float16: 32}  # The other floats take 128.
 _MILD_FACTOR = 8
-_SCALAR_RUNGS = 4
+_SCALAR_ATTEMPTS = 4
 # torch has few operations for these types, so they are changed in a wider one.
 _WIDER = {torch.bool: torch.uint8, torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
 
@@ -33,7 +34,7 @@ class Role(NamedTuple):
     is_own: bool  # The problem made it.
     is_continuous: bool
     is_selector: bool  # It holds whole numbers, one for each float of another input, as a mask or an index does.
-    is_second: bool
+    is_second: bool  # Every second changed input gets the other extreme in an opposed set.
 
 
 def tensor_changes(problem: Problem) -> dict[str, Sequence[Change]]:
@@ -54,7 +55,7 @@ def tensor_changes(problem: Problem) -> dict[str, Sequence[Change]]:
 
 
 def scalar_changes(name: str) -> Sequence[Change]:
-    return [partial(_with_scalar, name, rung) for rung in range(_SCALAR_RUNGS)]
+    return [partial(_with_scalar, name, attempt) for attempt in range(_SCALAR_ATTEMPTS)]
 
 
 def without(name: str, operands: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
@@ -76,7 +77,7 @@ def nudged(operands: Mapping[str, Any], seed: int, direction: int) -> dict[str, 
     return moved
 
 
-def _with_scalar(name: str, rung: int, operands: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
+def _with_scalar(name: str, attempt: int, operands: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
     """Smaller values come first, since a larger count or probability is more often out of range."""
     value = plain(operands[name])
     if isinstance(value, bool):
@@ -87,7 +88,7 @@ def _with_scalar(name: str, rung: int, operands: Mapping[str, Any], own: Collect
         others = [value + 1, 0, 1]
     else:  # A power of two stays one, and an odd window stays odd.
         others = [value // 2 if value.bit_count() == 1 else value - 2, value // 2, value // 8 + 1]
-    return {name: others[rung]} if others[rung:] and others[rung] != value else {}
+    return {name: others[attempt]} if others[attempt:] and others[attempt] != value else {}
 
 
 def _each_tensor(change: Callable[..., Any], operands: Mapping[str, Any], own: Collection[str]) -> dict[str, Any]:
@@ -220,7 +221,7 @@ def _has_structure(tensor: torch.Tensor) -> bool:
         return True
     if tensor.dim() > 1 and tensor.shape[-2] == tensor.shape[-1] and torch.equal(tensor, tensor.mT):
         return True
-    rows = tensor.view(-1, tensor.shape[-1])[: _PLANTED_ROWS * 4].double()
+    rows = tensor.view(-1, tensor.shape[-1])[:_SAMPLED_ROWS].double()
     return any(bool(((each - 1).abs() < 0.02).all()) for each in (rows.sum(1), rows.norm(dim=1)))
 
 

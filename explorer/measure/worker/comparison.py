@@ -71,7 +71,7 @@ class Expected:
         self._scales = movement if self._scales is None else torch.maximum(self._scales, movement, out=movement)
 
     def describe_mismatch(self, actual: torch.Tensor) -> str:
-        # A result that no scale could save has not been given any.
+        # Scales are never measured for a result that fails even the widest, so that one is described under the widest.
         hopeless = self.has_scales and not self.may_pass(actual)
         scales = self._widest_scale if hopeless else self._scales
         found = [

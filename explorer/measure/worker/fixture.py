@@ -22,7 +22,7 @@ _MOST_NUDGES = 12
 _NUDGE_SECONDS = 60
 
 # The flag says whether something may be amiss. The function then says what, or gives None if all is well after all.
-Guard = tuple[torch.Tensor, Callable[[], str | None]]
+Check = tuple[torch.Tensor, Callable[[], str | None]]
 
 
 class Fixture:
@@ -95,8 +95,8 @@ class Fixture:
             buffer.poison(byte)
         self.restore()
 
-    def guards(self, returned: Any) -> list[Guard]:
-        """They judge what a program returned, or else what it left in the buffers."""
+    def checks(self, returned: Any) -> list[Check]:
+        """These judge what a program returned, or else what it left in the buffers."""
         try:
             results = self._as_results(returned, self.arguments, "it")
         except InputError as error:
@@ -139,9 +139,11 @@ class Fixture:
                         each.widen(up, down)
             if not expected.mismatched(actual):
                 return None
-        return None if expected.is_derived and self._is_unsure(expected) else expected.describe_mismatch(actual)
+        if expected.is_derived and self._reference_is_unstable(expected):
+            return None
+        return expected.describe_mismatch(actual)
 
-    def _is_unsure(self, expected: Expected) -> bool:
+    def _reference_is_unstable(self, expected: Expected) -> bool:
         """Whether the reference disagrees with itself in float64, as a formula that saturates does on large inputs."""
         floats = {
             name: each.double()
@@ -173,10 +175,10 @@ class Fixture:
         return results
 
 
-def first_fault(guards: list[Guard]) -> str | None:
-    flags = torch.stack([flag for flag, _ in guards]).tolist()
-    return next(filter(None, (describe() for flag, (_, describe) in zip(flags, guards, strict=True) if flag)), None)
+def first_fault(checks: list[Check]) -> str | None:
+    flags = torch.stack([flag for flag, _ in checks]).tolist()
+    return next(filter(None, (describe() for flag, (_, describe) in zip(flags, checks, strict=True) if flag)), None)
 
 
-def stray_write(name: str, buffer: GuardedTensor) -> Guard:
+def stray_write(name: str, buffer: GuardedTensor) -> Check:
     return buffer.bands_damaged(), lambda: f"wrote outside {name}"

@@ -131,5 +131,5 @@ class Fixtures:
             if not recipe.scalar:
                 return True
             unmoved = fixture.results_for(fixture.operands | {recipe.scalar: self._scalars[recipe.scalar]})
-            return first_fault(fixture.guards(unmoved)) is not None
+            return first_fault(fixture.checks(unmoved)) is not None
         return False

@@ -136,7 +136,7 @@ class SustainedLoad:
                     torch.as_tensor(tensor).zero_()
             fixture.poison(NAN_BYTE)
             replay()
-            return first_fault(fixture.guards(results[0])) is None
+            return first_fault(fixture.checks(results[0])) is None
         return False
 
     def _copies(self, fixture: Fixture) -> int:

@@ -7,7 +7,7 @@ import torch
 
 from explorer.build.interface import Program
 from explorer.measure.worker.buffers import GuardedTensor
-from explorer.measure.worker.fixture import Guard, stray_write
+from explorer.measure.worker.fixture import Check, stray_write
 from explorer.model.trial import Status, TrialFailure
 
 
@@ -32,7 +32,7 @@ class GuardedWorkspaces:
             if zeroed:
                 buffer.bytes.zero_()
 
-    def guards(self) -> Iterator[Guard]:
+    def checks(self) -> Iterator[Check]:
         for (name, zeroed), buffer in self._buffers.items():
             yield stray_write(f"the workspace {name}", buffer)
             if zeroed:
