@@ -1,5 +1,6 @@
 """The launches that make one call. The GPU worker, the emulator, the runtime and the exports all follow this plan."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,6 +9,7 @@ from typing import Any
 
 from explorer.errors import InputError
 from explorer.model.config import Value, plain
+from explorer.model.dtypes import DTYPES, dtype_name
 from explorer.model.hardware import Hardware
 
 MAX_ALIGNMENT = 16
@@ -15,6 +17,7 @@ MAX_THREADS = 1024
 MAX_GRID = (2**31 - 1, 65_535, 65_535)
 MAX_BLOCK = (1024, 1024, 64)
 MAX_CLUSTER = 16
+SWIZZLES = (0, 32, 64, 128)  # Their order is that of CUtensorMapSwizzle.
 _IGNORED_PREFERENCES: ContextVar[list[Any] | None] = ContextVar("ignored preferences", default=None)
 
 
@@ -87,6 +90,8 @@ class Pointer:
     name: str
     nbytes: int
     alignment: int
+    shape: tuple[int, ...] = ()
+    dtype: str = "uint8"
 
 
 @dataclass(frozen=True)
@@ -111,6 +116,57 @@ class Struct:
     def __init__(self, layout: str, *fields: Any) -> None:
         self.layout = layout
         self.fields = fields
+
+
+class TensorMap:
+    """A TMA descriptor, for a `const __grid_constant__ CUtensorMap` parameter. `box`, `sizes` and `strides` are in
+    torch's order, the innermost last. They and `offset` count elements, and `swizzle` counts bytes."""
+
+    NBYTES = 128
+
+    def __init__(
+        self,
+        tensor: Pointer | Workspace,
+        box: Sequence[int],
+        swizzle: int = 0,
+        sizes: Sequence[int] | None = None,
+        strides: Sequence[int] | None = None,
+        offset: int = 0,
+        dtype: object = None,
+    ) -> None:
+        if isinstance(tensor, Pointer):
+            sizes, dtype = tensor.shape if sizes is None else sizes, dtype or tensor.dtype
+        elif not isinstance(tensor, Workspace) or sizes is None or dtype is None:
+            raise TypeError("TensorMap takes a tensor of the case, or a Workspace with `sizes` and `dtype`")
+        self.tensor, self.dtype, self.swizzle = tensor, dtype_name(dtype), plain(swizzle)
+        self.box, self.sizes = tuple(map(plain, box)), tuple(map(plain, sizes))
+        if strides is None:
+            strides = [math.prod(self.sizes[axis + 1 :]) for axis in range(len(self.sizes))]
+        if not 1 <= len(self.box) == len(self.sizes) == len(strides) <= 5:
+            raise TypeError(f"the TensorMap of {tensor.name} needs as many sizes as strides and box sides, from 1 to 5")
+        if self.swizzle not in SWIZZLES:
+            raise TypeError(f"the TensorMap of {tensor.name} has the swizzle {swizzle}, not one of {SWIZZLES}")
+        self.itemsize = DTYPES[self.dtype].size
+        self.byte_offset = plain(offset) * self.itemsize
+        self.byte_strides = tuple(plain(stride) * self.itemsize for stride in strides[:-1])
+        self._require_encodable(strides[-1])
+
+    def _require_encodable(self, inner_stride: int) -> None:
+        def needs(condition: object, what: str) -> None:
+            require(condition, f"the TensorMap of {self.tensor.name} needs {what}")
+
+        is_aligned = isinstance(self.tensor, Workspace) or self.tensor.alignment >= 16
+        needs(is_aligned & (self.byte_offset % 16 == 0), "an address that is a multiple of 16 bytes")
+        needs(inner_stride == 1, "an innermost stride of 1")
+        for stride in self.byte_strides:
+            needs(stride % 16 == 0, "strides that are multiples of 16 bytes")
+            needs((stride >= 0) & (stride < 1 << 40), "strides from 0 to under 2^40 bytes")
+        for size, side in zip(self.sizes, self.box, strict=True):
+            needs((size >= 1) & (size <= 1 << 32), "sizes from 1 to 2^32")
+            needs((side >= 1) & (side <= 256), "a box with sides from 1 to 256")
+        row_bytes = self.box[-1] * self.itemsize
+        needs(row_bytes % 16 == 0, "a box whose rows are a multiple of 16 bytes")
+        needs(not self.swizzle or row_bytes <= self.swizzle, f"a box whose rows fit the {self.swizzle}-byte swizzle")
 
 
 @dataclass(frozen=True)
@@ -164,6 +220,10 @@ class Launch:
     def cluster_size(self) -> int:
         return self.cluster[0] * self.cluster[1] * self.cluster[2]
 
+    @property
+    def has_tensor_maps(self) -> bool:
+        return TensorMap in map(type, self.args)
+
     def require_fits(self, device: Hardware) -> None:
         if not all(isinstance(size, int) for size in (*self.grid, *self.block, *self.cluster, self.shared)):
             raise InputError(f"the launch of {self.kernel} has a size that is no integer: divide with // or ceil_div")
@@ -175,6 +235,7 @@ class Launch:
             f"needs {self.shared} bytes of shared memory, and a block can have {device.shared_per_block}",
         )
         require(device.arch >= 90 or not self.overlap, "overlapped launches need sm_90")
+        require(device.arch >= 90 or not self.has_tensor_maps, "a TensorMap needs sm_90")
         if self.cluster_size > 1:
             require(device.arch >= 90, "clusters need sm_90")
             require(self.cluster_size <= MAX_CLUSTER, f"a cluster can have {MAX_CLUSTER} blocks")
@@ -202,4 +263,4 @@ class Plan:
 
 def flatten(args: Sequence[Any]) -> Iterator[Any]:
     for arg in args:
-        yield from arg.fields if isinstance(arg, Struct) else [arg]
+        yield from arg.fields if isinstance(arg, Struct) else [arg.tensor if isinstance(arg, TensorMap) else arg]
