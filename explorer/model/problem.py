@@ -213,7 +213,10 @@ class Problem:
                 bound[name] = Number(name)
             else:
                 with blaming_user_code(f"the shape of {name}"):
-                    bound[name] = Pointer(name, argument.nbytes(case), (alignments or {}).get(name, MAX_ALIGNMENT))
+                    alignment = (alignments or {}).get(name, MAX_ALIGNMENT)
+                    bound[name] = Pointer(
+                        name, argument.nbytes(case), alignment, argument.shape(case), argument.dtype(case)
+                    )
         return replace(case, bound=bound)
 
     def plan(self, case: Case, config: Config) -> Any:
