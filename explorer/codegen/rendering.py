@@ -38,6 +38,7 @@ def render(template: str, export: Export, **more: Any) -> str:
         "preface": _preface(export),
         "overloads": export.overloads,
         "plain_only": export.router.plain_only,
+        "has_tensor_maps": any(launch.has_tensor_maps for route in export.routes for launch in route.plan.launches),
         "hoisted": hoisted,
         "sources": sources,
         "builds": builds,

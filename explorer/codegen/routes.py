@@ -28,6 +28,7 @@ ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
 class Route:
     config: Config
     unit: Unit
+    plan: Plan  # This is the plan of the call that it was built for.
     lowest_arch: int  # An older architecture may lack some of the source's instructions.
     trace: Trace  # Its results are lines of C++.
 
@@ -87,7 +88,7 @@ class Router:
         except TrialFailure:
             return None
         trace = explore(partial(self._trace, sample, config, plan, binary), sample.value)
-        route = Route(config, build.unit, self._lowest_arch(sample, config), trace)
+        route = Route(config, build.unit, plan, self._lowest_arch(sample, config), trace)
         if not route.serves(sample):
             reason = next(reason for reason, condition in trace.refusals.items() if sample.value(condition))
             raise InputError(f"variant {config.variant} cannot be exported for {sample.case}: {reason}")

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from explorer.backends.cuda.signatures import Kind, Parameter
+from explorer.backends.cuda.tensor_maps import data_type
 from explorer.backends.cuda.unit import Binary
 from explorer.codegen.expressions import variable
 from explorer.codegen.names import identifier
 from explorer.codegen.signatures import Signature
 from explorer.codegen.symbols import ExecutionPath, term_of
 from explorer.codegen.tracing import Nested
-from explorer.model.plan import Number, Plan, Pointer, Struct, Workspace, Zero, require
+from explorer.model.plan import SWIZZLES, Number, Plan, Pointer, Struct, TensorMap, Workspace, Zero, require
 
 _LONG = 1 << 63
 _FIELD_TYPES = {
@@ -33,6 +34,11 @@ def step_lines(
             require(_FIELD_TYPES.keys() >= set(value.layout), f"a Struct of {value.layout!r} has no C++ types here")
             types, fields = zip(*_fields(value.layout, parameter), strict=True)
             return f"fields<{', '.join(types)}>(", *_listed(map(argument, value.fields, fields)), ")"
+        if isinstance(value, TensorMap):
+            lists = (_braced(each[::-1]) for each in (value.sizes, value.byte_strides, value.box))
+            codes = (str(data_type(value)),), (str(SWIZZLES.index(value.swizzle)),)
+            start = argument(value.tensor, None), (term_of(value.byte_offset),)
+            return "tensor_map(job, ", *_listed([*start, *lists, *codes]), ")"
         if parameter and parameter.kind is Kind.BFLOAT:
             return "float(", *argument(value, None), ")"  # PyTorch and the sweep round by way of a float too.
         if value is None:

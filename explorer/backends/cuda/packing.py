@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from explorer.backends.cuda.signatures import Kind, Parameter
+from explorer.backends.cuda.tensor_maps import Encoder
 from explorer.backends.cuda.unit import CompiledKernel
 from explorer.build.interface import Arguments
-from explorer.model.plan import Launch, Number, Pointer, Struct, Workspace
+from explorer.model.plan import Launch, Number, Pointer, Struct, TensorMap, Workspace
 from explorer.model.trial import Status, TrialFailure
 
 BFLOAT16 = "E"  # Python's `struct` has no code for it.
@@ -26,7 +27,7 @@ class PackedArguments:
     """The argument buffer of one launch, and `pointers`, the `void**` into it that cuLaunchKernel takes.
     Constants are written once. Pointers and scalars are slots, filled by name before each launch."""
 
-    def __init__(self, launch: Launch, kernel: CompiledKernel) -> None:
+    def __init__(self, launch: Launch, kernel: CompiledKernel, encoder: type[Encoder] = Encoder) -> None:
         self.kernel_name = launch.kernel
         if len(launch.args) != len(kernel.parameters):
             raise self._error(f"takes {len(kernel.parameters)} arguments, and the plan passes {len(launch.args)}")
@@ -40,6 +41,13 @@ class PackedArguments:
         # A slot is a name, its pack_into, its offset, and whether it is a tensor.
         self.slots: list[tuple[str, Callable[..., None], int, bool]] = []
         for position, (arg, parameter, offset) in enumerate(zip(launch.args, kernel.parameters, offsets, strict=True)):
+            if isinstance(arg, TensorMap):
+                if parameter.size != TensorMap.NBYTES:
+                    raise self._error(f"takes no CUtensorMap by value as argument {position + 1}")
+                descriptor = encoder(arg)
+                self._pointer_array[position] = descriptor.address
+                self.slots.append((arg.tensor.name, descriptor.point_at, offset, isinstance(arg.tensor, Pointer)))
+                continue
             for value, code, at in self._fields(position + 1, arg, parameter):
                 self._place(position + 1, value, code, offset + at)
 
@@ -57,7 +65,8 @@ class PackedArguments:
         """Each value with its code and its offset."""
         if not isinstance(arg, Struct):
             if (code := code_of(parameter)) is None:
-                raise self._error(f"takes a struct of {parameter.size} bytes as argument {position}: pass a Struct")
+                wanted = "a TensorMap or a Struct" if parameter.size == TensorMap.NBYTES else "a Struct"
+                raise self._error(f"takes a struct of {parameter.size} bytes as argument {position}: pass {wanted}")
             if _is_pointer(arg) != (code == "P"):
                 wanted = "a pointer" if code == "P" else "a number"
                 raise self._error(f"takes {wanted} as argument {position}, and the plan passes {arg}")

@@ -3,6 +3,10 @@ namespace {{ name }}::detail {
 {% include "arithmetic.h" %}
 
 {% include "job.h" %}
+{% if has_tensor_maps %}
+
+{% include "tensor_map.h" %}
+{% endif %}
 
 // Another export of this problem may be in the same process, and the loader would merge what has the same name.
 // nvcc gives this namespace a name, so its functions are static too.

@@ -1,3 +1,6 @@
+{% if has_tensor_maps %}
+#include <cuda.h>
+{% endif %}
 #include <cuda_runtime.h>
 
 #include <algorithm>

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import struct
 import tempfile
 import threading
 import weakref
@@ -13,6 +14,7 @@ from explorer.backends.cuda.emulator.dialect import shared_variables
 from explorer.backends.cuda.emulator.elf import read_symbols
 from explorer.backends.cuda.emulator.gxx import MAX_FRAME_BYTES
 from explorer.backends.cuda.packing import PackedArguments
+from explorer.backends.cuda.tensor_maps import Encoder
 from explorer.backends.cuda.unit import Binary
 from explorer.build.interface import Arguments, Program
 from explorer.model.hardware import EMULATED
@@ -52,6 +54,17 @@ class _LaunchRecord(ctypes.Structure):
     )
 
 
+class _PlainEncoder(Encoder):
+    """With no driver, a descriptor is the struct emulator::TensorMap of include/emulator/language.h."""
+
+    def encode(self, start: int) -> None:
+        given = self.tensor_map
+        lists = given.sizes, (*given.byte_strides, given.itemsize), given.box
+        sizes, strides, box = ([*reversed(each), 1, 1, 1, 1][:5] for each in lists)
+        fields = struct.pack("=Q5Q5Q5I3I", start, *sizes, *strides, *box, len(given.box), given.itemsize, given.swizzle)
+        ctypes.memmove(self.address, fields, len(fields))
+
+
 class EmulatedProgram(Program):
     """Every second run takes blocks, warps and lanes in reverse order."""
 
@@ -60,7 +73,10 @@ class EmulatedProgram(Program):
     def __init__(self, binary: Binary, plan: Plan) -> None:
         self._binary, self.workspaces = binary, plan.workspaces
         self._steps = [
-            (step, PackedArguments(step, binary.kernels[step.kernel]) if isinstance(step, Launch) else None)
+            (
+                step,
+                PackedArguments(step, binary.kernels[step.kernel], _PlainEncoder) if isinstance(step, Launch) else None,
+            )
             for step in plan.steps
         ]
         self._reversed = True

@@ -36,6 +36,17 @@ extern "C" void* memset(void*, int, size_t) noexcept;
 extern "C" void* malloc(size_t) noexcept;
 extern "C" void free(void*) noexcept;
 
+namespace emulator {
+
+// What a plan's TensorMap holds here, for a kernel that stands in for TMA. The innermost dimension comes first.
+struct TensorMap {
+  char* start;
+  unsigned long long sizes[5], byte_strides[5];
+  unsigned box[5], rank, itemsize, swizzle;
+};
+
+}  // namespace emulator
+
 namespace emulator::detail {
 
 template <class T> struct Identity { using type = T; };
