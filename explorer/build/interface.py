@@ -14,6 +14,7 @@ from explorer.model.case import Case
 from explorer.model.plan import Workspace
 from explorer.model.problem import Problem
 from explorer.model.trial import Outcome
+from explorer.model.work import UNIT
 
 Artifact = Any  # Each backend has its own, which can be pickled.
 Arguments = Mapping[str, Any]  # These are the tensors and scalars by name, and the address of each workspace.
@@ -46,6 +47,7 @@ class Build(ABC):
     runs_host_code = False  # Host code may allocate its results, and queue work on any stream.
     needs_own_process = False  # Some code registers names that a process can hold only once.
     setup_s = 0.0  # Loading it and its first call may take this much longer than the time limit.
+    work = UNIT  # `Problem.lower` sets it, where a parameter changes the work that a call does.
 
     @property
     def key(self) -> str | None:
