@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from explorer.model.plan import Launch as Launch
     from explorer.model.plan import Plan as Plan
     from explorer.model.plan import Struct as Struct
+    from explorer.model.plan import TensorMap as TensorMap
     from explorer.model.plan import Workspace as Workspace
     from explorer.model.plan import Zero as Zero
     from explorer.model.plan import ceil_div as ceil_div
@@ -55,6 +56,7 @@ _NAMES_BY_MODULE = {
         "Launch",
         "Plan",
         "Struct",
+        "TensorMap",
         "Workspace",
         "Zero",
         "ceil_div",
