@@ -99,6 +99,7 @@ class Number:
     """A scalar argument as a plan sees it: it can be passed on, but its value comes with each call."""
 
     name: str
+    default: Any = field(default=0, compare=False)
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Workspace:
     name: str
     nbytes: int
     zeroed: bool = False
+    dtype: str = "uint8"  # A Triton kernel's pointer has this element type.
 
 
 class Struct:
@@ -189,19 +191,19 @@ class Launch:
 
     def __init__(
         self,
-        kernel: str,
+        kernel: Any = None,
         *,
         grid: int | Sequence[int],
-        block: int | Sequence[int],
+        block: int | Sequence[int] | None = None,
         args: Sequence[Any],
         shared: int = 0,
         cluster: int | Sequence[int] = 1,
         cooperative: bool = False,
         overlap: bool = False,
     ) -> None:
-        self.kernel = kernel  # This is a C++ name, with template arguments if it has any.
+        self.kernel = kernel  # In CUDA this is a C++ name, with template arguments if it has any.
         self.grid = _three(grid)
-        self.block = _three(block)
+        self.block = () if block is None else _three(block)  # Triton's follows from `num_warps`.
         self.args = tuple(args)
         self.shared = plain(shared)  # This is dynamic shared memory, in bytes.
         self.cluster = _three(cluster)
@@ -225,6 +227,8 @@ class Launch:
         return TensorMap in map(type, self.args)
 
     def require_fits(self, device: Hardware) -> None:
+        if not (isinstance(self.kernel, str) and self.block):
+            raise InputError("a CUDA launch needs the kernel's name and `block`")
         if not all(isinstance(size, int) for size in (*self.grid, *self.block, *self.cluster, self.shared)):
             raise InputError(f"the launch of {self.kernel} has a size that is no integer: divide with // or ceil_div")
         require(0 < self.threads <= MAX_THREADS, f"a block must have 1 to {MAX_THREADS} threads")

@@ -65,6 +65,8 @@ class Space:
             yield Config(variant, dict(zip(params, values, strict=True)))
 
     def legal_configs(self) -> Iterator[Config]:
+        if self.recorded:  # A short list of configs may span a huge product.
+            return (config for config in self.recorded if self.spans(config) and self.is_legal(config))
         return (config for variant in self.variants for config in self.combinations(variant) if self.is_legal(config))
 
     def draw(self, variant: str, rng: random.Random) -> Config:

@@ -49,7 +49,7 @@ class CudaProgram(Program):
             self.close()
             raise
         prepared = {id(each.launch): each for each in self._launches}
-        steps = (_Memset(step) if isinstance(step, Zero) else prepared.get(id(step)) for step in plan.steps)
+        steps = (Memset(step) if isinstance(step, Zero) else prepared.get(id(step)) for step in plan.steps)
         self._steps = [step.enqueue for step in steps if step]
         if len(self._steps) == 1:  # Most plans are one launch, and skipping the loop saves host time on each call.
             vars(self)["run"] = self._steps[0]
@@ -93,7 +93,7 @@ class _KernelLaunch:
             checked(returned)
 
 
-class _Memset:
+class Memset:
     def __init__(self, step: Zero) -> None:
         self.target = step.target
 
