@@ -25,3 +25,5 @@ def best(problem: shared.AnyProblem = None, results: shared.Results = None, as_j
         where = f" ({winner.definition or 'built in'})" * (names[winner.problem] > 1)
         rows.append((f"{winner.case}{where}", device, figures, against, winner.config))
     print_table(["case", "device", "time", "against", "config"], rows)
+    for note in dict.fromkeys(f"{each.winner.problem}: {text}" for each in standings for text in each.winner.caveats):
+        print(note)

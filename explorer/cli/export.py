@@ -76,6 +76,10 @@ def export(
         write_file(output, text.encode())
     for warning in caught or []:
         print(f"warning: {warning.message}", file=sys.stderr)
+    for caveat in dict.fromkeys(
+        each for one in standings if format_name not in CODE_FORMATS for each in one.winner.caveats
+    ):
+        print(f"warning: {caveat}", file=sys.stderr)
     if output:
         print(f"wrote {output}", file=sys.stderr)
     else:

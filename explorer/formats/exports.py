@@ -143,6 +143,7 @@ def _code(request: ExportRequest) -> str:
     export.notes.extend(f"variant {name} is left out, since it was right in none of these sweeps" for name in unchecked)
     limits = (each.fails_at for standing in standings for each in standing.failures if not each.superseded)
     export.notes.extend(f"it has no fallbacks, since {each}" for each in dict.fromkeys(limits) if each)
+    export.notes.extend(dict.fromkeys(caveat for each in standings for caveat in each.winner.caveats))
     if not standings[0].winner.is_measured:
         export.notes.append("its times were replayed from a recording, not measured")
     elif changed:

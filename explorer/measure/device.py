@@ -72,6 +72,7 @@ class Device(Protocol):
     depth: int  # This many submitted trials keep both the compilers and the device busy.
     greatest_depth: int  # This many may be submitted where no choice waits for a result.
     best_us: float | None  # The sweep sets it, so that clear losers are dropped early.
+    has_against: bool = False  # The user named files to race, which are timed even if no config is right.
 
     def set_up(self, problem: Problem, case: Case) -> Setup:
         """Raises InputError, at once, for a case that this device cannot take."""
@@ -80,8 +81,8 @@ class Device(Protocol):
         """Starts on the first few of these, which will be asked for later."""
         return None
 
-    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST) -> None:
-        """Makes this the case that the calls below work on."""
+    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST, stand_in: Config | None = None) -> None:
+        """Makes this the case that the calls below work on. With no reference, `stand_in` replaces the default."""
 
     def submit(self, config: Config) -> Future[Outcome]:
         """Compiles, checks and times. A trial that has not begun can be cancelled."""

@@ -38,7 +38,7 @@ class ReplayDevice(Device):
             conditions, recording.space, {each.variant: each.source_digest for each in recording.trials.values()}
         )
 
-    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST) -> None:
+    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST, stand_in: Config | None = None) -> None:
         self._recording = self._find(case)
 
     def submit(self, config: Config) -> Future[Outcome]:

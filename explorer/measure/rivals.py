@@ -13,7 +13,7 @@ from explorer.model.user_code import failing_the_trial, passing_arguments
 
 def rivals_of(problem: Problem, case: Case, kind: DeviceKind) -> dict[str, Build]:
     floor = floor_of(problem, case) if kind is DeviceKind.GPU else None
-    declared = {name: RivalBuild(name) for name in problem.rivals or ["reference"]}
+    declared = {name: RivalBuild(name) for name in problem.rivals or ["reference"] * callable(problem.reference)}
     return {**declared, **({floor.name: FloorBuild(floor)} if floor else {})}
 
 
@@ -31,7 +31,8 @@ class RivalBuild(Build):
 class _RivalProgram(Program):
     def __init__(self, name: str, problem: Problem, case: Case) -> None:
         self._name = name
-        self._call = passing_arguments(problem.rivals.get(name, problem.reference), problem, case)
+        function: Any = problem.rivals.get(name, problem.reference)
+        self._call = passing_arguments(function, problem, case)
 
     def run(self, arguments: Arguments, stream: int = 0) -> Any:
         with failing_the_trial(self._name):

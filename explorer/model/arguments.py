@@ -19,11 +19,16 @@ class Tensor:
     writes = True
 
     def __init__(
-        self, *dimensions: Dimension | Sequence[Dimension], dtype: object = None, optional: bool = False
+        self,
+        *dimensions: Dimension | Sequence[Dimension],
+        dtype: object = None,
+        optional: bool = False,
+        checked: bool = True,
     ) -> None:
         self.dimensions: Sequence[Dimension] = [each for group in dimensions for each in as_list(group)]
         self.declared_dtype = dtype
         self.optional = optional  # An optional tensor may be None, which the kernel sees as a null pointer.
+        self.checked = checked  # Some results rightly depend on the config, as partial sums do.
 
     def shape(self, case: Case) -> Shape:
         sizes: list[int] = []

@@ -19,8 +19,9 @@ from explorer.model.dtypes import dtype_name
 from explorer.model.hardware import Hardware
 from explorer.model.plan import MAX_ALIGNMENT, Illegal, Number, Pointer, require
 from explorer.model.space import Space
-from explorer.model.user_code import blaming_user_code
+from explorer.model.user_code import blaming_user_code, needed_names
 from explorer.model.variant import Default, Variant, distinct_values
+from explorer.model.work import UNIT, Work
 
 if TYPE_CHECKING:
     from explorer.build.interface import Build
@@ -28,6 +29,15 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 TAKEN_BY_CASE = {each.name for each in fields(Case)} | {*vars(Case), "case", "device"}
+MAJORITY = "majority"
+
+
+class NoMajority(InputError):
+    """The configs of a problem with no reference agree on no result."""
+
+    def __init__(self, message: str, outputs: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.outputs = outputs
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,7 @@ Maker = Inputs | Callable[[Case], Any]
 _KINDS: dict[str, tuple[Any, str]] = {
     "arguments": (Mapping, "a dict by name"),
     "options": (Mapping, "a dict by name"),
+    "check": ((Callable, NoneType), "a function of the arguments"),
     "rivals": (Mapping, "a dict of functions by name"),
     "inputs": ((Inputs, Callable, NoneType), "a function of the case"),
     "awkward": ((Mapping, Callable, NoneType), "a dict of input makers by name"),
@@ -93,22 +104,24 @@ class Problem:
     _: KW_ONLY
     axes: Sequence[str]
     arguments: Mapping[str, Tensor | Scalar]
-    reference: Callable[..., Any]
+    reference: Callable[..., Any] | str | None = None
     shapes: Sequence[Sequence[int]] = ()
     dtypes: Sequence[Any] = ("float32",)
     options: Mapping[str, Any] = field(default_factory=dict)  # Each is an Option, or values led by the default.
     inputs: Maker | None = None
     awkward: Mapping[str, Maker] | Callable[[Case], Mapping[str, Maker]] | None = None
     tolerance: Tolerance | float | Callable[[Case], Tolerance | float | None] | None = None
+    check: Callable[..., Any] | None = None
     rivals: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     bytes_moved: Callable[[Case], int] | None = None
-    flops: Callable[[Case], int] | None = None
+    flops: Callable[..., int] | None = None
     requires: Callable[[Case], None] | None = None
     check_shapes: Sequence[Sequence[int]] = ()
     fold: Callable[[Shape], Sequence[int]] | None = None
     family: str = ""
     borrows_within: float = math.inf
     model_arguments: Mapping[str, Any] = field(default_factory=dict)  # KernelBench's model is constructed with these.
+    harness: Any = None  # A contest's task has here the rules by which that contest calls a file.
     variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -117,6 +130,8 @@ class Problem:
         for name, (kinds, wanted) in _KINDS.items():
             if not isinstance(getattr(self, name), kinds):
                 raise InputError(f"{self.name}: `{name}` must be {wanted}, not {getattr(self, name)!r}")
+        if not (callable(self.reference) or self.reference in (None, MAJORITY)):
+            raise InputError(f"{self.name}: `reference` must be a function, None or {MAJORITY!r}")
         self.axes = as_list(self.axes)
         self.dtypes = [dtype_name(dtype) for dtype in as_list(self.dtypes)]
         self.options = {name: Option.of(name, given) for name, given in self.options.items()}
@@ -181,6 +196,62 @@ class Problem:
         """What a call returns, in order: outputs and in-place tensors."""
         return [name for name, tensor in self.tensors.items() if tensor.writes]
 
+    @property
+    def checked_against(self) -> str:
+        """What takes the place of a missing reference. It is empty if there is one."""
+        if callable(self.reference):
+            return ""
+        return "the majority of configs" if self.reference else "the default config"
+
+    @property
+    def work_parameters(self) -> dict[str, Value]:
+        """The parameters that the reference or `flops` takes, each with its first value."""
+        taken = needed_names(self.reference)
+        if self.arguments.keys().isdisjoint(taken):  # It gets the operands in order, under names of its own.
+            taken = taken[len(self.operands) :]
+        names = {*taken, *needed_names(self.flops)[1:]} - {*self.arguments, "case"}
+        lists = (item for variant in reversed(self.variants.values()) for item in variant.params.items())
+        return {name: values[0] for name, values in lists if name in names}
+
+    def work(self, case: Case, config: Config) -> Work:
+        firsts = self.work_parameters
+        changes = {
+            name: config.params[name] for name in firsts if config.params.get(name, firsts[name]) != firsts[name]
+        }
+        if not changes:
+            return UNIT
+        done, unit = self.count_flops(case, changes), self.count_flops(case)
+        if self.flops and done != unit and not (done and unit):
+            raise InputError(f"`flops` of {self.name} gives 0 for some values of {', '.join(changes)}")
+        return Work(tuple(changes.items()), done / unit if done and unit else 1.0)
+
+    def count_flops(self, case: Case, changes: Mapping[str, Value] | None = None) -> float | None:
+        if not self.flops:
+            return None
+        values = {**self.work_parameters, **(changes or {})}
+        with blaming_user_code(f"`flops` of {self.name}"):
+            return float(
+                self.flops(case, **{name: values[name] for name in needed_names(self.flops) if name in values})
+            )
+
+    def stand_in(self, case: Case, work: Work = UNIT, elected: Config | None = None) -> Config:
+        """The config that takes the place of a missing reference: the default, or the nearest that does this work."""
+        whole, fixed = self.space(case), self.work_parameters | dict(work.changes)
+        params = {
+            variant: {name: [fixed[name]] if name in fixed else values for name, values in own.items()}
+            for variant, own in whole.variants.items()
+            if all(value in own.get(name, ()) for name, value in work.changes)
+        }
+        starts = [
+            Config(each.variant, {name: fixed.get(name, value) for name, value in each.params.items()})
+            for each in ([elected] if elected else whole.defaults)
+            if each.variant in params
+        ]
+        if (config := next(Space(params, whole.why_illegal, starts).untuned(), None)) is None:
+            reason = whole.why_illegal(starts[0]) if starts else "it has no variant"
+            raise InputError(f"{case} has no reference, and no legal config to stand in for one: {reason}")
+        return config
+
     def case(self, shape: object, dtype: object = None, options: Mapping[str, object] | None = None) -> Case:
         """A checked case, from a shape, dtype and options as users spell them."""
         sizes = parse_shape(shape)
@@ -225,7 +296,9 @@ class Problem:
 
     def lower(self, case: Case, config: Config, sanitized: bool = False) -> "Build":
         require(config.variant in self.variants, "the variant no longer exists")
-        return self.variants[config.variant].lower(case, config.params, sanitized)
+        build = self.variants[config.variant].lower(case, config.params, sanitized)
+        vars(build)["work"] = self.work(case, config)
+        return build
 
     def why_illegal(self, case: Case, config: Config) -> str | None:
         try:

@@ -86,6 +86,10 @@ def is_machines_fault(message: str) -> bool:
     return bool(_MACHINES_FAULT.search(message))
 
 
+def weaker_check(against: str) -> str:
+    return f"checked against {against}, with no reference: this weaker check misses any fault that the configs share"
+
+
 def cause_of(message: str) -> str:
     """Failures whose messages differ only in their numbers have one cause."""
     return re.sub(r"[-+]?(\d[\d.,e+-]*|\bnan\b|\binf\b)", "#", message.partition("\n")[0])

@@ -59,22 +59,31 @@ def failing_the_trial(name: str) -> Iterator[None]:
 
 
 def passing_arguments(
-    function: Callable[..., Any], problem: "Problem", case: Case
+    function: Callable[..., Any], problem: "Problem", case: Case, others: Mapping[str, Any] | None = None
 ) -> Callable[[Mapping[str, Any]], Any]:
     """A reference or a rival takes what it names. One with other names, like `torch.matmul`, gets the operands
-    in order, and by name whatever it lists after them."""
-    try:
-        parameters: Sequence[inspect.Parameter] = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
+    in order, and by name whatever it lists after them. It may also name the `others`, or a work parameter."""
+    parameters, fixed = _parameters(function), {"case": case, **problem.work_parameters, **(others or {})}
     needed = [each for each in parameters if each.default is each.empty]
-    known, in_order = [*problem.arguments, "case"], problem.operands
+    known, in_order = [*problem.arguments, *fixed], problem.operands
     if needed and all(each.name in known and each.kind != each.POSITIONAL_ONLY for each in needed):
         in_order = []
     named = [each.name for each in parameters[len(in_order) :] if each.name in known and each.name not in in_order]
     return lambda given: function(
-        *(given[name] for name in in_order), **{name: case if name == "case" else given[name] for name in named}
+        *(given[name] for name in in_order), **{name: fixed[name] if name in fixed else given[name] for name in named}
     )
+
+
+def needed_names(function: Any) -> list[str]:
+    """The parameters that a call must give."""
+    return [each.name for each in _parameters(function) if each.default is each.empty]
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return []
 
 
 def in_declared_order(returned: Any, names: Sequence[str], who: str) -> list[Any]:

@@ -21,6 +21,7 @@ def origin(device: str) -> str:
 
 def cautions(history: History) -> Iterator[str]:
     standing = history.standing
+    yield from (f"{each[0].upper()}{each[1:]}." for each in (history.leader.caveats if history.leader else ()))
     run_offs = [row for row in history.rows if row.phase == Phase.RUNOFF]
     if standing and (failures := standing.winner.extras.get("fails_at")):
         shapes, reason = [str(each["shape"]) for each in failures], failures[0]["reason"].partition("\n")[0]

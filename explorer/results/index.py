@@ -37,6 +37,9 @@ _OPTIONAL = (
     "interval_mj",
     "power_w",
     "rivals_mj",
+    "checked_against",
+    "unit_of_work",
+    "work",
 )
 
 
@@ -64,6 +67,9 @@ class Best(BaseModel):
     interval_mj: tuple[float, float] | None = None
     power_w: float | None = None
     rivals_mj: dict[str, float] = {}
+    checked_against: str = ""  # With no reference, this names the weaker check that it passed.
+    unit_of_work: dict[str, Value] = {}
+    work: float | None = None  # A call does this many units, and the figures are for one.
     definition: str = ""  # A user's problem has its path here, and in an export only the end of that.
 
     @field_validator("problem", "device", "variant")
@@ -98,6 +104,7 @@ class Best(BaseModel):
             timestamp=round(row.timestamp, 3),
             definition=row.definition,
             **row.goal._asdict(),
+            **{name: each for name, each in row.extras.items() if name in ("checked_against", "unit_of_work", "work")},
             energy_mj=row.energy_mj and round(row.energy_mj, 6),
             interval_mj=(round(row.energy_low_mj, 6), round(row.energy_high_mj or 0, 6)) if row.energy_low_mj else None,
             power_w=row.power_w and round(row.power_w, 1),

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from explorer.model.case import Case, parse_shape, shape_text
-from explorer.model.config import Config
+from explorer.model.config import Config, Value
 from explorer.model.goal import BURST, Goal, Load, Objective
 from explorer.model.hardware import DeviceKind
-from explorer.model.trial import FailedShape, Phase, Status, is_machines_fault
+from explorer.model.trial import FailedShape, Phase, Status, is_machines_fault, weaker_check
 
 FORMAT = 1
 
@@ -88,6 +88,10 @@ class Extras(TypedDict, total=False):
     fails_at: list[FailedShape]
     timeout_s: float
     profile: list[dict[str, Any]]
+    checked_against: str
+    stand_in: str
+    unit_of_work: dict[str, Value]
+    work: float
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)  # A sweep holds every row of its case, and a dict is 1.5 KB.
@@ -157,6 +161,19 @@ class Row:
         return json.loads(self.extra)
 
     @property
+    def caveats(self) -> list[str]:
+        """What every output must say beside this trial's verdict and time."""
+        extras, found = self.extras, []
+        if against := extras.get("checked_against"):
+            found.append(weaker_check(against))
+        if unit := extras.get("unit_of_work"):
+            values, work = ", ".join(f"{name}={value}" for name, value in unit.items()), extras["work"]
+            found.append(
+                f"times are for the work of one call at {values}: a call of {self.variant} does {work:.4g}x that"
+            )
+        return found
+
+    @property
     def case(self) -> Case:
         shape = parse_shape(self.shape) if self.shape else ()
         return Case(self.problem, shape, self.dtype, json.loads(self.axes), json.loads(self.options))
@@ -173,7 +190,7 @@ class Row:
     @property
     def version(self) -> tuple[object, ...]:
         """Times of one variant count together only if they agree on this. `History` picks the newest."""
-        return self.source_digest, self.compiler, self.driver, frozenset(self.config.params)
+        return self.source_digest, self.compiler, self.driver, frozenset(self.config.params), self.flops
 
     @property
     def is_right(self) -> bool:

@@ -19,7 +19,7 @@ from explorer.model.fingerprint import UNKNOWN_FILES
 from explorer.model.floor import floor_of
 from explorer.model.hardware import DeviceKind
 from explorer.model.trial import FLOORS, FailedShape, Outcome, Phase, Status
-from explorer.model.user_code import blaming_user_code
+from explorer.model.user_code import needed_names
 from explorer.results.schema import CASE_COLUMNS, Extras, Row, case_columns, to_rows, where_equal
 from explorer.search.runoff import RunOff, is_tie, median_interval
 from explorer.sweeps.request import Job
@@ -35,8 +35,16 @@ class CaseRows:
         self.reads_unknown_files = any(digest.endswith(UNKNOWN_FILES) for digest in setup.digests.values())
         # This tells later whether a faster winner from before this sweep was still of the same source.
         self._narrowed = bool(job.narrowing) and {"digests": dict(setup.digests), "edited_at": edited_at(problem)}
-        with blaming_user_code(f"`flops` of {problem.name}"):
-            flops = float(problem.flops(case)) if problem.flops else None
+        self._basis: Extras = {}  # A stored verdict and time hold only while this stays the same.
+        if problem.checked_against:
+            self._basis["checked_against"] = problem.checked_against
+        if problem.reference is None and setup.hardware:
+            stand_in = problem.stand_in(problem.bind(case, setup.hardware))
+            self._basis["stand_in"] = f"{stand_in} {setup.digests[stand_in.variant]}"
+        if unit := {
+            name: value for name, value in problem.work_parameters.items() if name in needed_names(problem.flops)
+        }:
+            self._basis["unit_of_work"] = unit
         self.columns: dict[str, Any] = {
             **asdict(setup.conditions),
             **case_columns(job.stored_case),
@@ -45,7 +53,7 @@ class CaseRows:
             "family": job.stored_as or problem.family,
             "definition": definition_of(problem),
             "bytes_moved": problem.traffic(case),
-            "flops": flops,
+            "flops": problem.count_flops(case),
         }
 
     def reusable(self, stored: pa.Table) -> dict[Config, Row]:
@@ -56,6 +64,9 @@ class CaseRows:
             same &= pc.field("run_id") == self.columns["run_id"]
         rows = to_rows(stored.filter(same))
         other_source_at = {row.variant: row.timestamp for row in rows if not self._is_current(row)}
+        if self._basis:
+            basis = json.loads(json.dumps(self._basis))
+            rows = [row for row in rows if all(row.extras.get(name) == value for name, value in basis.items())]
         verdicts = (row for row in rows if self._is_current(row) and (row.phase == Phase.SEARCH or not row.is_right))
 
         latest, here = {row.config: row for row in verdicts}, self.columns["definition"]  # The problem may have moved.
@@ -75,10 +86,14 @@ class CaseRows:
             extra["narrowed"] = self._narrowed
         if outcome.status == Status.TIMEOUT:
             extra["timeout_s"] = self._timeout_s
+        work = self._job.problem.work(self._job.case, config).units
+        if "unit_of_work" in self._basis:
+            extra["work"] = work
         own = {
             "params": config.params_json,
             "source_digest": self._setup.digests[config.variant],
-            "extra": json.dumps(extra),
+            "extra": json.dumps(extra | self._basis),
+            "bytes_moved": round(self.columns["bytes_moved"] / work),
         }
         return self._row(phase, config.variant, outcome, **own)
 

@@ -36,6 +36,8 @@ class CaseResult:
 def summary(result: CaseResult) -> str:
     device = result.trials[0].device
     lines = [*(_standing_lines(result.standing) if result.standing else [("winner", "none: no config was right")])]
+    subject = result.standing.winner if result.standing else result.trials[0]
+    lines += [("note", caveat) for caveat in subject.caveats]
     lines += [("left out", f"{name}: {reason}") for name, reason in result.left_out.items()]
     lines += _trial_lines(result)
     finals = [*result.standing.finalists, *result.standing.rivals] if result.standing else []

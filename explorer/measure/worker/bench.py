@@ -1,5 +1,6 @@
 """The object that the worker process holds: it checks and times programs on one case at a time."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -16,12 +17,15 @@ from explorer.measure.worker.buffers import GUARD_BYTES
 from explorer.measure.worker.fixture import NAN_BYTE, Fixture, first_fault
 from explorer.measure.worker.fixtures import Fixtures
 from explorer.measure.worker.loaded import Loaded
+from explorer.measure.worker.references import References
 from explorer.measure.worker.sustained import SustainedLoad
 from explorer.measure.worker.timer import Timer
 from explorer.measure.worker.workspaces import GuardedWorkspaces
 from explorer.model.case import Case
+from explorer.model.config import Config
 from explorer.model.goal import BURST, Goal
 from explorer.model.hardware import DeviceKind
+from explorer.model.reloading import edited_modules
 from explorer.model.trial import Outcome, Status, TrialFailure
 from explorer.processes import deadline
 from explorer.torch_internals import poisoned_allocations
@@ -41,23 +45,46 @@ class Bench:
         self.guard = 0 if spec.sanitizer else GUARD_BYTES  # A sanitizer must see the true edges.
 
     def open(
-        self, packed: PackedProblem, case: Case, seed: int, is_general: bool = True, goal: Goal = BURST
+        self,
+        packed: PackedProblem,
+        case: Case,
+        seed: int,
+        is_general: bool = True,
+        goal: Goal = BURST,
+        stand_in: Config | None = None,
     ) -> SetNames:
         vars(self).pop("fixtures", None)  # The last case's memory is needed for this one.
         self.problem, self.case, self._slowest_s = packed.open(), case, 0.0
+        references = References(self.problem, self.timer, self.timeout_s, bool(self.spec.sanitizer), stand_in)
+        references.get(case)  # A compile must not hold up other sweeps.
         with self.timer.turn():
             self.sustained = SustainedLoad(self.timer, self.spec, goal) if goal.is_sustained else None
-            self.fixtures = Fixtures(self.problem, case, seed, is_general, self.timer, self.guard)
+            self.fixtures = Fixtures(self.problem, case, seed, is_general, self.timer, self.guard, references)
         return self.fixtures.names
+
+    def release(self) -> None:
+        """Frees the case's memory, for a worker that waits for the next sweep."""
+        for name in ("fixtures", "sustained"):
+            vars(self).pop(name, None)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def has_stale_modules(self) -> bool:
+        return bool(edited_modules())
 
     def prepare(self, inputs: InputSet) -> bool:
         with self.timer.turn():
-            return self.fixtures.get(inputs) is not None
+            try:
+                return self.fixtures.get(inputs) is not None
+            except TrialFailure as failure:  # A stand-in that is plainly wrong at a probe's shape must fail the probe.
+                if inputs.case and failure.status is Status.WRONG:
+                    return True
+                raise
 
     def trial(self, compiled: Compiled, names: Sequence[str], best_us: float | None) -> Outcome:
         with self._loaded([compiled]) as (loaded,):
-            for name in names:
-                check_us = self._check(loaded, InputSet(name))
+            best_us = best_us and best_us * loaded.build.work.units
+            check_us = min(filter(None, [self._check(loaded, InputSet(name)) for name in names]))
             if best_us is not None and check_us > max(_SLOW_CHECK_US, 10 * best_us):
                 outcome = Outcome(Status.STOPPED, samples_us=[check_us])  # At this length the host's clock will do.
             else:
@@ -67,7 +94,7 @@ class Bench:
                 self._require_possible(outcome)
             outcome.occupancy = loaded.program.occupancy()
         (self.sustained or self.timer).note_conditions(outcome)
-        return outcome
+        return _for_one_unit(outcome, loaded)
 
     def check(self, compiled: Compiled, inputs: InputSet) -> Outcome:
         with self._loaded([compiled], inputs) as (loaded,):
@@ -97,7 +124,7 @@ class Bench:
                     outcomes = [Outcome(Status.OK, samples_us=take(least))]
             if recheck:
                 self._recheck([pair for pair in zip(everyone, outcomes, strict=True) if pair[0].program.gives_results])
-        return outcomes
+        return list(map(_for_one_unit, outcomes, everyone))
 
     def _race_in_turn(self, everyone: list[Loaded], seconds: float, least: int, most: int) -> list[Outcome]:
         calls = list(map(self._ready_to_time, everyone))
@@ -161,15 +188,18 @@ class Bench:
         if fixture is None:
             return 0.0
         where = "" if inputs.name == TIMED else f", on the inputs '{inputs.name}'"
+        is_guessed = self.problem.inputs or inputs.name.startswith("another")
         if inputs.shifted:
             where = ", with each tensor starting one element past an aligned address"
-        elif inputs.name not in names.declared and (self.problem.inputs or inputs.name.startswith("another")):
+        elif is_guessed and inputs.name not in names.declared and not self.problem.harness:
             where += " (if no real inputs are like those, give the problem `awkward={}`)"
         poison = HUGE_BYTE if names.every.index(inputs.name) % 2 or inputs.shifted else NAN_BYTE
         return self._run_and_compare(loaded, fixture, poison, where)
 
     def _run_and_compare(self, loaded: Loaded, fixture: Fixture, poison: int, where: str) -> float:
         """Returns how long a run took, by the host's clock."""
+        if not fixture.expect(loaded.build.work):
+            return 0.0
         call, allocates = loaded.call(fixture), loaded.build.runs_host_code
         for _ in range(loaded.program.runs_per_check):
             fixture.poison(poison)
@@ -231,6 +261,12 @@ class Bench:
                         self.timer.synchronize()  # This raises if the context has a sticky error.
                     self.fixtures.drop_damaged()
                 raise
+
+
+def _for_one_unit(outcome: Outcome, loaded: Loaded) -> Outcome:
+    for samples in (outcome.samples_us, outcome.samples_mj):
+        samples[:] = [each / loaded.build.work.units for each in samples]
+    return outcome
 
 
 @contextmanager

@@ -14,9 +14,11 @@ from explorer.measure.worker.changes import Change
 from explorer.measure.worker.comparison import count_not_finite, usual_size
 from explorer.measure.worker.fixture import Fixture, first_fault
 from explorer.measure.worker.makers import InputRecipe, recipes
+from explorer.measure.worker.references import References
 from explorer.measure.worker.timer import Timer
 from explorer.model.case import Case
 from explorer.model.problem import Problem
+from explorer.model.work import UNIT
 from explorer.processes import deadline
 
 RESIDENT_BYTES = 1 << 30
@@ -25,7 +27,17 @@ _RENEWED = InputSet("renewed")
 
 
 class Fixtures:
-    def __init__(self, problem: Problem, case: Case, seed: int, is_general: bool, timer: Timer, guard: int) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        case: Case,
+        seed: int,
+        is_general: bool,
+        timer: Timer,
+        guard: int,
+        references: References | None = None,
+    ) -> None:
+        self._references = references or References(problem, timer)
         self._problem, self._case, self._seed, self._timer, self._guard = problem, case, seed, timer, guard
         self._recipes = recipes(problem, case, with_awkward=is_general)
         footprint = sum(tensor.nbytes(case) * (1 + tensor.writes) for tensor in problem.tensors.values())
@@ -82,6 +94,7 @@ class Fixtures:
         recipe, seed = self._recipes[TIMED], next(self._new_seeds)
         self._made = [*(each for each in self._made if each[1] is not fixture), (_RENEWED, fixture)]
         kept = {name: fixture.operands[name] for name in weights}
+        fixture.expect(UNIT)
         before = [Checksum(each.values) for each in fixture.expected]
         fixture.clear()
         operands = recipe.make(self._problem, self._case, self._timer.torch_device, seed)
@@ -105,7 +118,8 @@ class Fixtures:
         problem, case, device = self._problem, inputs.case or self._case, self._timer.torch_device
         recipe = (recipes(problem, case) if inputs.case else self._recipes).get(inputs.name)
         seed = self._seed + self.names.every.index(inputs.name)
-        fixture = Fixture(problem, case, device, self._guard, self._roomy or bool(inputs.case), inputs.shifted)
+        roomy = self._roomy or bool(inputs.case)
+        fixture = Fixture(problem, case, self._references.get, device, self._guard, roomy, inputs.shifted)
         if recipe and is_declared:
             fixture.fill(recipe.make(problem, case, device, seed), recipe.tolerance(problem, case))
             return fixture
@@ -131,5 +145,5 @@ class Fixtures:
             if not recipe.scalar:
                 return True
             unmoved = fixture.results_for(fixture.operands | {recipe.scalar: self._scalars[recipe.scalar]})
-            return first_fault(fixture.checks(unmoved)) is not None
+            return first_fault(fixture.comparisons(unmoved)) is not None
         return False

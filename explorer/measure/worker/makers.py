@@ -56,7 +56,9 @@ class InputRecipe:
                 operands[name] = _random(argument, case, device, _whole_number_limit(case, swept or case))
         if change is None:
             return operands
-        return operands | changed if (changed := change(operands, own)) else {}
+        weights = getattr(problem.harness, "weights", ())  # A contest's file makes these itself, from a seed.
+        changed = change({name: None if name in weights else each for name, each in operands.items()}, own)
+        return operands | changed if changed else {}
 
     def _made_by_problem(self, problem: Problem, case: Case, device: str) -> dict[str, Any]:
         if self.maker is None:

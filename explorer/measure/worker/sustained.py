@@ -126,6 +126,7 @@ class SustainedLoad:
     def _can_capture(self, loaded: Loaded, fixture: Fixture) -> bool:
         """Host code may wait for the GPU, which fails a capture, or launch on a stream of its own, which escapes it."""
         call, results = loaded.call(fixture), list[Any]()
+        fixture.expect(loaded.build.work)
         with suppress(TrialFailure), ExitStack() as resources:
             self._timer.synchronize()
             graphs.warm_up(call)
@@ -148,19 +149,19 @@ class SustainedLoad:
         """The first copy is the fixture itself, so a large case needs no more memory."""
         if number == 0:
             return fixture.arguments
-        if self._pools[0] is not fixture.expected:  # Each filling of a fixture has a list of its own.
+        if self._pools[0] is not fixture.operands:  # Each filling of a fixture has a dict of its own.
             pools = {}
             for name, tensor in _tensors(fixture).items():
                 pitch = ceil_div(tensor.nbytes, _ALIGNMENT) * _ALIGNMENT // tensor.itemsize
                 rows = tensor.new_empty(self._copies(fixture) - 1, pitch)
                 pools[name] = rows[:, : tensor.numel()].view(len(rows), *tensor.shape).copy_(tensor)
-            self._pools = fixture.expected, pools
+            self._pools = fixture.operands, pools
         rotating = {name: pool[number - 1] for name, pool in self._pools[1].items() if name not in program.weights}
         return fixture.arguments | rotating
 
     def _restore(self, fixture: Fixture) -> None:
         fixture.restore()
-        for name, pool in self._pools[1].items() if self._pools[0] is fixture.expected else ():
+        for name, pool in self._pools[1].items() if self._pools[0] is fixture.operands else ():
             pool.copy_(fixture.arguments[name])
 
 
