@@ -58,11 +58,12 @@ def check(
 
 def _as_json(checked: "CheckResult") -> dict[str, object]:
     outcome = {"status": checked.outcome.status, "message": checked.outcome.message}
+    outcome |= {"checked_against": checked.checked_against} if checked.checked_against else {}
     return case_record(checked.case) | config_record(checked.config) | outcome
 
 
 def _print(results: list["CheckResult"]) -> None:
-    from explorer.model.trial import cause_of
+    from explorer.model.trial import cause_of, weaker_check
 
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     failures: dict[tuple[str, str], list[CheckResult]] = defaultdict(list)
@@ -76,3 +77,5 @@ def _print(results: list["CheckResult"]) -> None:
         print(f"\n{status}: {first.config} on {first.case}" + (f", and {len(others)} more like it" if others else ""))
         print(textwrap.indent(first.outcome.message, "  "))
     print(f"\n{sum(each.outcome.status.is_right for each in results)} of {len(results)} right")
+    if against := results[0].checked_against:
+        print(weaker_check(against))

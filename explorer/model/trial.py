@@ -90,6 +90,12 @@ def weaker_check(against: str) -> str:
     return f"checked against {against}, with no reference: this weaker check misses any fault that the configs share"
 
 
+def differing_output(message: str) -> str:
+    """The result whose values a failure's message finds wrong. It is empty for a failure of any other kind."""
+    found = re.match(r"(\w+)(\[[\d, ]+\])? is \S+, expected ", message)
+    return found[1] if found else ""
+
+
 def cause_of(message: str) -> str:
     """Failures whose messages differ only in their numbers have one cause."""
     return re.sub(r"[-+]?(\d[\d.,e+-]*|\bnan\b|\binf\b)", "#", message.partition("\n")[0])

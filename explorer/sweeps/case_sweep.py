@@ -1,7 +1,7 @@
 """One case, from its stored trials through the search to the run-off."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -13,15 +13,17 @@ import pyarrow as pa
 from explorer.measure.device import Device, Setup
 from explorer.model.config import Config
 from explorer.model.hardware import DeviceKind
-from explorer.model.trial import Outcome, Status
+from explorer.model.problem import MAJORITY
+from explorer.model.trial import FLOORS, Outcome, Phase, Status, differing_output
 from explorer.results.index import Best
 from explorer.results.nearness import distance
 from explorer.results.schema import Row
 from explorer.results.standing import standings
 from explorer.search.draws import GIVE_UP_AFTER
-from explorer.search.runoff import run_off
+from explorer.search.runoff import RunOff, run_off
 from explorer.search.stopping import StoppingRule
 from explorer.search.warm_start import Leaderboard, hints, untried_values, with_default
+from explorer.sweeps.majority import Verdicts, elect
 from explorer.sweeps.probes import failed_shapes
 from explorer.sweeps.proposals import EveryConfig, Proposals, nothing_legal, ruled_out
 from explorer.sweeps.request import Job
@@ -29,6 +31,8 @@ from explorer.sweeps.rows import CaseRows
 from explorer.sweeps.summary import CaseResult
 
 _EXPLAINED_SPACE = 2_000  # A space this small is listed, to say what was ruled out.
+
+Store = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,7 @@ class Observer(Protocol):
 
 
 class CaseSweep:
-    def __init__(
-        self, job: Job, setup: Setup, device: Device, run: Run, store: Callable[..., None], observer: Observer
-    ) -> None:
+    def __init__(self, job: Job, setup: Setup, device: Device, run: Run, store: Store, observer: Observer) -> None:
         """`store` takes rows. Those given together must be kept together."""
         self.job, self.device, self.run, self.store, self.observer = job, device, run, store, observer
         self.setup = setup
@@ -61,29 +63,28 @@ class CaseSweep:
         self.default = next(setup.space.untuned(), None)
         self.rows = CaseRows(job, setup, run.run_id, run.timeout_s)
         self.tried: dict[Config, Row] = {}
-        self.stopping = None if job.budget.is_given else StoppingRule(device.read_us)
+        self.stopping: StoppingRule | None = None
         self.total = job.budget.trials
 
     def complete(self, stored: pa.Table, leaderboards: Sequence[Leaderboard] = ()) -> CaseResult:
         job, space = self.job, self.space
-        self.device.open(job.problem, job.case, self.run.seed, job.goal)
-        for config, row in self.rows.reusable(stored).items():
-            if space.spans(config) and space.is_legal(config):
-                self._note(config, row)
-        reused = len(self.tried)
+        held = self.rows.reusable(stored)
+        reusable = {config: row for config, row in held.items() if space.spans(config) and space.is_legal(config)}
         if len(stored) and self.rows.reads_unknown_files:
             self.observer.notice(
                 f"{job.problem.name} reads a file that its code does not name, so its trials run again."
             )
-        proposals = self._proposals(leaderboards)
-        for config, row in self.tried.items():
-            proposals.recall(config, row.time_if_right)
-        self._search(proposals)
-        if not self.tried:
-            raise nothing_legal(job.case, space, space.size if job.budget.exhaustive else GIVE_UP_AFTER)
-
-        self.observer.running_off(job)
-        result = run_off(self.device, self._times_us(), self.default, job.goal)
+        if unranked := job.problem.work_parameters.keys() - self.rows.unit_of_work.keys():
+            names = ", ".join(sorted(unranked))
+            self.observer.notice(
+                f"Configs rank by time for one call. If {names} changes the work, let `flops` take it."
+            )
+        if job.problem.reference == MAJORITY and self.default:
+            result = self._tune_by_majority(reusable, leaderboards)
+        else:
+            self.device.open(job.problem, job.case, self.run.seed, job.goal)
+            result = self._tune(reusable, leaderboards, self.store)
+        reused = sum(self.tried.get(config) is row for config, row in reusable.items())
         winner, hardware = next(iter(result.finalists), None), self.setup.hardware
         fails_at = failed_shapes(self.device, job.problem, job.case, hardware, winner) if winner and hardware else []
         final = self.rows.run_off(result, self.default, self.tried, fails_at)
@@ -93,7 +94,40 @@ class CaseSweep:
         reasons = ruled_out(space) if space.size <= _EXPLAINED_SPACE and not is_replay else {}
         standing = next(iter(standings(final)), None)
         left_out = {name: each.message for name, each in result.rivals.items() if each.status is Status.UNAVAILABLE}
-        return CaseResult(job.stored_case, list(verdicts.values()), reused, standing, left_out, reasons)
+        rivals = [row for row in final if row.phase == Phase.RIVAL and row.variant not in FLOORS]
+        return CaseResult(job.stored_case, list(verdicts.values()), reused, standing, left_out, reasons, rivals)
+
+    def _tune(self, known: Mapping[Config, Row], leaderboards: Sequence[Leaderboard], store: Store) -> RunOff:
+        job, self.tried = self.job, {}
+        self.stopping = None if job.budget.is_given else StoppingRule(self.device.read_us)
+        for config, row in known.items():
+            self._note(config, row)
+        proposals = self._proposals(leaderboards)
+        for config, row in known.items():
+            proposals.recall(config, row.time_if_right)
+        self._search(proposals, store)
+        if not self.tried:
+            raise nothing_legal(job.case, self.space, self.space.size if job.budget.exhaustive else GIVE_UP_AFTER)
+        self.observer.running_off(job)
+        return run_off(self.device, self._times_us(), self.default, job.goal)
+
+    def _tune_by_majority(self, known: Mapping[Config, Row], leaderboards: Sequence[Leaderboard]) -> RunOff:
+        """No trial is stored until the vote is won, since another stand-in would judge it otherwise."""
+        job, rows, results = self.job, list[Row](), list[RunOff]()
+        first = next((config for config, row in known.items() if row.is_right), self.default)
+
+        def tune_against(stand_in: Config) -> Verdicts:
+            rows.clear()
+            self.device.open(job.problem, job.case, self.run.seed, job.goal, stand_in)
+            results.append(result := self._tune(known if stand_in == first else {}, leaderboards, rows.append))
+            if any(differing_output(each.message) for each in result.failed.values()):
+                return {**self.tried, **self.device.verify(list(self._times_us()))}  # All vote on the harder inputs.
+            return self.tried
+
+        elect(job.case, self.space, first, tune_against)
+        if rows:
+            self.store(*rows)
+        return results[-1]
 
     def _proposals(self, leaderboards: Sequence[Leaderboard]) -> Proposals:
         if self.job.budget.exhaustive:
@@ -116,7 +150,7 @@ class CaseSweep:
         lent = lent[: (job.budget.trials + 1) // 2] if job.budget.trials else lent
         return [*untried, *with_default(lent, self.default)]
 
-    def _search(self, proposals: Proposals) -> None:
+    def _search(self, proposals: Proposals, store: Store) -> None:
         pending: dict[Future[Outcome], Config] = {}
         ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
         depth = self.device.greatest_depth if self.job.budget.exhaustive else self.device.depth
@@ -138,22 +172,22 @@ class CaseSweep:
                 finished = [ended.get(), *(ended.get() for _ in range(ended.qsize()))]
                 if seconds:  # It counts from the first result, so that starting up does not use the budget.
                     ends_at = min(ends_at, time.monotonic() + seconds)
-                for config, time_us in self._collect(finished, pending):
+                for config, time_us in self._collect(finished, pending, store):
                     proposals.tell(config, time_us)
         except BaseException:
             ran = [future for future in pending if not future.cancel()]  # None may spill into the next case.
-            self._collect([future for future in ran if future.done() and not future.exception()], pending)
+            self._collect([future for future in ran if future.done() and not future.exception()], pending, store)
             raise
 
     def _collect(
-        self, finished: list[Future[Outcome]], pending: dict[Future[Outcome], Config]
+        self, finished: list[Future[Outcome]], pending: dict[Future[Outcome], Config], store: Store
     ) -> list[tuple[Config, float | None]]:
         results = []
         for future in finished:
             if not future.cancelled():
                 config = pending.pop(future)
                 row = self.rows.trial(config, future.result())
-                self.store(row)
+                store(row)
                 results.append((config, self._note(config, row)))
         return results
 

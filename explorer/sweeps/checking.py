@@ -35,6 +35,7 @@ class CheckResult:
     case: Case
     config: Config
     outcome: Outcome
+    checked_against: str = ""  # With no reference, this names what took its place.
 
 
 def check(
@@ -67,7 +68,7 @@ def check(
             cases = cases_of(found, given, dtypes, options) if given else _small_cases(found, dtypes, options)
             for index, config, outcome in _check_on(opened, found, cases, narrowing, configs, seed, bool(given)):
                 if (index, config) not in results or not outcome.status.is_right:
-                    results[index, config] = CheckResult(cases[index], config, outcome)
+                    results[index, config] = CheckResult(cases[index], config, outcome, found.checked_against)
     return list(results.values())
 
 

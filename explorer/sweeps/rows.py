@@ -41,10 +41,10 @@ class CaseRows:
         if problem.reference is None and setup.hardware:
             stand_in = problem.stand_in(problem.bind(case, setup.hardware))
             self._basis["stand_in"] = f"{stand_in} {setup.digests[stand_in.variant]}"
-        if unit := {
-            name: value for name, value in problem.work_parameters.items() if name in needed_names(problem.flops)
-        }:
-            self._basis["unit_of_work"] = unit
+        counted = needed_names(problem.flops)
+        self.unit_of_work = {name: value for name, value in problem.work_parameters.items() if name in counted}
+        if self.unit_of_work:
+            self._basis["unit_of_work"] = self.unit_of_work
         self.columns: dict[str, Any] = {
             **asdict(setup.conditions),
             **case_columns(job.stored_case),
@@ -87,7 +87,7 @@ class CaseRows:
         if outcome.status == Status.TIMEOUT:
             extra["timeout_s"] = self._timeout_s
         work = self._job.problem.work(self._job.case, config).units
-        if "unit_of_work" in self._basis:
+        if self.unit_of_work:
             extra["work"] = work
         own = {
             "params": config.params_json,

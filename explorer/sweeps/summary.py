@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from explorer.model.case import Case, shape_text
@@ -26,6 +26,7 @@ class CaseResult:
     standing: Standing | None  # It is None if no config was right.
     left_out: Mapping[str, str]  # Each rival that was left out has its reason.
     ruled_out: Mapping[str, int]  # In a small space, each constraint has the combinations that it rules out.
+    rivals: Sequence[Row] = ()  # With no winner, they are still timed if the user named one.
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -36,6 +37,7 @@ class CaseResult:
 def summary(result: CaseResult) -> str:
     device = result.trials[0].device
     lines = [*(_standing_lines(result.standing) if result.standing else [("winner", "none: no config was right")])]
+    lines += [("against", _against(each.variant, each)) for each in result.rivals if not result.standing]
     subject = result.standing.winner if result.standing else result.trials[0]
     lines += [("note", caveat) for caveat in subject.caveats]
     lines += [("left out", f"{name}: {reason}") for name, reason in result.left_out.items()]
@@ -89,17 +91,20 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
     others = [(rival.variant, rival) for rival in standing.rivals]
     others += [("the default config", standing.default)] if standing.default and standing.default is not winner else []
     for name, row in others:
-        speedup = standing.speedup_over(row)
-        line = f"{speedup:.2f}x {name} ({duration(row.time_us or 0)})" if speedup else name
-        if row.energy_mj and winner.energy_mj:
-            line += f", with {100 * winner.energy_mj / row.energy_mj:.3g}% of its energy ({energy(row.energy_mj)})"
-        if row.status != Status.OK:
-            line += f", which is {row.status}: {row.message}"
-        yield "against", line
+        yield "against", _against(name, row, standing)
     front = standing.pareto_front
     is_notable = front and (front[0].energy_mj or 0) > _NOTABLE_SAVING * (front[-1].energy_mj or 0)
     for row in front if is_notable else []:
         yield "trade-off", f"{duration(row.time_us or 0)}, {energy(row.energy_mj or 0)}: {row.config}"
+
+
+def _against(name: str, row: Row, standing: Standing | None = None) -> str:
+    line = f"{name} ({duration(row.time_us)})" if row.time_us else name
+    if standing and (speedup := standing.speedup_over(row)):
+        line = f"{speedup:.2f}x {line}"
+    if standing and row.energy_mj and standing.winner.energy_mj:
+        line += f", with {100 * standing.winner.energy_mj / row.energy_mj:.3g}% of its energy ({energy(row.energy_mj)})"
+    return line if row.status == Status.OK else f"{line}, which is {row.status}: {row.message}"
 
 
 def _trial_lines(result: CaseResult) -> Iterator[tuple[str, str]]:

@@ -196,7 +196,7 @@ class Fixture:
         return None
 
     def _verdicts(self, returned: Any) -> list[Check]:
-        """A problem's own `check` decides. Derived inputs are not those it was written for, so there either may pass."""
+        """A problem's `check` decides. It was not written for derived inputs, so on those a near result passes."""
         check = self.problem.check
         try:
             results = self._as_results(returned, self.arguments, "it")
