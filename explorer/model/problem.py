@@ -252,6 +252,9 @@ class Problem:
             raise InputError(f"{case} has no reference, and no legal config to stand in for one: {reason}")
         return config
 
+    def adjust_inputs(self, operands: dict[str, Any], results_for: Callable[[Mapping[str, Any]], Any]) -> None:
+        """A subclass may change a set of inputs here, in place, with the help of the reference's results on copies."""
+
     def case(self, shape: object, dtype: object = None, options: Mapping[str, object] | None = None) -> Case:
         """A checked case, from a shape, dtype and options as users spell them."""
         sizes = parse_shape(shape)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -31,6 +32,7 @@ from explorer.sweeps.rows import CaseRows
 from explorer.sweeps.summary import CaseResult
 
 _EXPLAINED_SPACE = 2_000  # A space this small is listed, to say what was ruled out.
+_UNSTEERED = 32  # Later trials get no vote, since a search avoids the configs that disagree with the stand-in.
 
 Store = Callable[..., None]
 
@@ -120,9 +122,10 @@ class CaseSweep:
             rows.clear()
             self.device.open(job.problem, job.case, self.run.seed, job.goal, stand_in)
             results.append(result := self._tune(known if stand_in == first else {}, leaderboards, rows.append))
-            if any(differing_output(each.message) for each in result.failed.values()):
-                return {**self.tried, **self.device.verify(list(self._times_us()))}  # All vote on the harder inputs.
-            return self.tried
+            voters: Verdicts = dict(islice(self.tried.items(), None if job.budget.exhaustive else _UNSTEERED))
+            if any(differing_output(each.message) for each in result.failed.values()):  # All vote on the harder inputs.
+                return {**voters, **self.device.verify([each for each in voters if voters[each].status.is_right])}
+            return voters
 
         elect(job.case, self.space, first, tune_against)
         if rows:

@@ -1,11 +1,12 @@
 """For `reference="majority"`: finds a config with whose results most of the others agree."""
 
 import random
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import islice
 
-from explorer.errors import ExplorerError, Unavailable
+from explorer.errors import ExplorerError, InputError
 from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.problem import NoMajority
@@ -13,7 +14,7 @@ from explorer.model.space import Space
 from explorer.model.trial import Outcome, differing_output
 from explorer.results.schema import Row
 
-_MOST_STAND_INS = 12
+_MOST_FAILURES, _FAILING_SECONDS = 64, 25  # A stand-in that cannot load costs little, and one that hangs much.
 _MOST_VOTES = 4
 _CANDIDATES = 1000
 
@@ -25,15 +26,17 @@ def elect(case: Case, space: Space, first: Config | None, sweep_against: Callabl
     others = list(islice(space.legal_configs(), _CANDIDATES))
     random.Random(0).shuffle(others)  # Neighbours tend to share a fault.
     waiting, failures, lost_votes = [*filter(None, [first]), *others], list[ExplorerError](), list[dict[Config, str]]()
-    while waiting and len(failures) < _MOST_STAND_INS and len(lost_votes) < _MOST_VOTES:
-        stand_in = waiting[0]
+    lost_s = 0.0
+    while waiting and len(failures) < _MOST_FAILURES and lost_s < _FAILING_SECONDS and len(lost_votes) < _MOST_VOTES:
+        stand_in, began = waiting[0], time.monotonic()
         waiting = [each for each in waiting if each != stand_in]
         try:
             verdicts = sweep_against(stand_in)
-        except Unavailable:
+        except InputError:  # Another stand-in would meet the same fault.
             raise
         except ExplorerError as error:
             failures.append(error)
+            lost_s += time.monotonic() - began
             continue
         agreeing = [config for config, each in verdicts.items() if each.status.is_right]
         dissent = {config: each.message for config, each in verdicts.items() if differing_output(each.message)}

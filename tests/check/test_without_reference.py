@@ -57,7 +57,7 @@ def test_configs_are_checked_against_the_default_and_every_output_says_so(device
 
 def test_verdicts_do_not_outlive_the_default_that_gave_them():
     sweep(halving([OFF_BY_ONE, SOUND]), exhaustive=True)
-    (standing,) = sweep(halving([SOUND, OFF_BY_ONE]), exhaustive=True).standings
+    (standing,) = sweep(halving([SOUND, OFF_BY_ONE]), exhaustive=True)
     assert standing.winner.config.params["mode"] == SOUND and statuses("mode")[OFF_BY_ONE] == "wrong"
 
 
@@ -69,7 +69,7 @@ def test_a_default_that_leaves_outputs_unwritten_cannot_stand_in():
 @pytest.mark.parametrize("first", [OFF_BY_ONE, CRASHES, SATURATES])
 def test_the_majority_outvotes_a_faulty_first_config(first):
     problem = halving([first, SOUND], 'reference="majority"', threads=[32, 64, 96])
-    (standing,) = sweep(problem, exhaustive=True).standings
+    (standing,) = sweep(problem, exhaustive=True)
     assert {row.config.params["mode"] for row in standing.finalists} == {SOUND}
     assert len(standing.finalists) == 3 and len(searched()) == 4
 
@@ -88,7 +88,7 @@ COUNTED = "flops=lambda case, repeats: 2 * case.length * repeats"
 @pytest.mark.parametrize("fields", [STEPPED + COUNTED, COUNTED])
 def test_configs_rank_by_time_for_a_unit_of_work(device, fields):
     problem = halving([SOUND, OFF_BY_ONE], fields, repeats=[1, 2, 16])
-    (standing,) = sweep(problem, device, exhaustive=True).standings
+    (standing,) = sweep(problem, device, exhaustive=True)
     assert searched().status.isin(["ok", "stopped"]).sum() == 3
     assert standing.winner.config.params == {"mode": SOUND, "threads": 32, "repeats": 16}
     assert (standing.winner.flops, standing.winner.extras["work"]) == (512, 16)

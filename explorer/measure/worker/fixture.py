@@ -33,14 +33,12 @@ Check = tuple[torch.Tensor, Callable[[], str | None]]
 class Reference(NamedTuple):
     name: str
     run: Callable[[Mapping[str, Any]], Any]
-    is_stand_in: bool = False  # It is a config, so it takes only the declared dtypes, and may have a kernel's faults.
 
 
 @dataclass
 class _Answer:
     """The expected results for one amount of work."""
 
-    reference: Reference
     expected: list[Expected] = field(default_factory=list)
     nudges: int = 0
 
@@ -97,13 +95,12 @@ class Fixture:
         """Puts these values in the buffers, and runs the reference on them."""
         self.clear()
         self.operands, self._tolerance, self._lenient, self._least_scales = operands, tolerance, lenient, least_scales
-        for name, argument in self.problem.tensors.items():
-            buffer = self._buffers.get(name)
-            if argument.reads and operands[name] is None:
-                continue
-            if argument.writes and buffer:
-                self._written[name] = buffer
-            else:
+        given = [name for name, each in self.problem.tensors.items() if not each.reads or operands[name] is not None]
+        self._written = {name: self._buffers[name] for name in given if self.problem.tensors[name].writes}
+        self.problem.adjust_inputs(operands, self.results_for)
+        for name in given:
+            if name not in self._written:
+                buffer = self._buffers.get(name)
                 operands[name] = buffer.tensor.copy_(operands[name]) if buffer else operands[name]
                 self._checksums[name] = Checksum(buffer.raw if buffer else operands[name])
         self.arguments |= operands | {name: buffer.tensor for name, buffer in self._written.items()}
@@ -160,10 +157,10 @@ class Fixture:
             name: operands[name].clone() if name in operands else torch.empty_like(buffer.tensor)
             for name, buffer in self._written.items()
         }
-        return self._run(self._answers[self._work].reference, {**operands, **written})
+        return self._run(self._references(self.case, self._work), {**operands, **written})
 
     def _add_answer(self, work: Work) -> None:
-        answer = _Answer(reference := self._references(self.case, work))
+        answer, reference = _Answer(), self._references(self.case, work)
         self.poison(NAN_BYTE)
         began = time.perf_counter()
         results = self._run(reference, self.arguments)
@@ -171,7 +168,7 @@ class Fixture:
             if checksum.changed():
                 raise InputError(f"{reference.name} changes its input {name}: declare it InPlace, or work on a copy")
         self.reference_s = time.perf_counter() - began
-        if reference.is_stand_in and (flaw := self._flaw(results)):
+        if self.problem.checked_against and (flaw := self._flaw(results)):
             raise TrialFailure(Status.WRONG, f"{reference.name} {flaw}")
         ours = {buffer.raw.untyped_storage().data_ptr() for buffer in self._buffers.values()}
         for name, values in results.items():
@@ -269,7 +266,7 @@ class Fixture:
         return bool(precise and expected.mismatched(precise[expected.name]))
 
     def _in_float64(self, operands: Mapping[str, Any]) -> dict[str, torch.Tensor] | None:
-        if self._answers[self._work].reference.is_stand_in:
+        if self.problem.checked_against:  # A config takes only the declared dtypes.
             return None
         floats = (name for name, each in operands.items() if torch.is_tensor(each) and each.is_floating_point())
         with suppress(InputError, torch.OutOfMemoryError):

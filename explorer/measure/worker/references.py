@@ -41,7 +41,7 @@ class References:
             name = f"{config}, which stands in for a reference,"
             with _blaming(name):
                 build = problem.lower(bound, config, self.sanitized)
-                self._stand_ins[key] = Reference(name, partial(self._run, name, build, compiled(build), bound), True)
+                self._stand_ins[key] = Reference(name, partial(self._run, name, build, compiled(build), bound))
         return self._stand_ins[key]
 
     def _run(self, name: str, build: Build, artifact: Artifact, bound: Case, arguments: Arguments) -> Any:
