@@ -17,3 +17,8 @@ class SetNames(NamedTuple):
     every: list[str]
     declared: list[str]  # These are the problem's own, and the others are derived from its timed inputs.
     resident: list[str]  # These stay in memory, and every trial meets them.
+
+    @property
+    def for_rivals(self) -> list[str]:
+        """A rival never promised to take the problem's own awkward inputs. A huge case has no time for other sets."""
+        return [TIMED, *(name for name in self.every if name not in self.declared and self.resident[1:])]
