@@ -16,7 +16,7 @@ from explorer.catalog import PackedProblem
 from explorer.errors import ExplorerError, InputError, Unavailable
 from explorer.measure.device import Conditions, Device, DeviceSpec, Setup
 from explorer.measure.gpu.timing_kernels import timing_build
-from explorer.measure.input_sets import InputSet, SetNames
+from explorer.measure.input_sets import TIMED, InputSet, SetNames
 from explorer.measure.rivals import rivals_of
 from explorer.measure.worker_handle import WorkerHandle
 from explorer.model.case import Case
@@ -34,7 +34,7 @@ _AHEAD_FOR_EACH_COMPILER = 16  # That is about a second's work.
 
 class LiveDevice(Device):
     def __init__(self, spec: DeviceSpec, against: Mapping[str, Build]) -> None:
-        self._spec, self._against = spec, against
+        self._spec, self._against, self.has_against = spec, against, bool(against)
         self._worker = WorkerHandle(spec)  # It starts first, since its import of torch is the longest wait.
         self.hardware = driver.describe(spec.index) if spec.kind is DeviceKind.GPU else EMULATED
         self._pool = CompilePool("explorer.backends.cuda.builds", size=spec.most_compilers)
@@ -65,12 +65,17 @@ class LiveDevice(Device):
         for config in islice(configs, _AHEAD_FOR_EACH_COMPILER * self._pool.size):
             self._pool.submit(problem.lower(bound, config, bool(self._spec.sanitizer)))
 
-    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST) -> None:
+    def open(self, problem: Problem, case: Case, seed: int, goal: Goal = BURST, stand_in: Config | None = None) -> None:
         self._problem, self._case, self.best_us = problem, case, None
         self._bound = problem.bind(case, self.hardware)
         self._rivals = {**rivals_of(problem, case, self._spec.kind), **self._against}
         is_general = all(variant.is_general for variant in problem.variants.values())
-        self._opened = self._lane.submit(self._open, PackedProblem.of(problem), case, seed, is_general, goal)
+        compiling = None
+        if problem.checked_against:  # The worker then finds it in the cache.
+            stand_in = stand_in and problem.stand_in(self._bound, elected=stand_in)
+            compiling = self._pool.submit(self._build(stand_in or problem.stand_in(self._bound)))
+        packed = PackedProblem.of(problem)  # It comes last, since a variant may carry the builds lowered so far.
+        self._opened = self._lane.submit(self._open, compiling, packed, case, seed, is_general, goal, stand_in)
 
     def submit(self, config: Config) -> Future[Outcome]:
         outcome: Future[Outcome] = Future()
@@ -127,11 +132,13 @@ class LiveDevice(Device):
         return self.race([PLAIN_READ], 0, 5, 5)[0].time_us if PLAIN_READ in self._rivals else None
 
     def rivals(self) -> dict[str, Outcome]:
-        unchecked = Outcome(Status.OK)
-        return {
-            name: unchecked if name in FLOORS else self._check(build, InputSet()) or unchecked
-            for name, build in self._rivals.items()
-        }
+        problem, outcomes = self._problem, dict.fromkeys(self._rivals, Outcome(Status.OK))
+        for inputs in self._opened.result().for_rivals:
+            for name, build in self._rivals.items():
+                is_own = name not in self._against and problem.rivals.get(name, problem.reference) is problem.reference
+                if name not in FLOORS and (inputs == TIMED or not is_own) and outcomes[name].status.is_right:
+                    outcomes[name] = self._check(build, InputSet(inputs)) or outcomes[name]
+        return outcomes
 
     def race(
         self, entrants: Sequence[Config | str], seconds: float, least: int, most: int, recheck: bool = False
@@ -181,7 +188,13 @@ class LiveDevice(Device):
     def _build(self, config: Config, bound: Case | None = None) -> Build:
         return self._problem.lower(bound or self._bound, config, bool(self._spec.sanitizer))
 
-    def _open(self, *opening: Any) -> SetNames:
+    def _open(self, stand_in: Future[Any] | None, *opening: Any) -> SetNames:
+        try:
+            if stand_in:
+                stand_in.result()
+        except TrialFailure as failure:
+            cause = f"the config that stands in for a reference does not compile: {failure.message}"
+            raise ExplorerError(cause) from None
         names = self._worker.open(*opening)
         return names._replace(resident=[name for name in names.resident if self._worker.prepare(InputSet(name))])
 

@@ -123,13 +123,15 @@ class WorkerHandle:
                     raise sanitizer.cannot_check(found)
             if self._opened is None:
                 self._opened = self._child.call("open", *self._opening)
-        except (ChildDied, TrialFailure, ExplorerError) as error:
+        except (ChildDied, ChildTimedOut, TrialFailure, ExplorerError) as error:
             self._replace()
             if self._closed:
                 raise CancelledError from None
             if isinstance(error, ExplorerError):
                 raise
             cause = error.message if isinstance(error, TrialFailure) else f"it {error}"
+            if isinstance(error, ChildTimedOut):
+                cause = f"it was still running after {self._spec.timeout_s:g} s"
             raise ExplorerError(_shorten(f"the worker could not prepare the case: {cause}")) from None
         return self._child
 
