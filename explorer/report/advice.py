@@ -49,7 +49,7 @@ def advice(history: History, effects: Effects | None) -> Iterator[str]:
             )
             return
     yield from _distance(standing)
-    if is_at_floor(standing.share_of_read_speed):
+    if is_at_floor(standing.share_of_floor):
         return
     yield from _profile(history, standing.winner)
     if effects:
@@ -61,20 +61,28 @@ def advice(history: History, effects: Effects | None) -> Iterator[str]:
 
 
 def _distance(standing: Standing) -> Iterator[str]:
-    share, rival = standing.share_of_read_speed, standing.fastest_rival
-    if not (standing.floor_us and standing.read and share):
-        kind = "This problem counts FLOPs, so it has no memory floor" if standing.teraflops else "No floor was timed"
-        yield f"{kind}, and the gain that is left is unknown."
+    share, rival = standing.share_of_floor, standing.fastest_rival
+    floor = standing.floor_name
+    if not (standing.floor_us and share):
+        yield "No floor was timed, and the gain that is left is unknown."
+    elif is_at_floor(share) and standing.is_compute_bound:
+        yield (
+            f"The winner is at the floor, with {percent(share)} of the speed of a {floor}. More tuning will not help: "
+            "only fewer FLOPs or a narrower dtype will."
+        )
     elif is_at_floor(share):
         yield (
-            f"The winner is at the floor, with {percent(share)} of a {standing.read.variant}'s speed. More tuning will "
+            f"The winner is at the floor, with {percent(share)} of a {floor}'s speed. More tuning will "
             "not help: only moving fewer bytes will, such as by fusing the kernel with its neighbour."
         )
     elif share > 1:
-        yield f"The winner is well ahead of a {standing.read.variant}, so that floor does not bound it."
+        yield f"The winner is well ahead of a {floor}, so that floor does not bound it."
     else:
-        extra = extra_time(standing.time_us, standing.floor_us)
-        yield f"The winner takes {extra} longer than a {standing.read.variant}, about all that is left to gain."
+        extra, bound = (
+            extra_time(standing.time_us, standing.floor_us),
+            "the most" if standing.teraflops else "about all",
+        )
+        yield f"The winner takes {extra} longer than a {floor}, {bound} that is left to gain."
     if rival and rival.time_us and rival.time_us < standing.time_us and not too_close(rival, standing.winner):
         sentence = Markup("{} is {} faster, so a better design exists. Try a new variant.")
         yield sentence.format(code(rival.variant), duration(standing.time_us - rival.time_us))

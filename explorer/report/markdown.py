@@ -48,7 +48,7 @@ def _winner_cells(history: History, rival_names: list[str]) -> Iterator[str]:
             yield times(ratio) + (f" ({Verdict.TOO_CLOSE})" if too_close(other, standing.winner) else "")
         else:
             yield ""
-    yield percent(standing.share_of_read_speed) if standing.share_of_read_speed else ""
+    yield percent(standing.share_of_floor) if standing.share_of_floor else ""
 
 
 def _document(header: list[str], rows: Sequence[list[str]], captions: list[str], histories: Iterable[History]) -> str:

@@ -60,7 +60,7 @@ class Overview:
 
     @property
     def shares_of_floor(self) -> list[tuple[float, Row]]:
-        return self._ranked(lambda each: each.share_of_read_speed)
+        return self._ranked(lambda each: each.share_of_floor)
 
     @property
     def scalings(self) -> list[Scaling]:

@@ -26,6 +26,7 @@ from explorer.report.effects import Effects
 from explorer.report.findings import findings
 from explorer.report.markdown import changes_markdown, winners_markdown
 from explorer.report.overview import family_of, overviews
+from explorer.report.roofline import rooflines
 from explorer.report.scaling import losses
 from explorer.report.trial_table import trial_table
 from explorer.results.compare import Change, Verdict, doubts, holds_trials, tally
@@ -33,7 +34,7 @@ from explorer.results.history import History, histories
 from explorer.results.index import Best
 from explorer.results.schema import CASE_COLUMNS, Row
 from explorer.results.store import problem_rows, read_rows
-from explorer.units import duration, energy, size
+from explorer.units import duration, energy, rate, size
 
 
 class Section:
@@ -141,7 +142,7 @@ def _templates() -> jinja2.Environment:
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     wording = [phrases.behind, phrases.case_details, phrases.code, phrases.counted, phrases.device_name, phrases.times]
     wording += [phrases.extra_time, phrases.percent, phrases.reproduce_command, phrases.settings]
-    others = duration, energy, size, origin, losses, doubts, tally, winners_markdown, changes_markdown
+    others = duration, energy, rate, size, origin, rooflines, losses, doubts, tally, winners_markdown, changes_markdown
     templates.filters |= {each.__name__: each for each in (*wording, *others, statistics.geometric_mean)}
     templates.filters["date"] = lambda timestamp: f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d %H:%M} UTC"
     templates.filters["colour"] = lambda series: f"c{series % COLOURS}"

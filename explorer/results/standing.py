@@ -10,12 +10,14 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from explorer.model.fingerprint import is_same_source
+from explorer.model.floor import LAUNCH_US, peak_teraflops
+from explorer.model.hardware import H100, DeviceKind, gpu_name
 from explorer.model.trial import FLOORS, Phase, Status
 from explorer.results.failures import UNSAFE, Failures, failures_after
 from explorer.results.index import Best, configs_json
 from explorer.results.schema import IS_RIGHT, Row
 from explorer.results.store import problem_rows
-from explorer.units import duration
+from explorer.units import duration, rate
 
 # Winners depend only on the run-offs and the failures. A folder may have millions more rows.
 IS_DECIDING = (pc.field("phase") != Phase.SEARCH.value) | ~IS_RIGHT
@@ -83,14 +85,46 @@ class Standing:
         return self.winner.flops / self.time_us / 1e6 if self.winner.flops else None
 
     @property
-    def floor_us(self) -> float | None:
-        """The plain read's or copy's time, scaled to all the bytes of a call. A compute-bound problem has none."""
-        if self.winner.flops or not (self.read and self.read.time_us and self.read.bytes_moved):
+    def peak_teraflops(self) -> float | None:
+        winner = self.winner
+        # A replay keeps no hardware, and its recordings come from this GPU.
+        hardware = winner.extras.get("hardware") or (vars(H100) if gpu_name(winner.device) == H100.name else None)
+        if not hardware or winner.device_kind is DeviceKind.EMULATOR:
             return None
-        return self.read.time_us * (self.winner.bytes_moved or 0) / self.read.bytes_moved
+        return peak_teraflops(hardware["arch"], hardware["sm_count"], winner.dtype)
 
     @property
-    def share_of_read_speed(self) -> float | None:
+    def memory_floor_us(self) -> float | None:
+        """The plain read's or copy's time, with all but its launch scaled to the bytes of a call."""
+        if not (self.read and self.read.time_us and self.read.bytes_moved):
+            return None
+        launch_us = min(LAUNCH_US, self.read.time_us)
+        moving_us = (self.read.time_us - launch_us) * (self.winner.bytes_moved or 0) / self.read.bytes_moved
+        return moving_us + launch_us / self.winner.extras.get("work", 1)
+
+    @property
+    def compute_floor_us(self) -> float | None:
+        if not (self.winner.flops and (peak := self.peak_teraflops)):
+            return None
+        return self.winner.flops / peak / 1e6 + LAUNCH_US / self.winner.extras.get("work", 1)
+
+    @property
+    def is_compute_bound(self) -> bool:
+        return (self.compute_floor_us or 0) > (self.memory_floor_us or 0)
+
+    @property
+    def floor_us(self) -> float | None:
+        return self.compute_floor_us if self.is_compute_bound else self.memory_floor_us
+
+    @property
+    def floor_name(self) -> str:
+        """It reads after "a"."""
+        if self.is_compute_bound:
+            return f"kernel at the peak of {rate(self.peak_teraflops or 0)} TFLOP/s"
+        return self.read.variant if self.read else ""
+
+    @property
+    def share_of_floor(self) -> float | None:
         return self.floor_us / self.time_us if self.floor_us else None
 
     def speedup_over(self, other: Row) -> float | None:

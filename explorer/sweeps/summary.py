@@ -71,16 +71,13 @@ def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
             "energy",
             f"{energy(winner.energy_mj)} (95%: {interval}) at {winner.power_w:.0f} W{ties * winner.goal.is_energy}",
         )
-    if standing.teraflops:
-        yield "speed", f"{rate(standing.teraflops)} TFLOP/s"
-    else:
-        share, read = standing.share_of_read_speed, standing.read
-        speed = f"{rate(standing.gigabytes_per_s)} GB/s"
-        if share and read:
-            speed += (
-                f", {share:.1%} of a {read.variant}'s ({size(read.bytes_moved or 0)} in {duration(read.time_us or 0)})"
-            )
-        yield "speed", speed
+    speed = f"{rate(standing.teraflops)} TFLOP/s" if standing.teraflops else f"{rate(standing.gigabytes_per_s)} GB/s"
+    share, read = standing.share_of_floor, standing.read
+    if standing.is_compute_bound:
+        speed += f", {share:.1%} of the speed of a {standing.floor_name} ({duration(standing.floor_us or 0)})"
+    elif share and read:
+        speed += f", {share:.1%} of a {read.variant}'s ({size(read.bytes_moved or 0)} in {duration(read.time_us or 0)})"
+    yield "speed", speed
     for failed in winner.extras.get("fails_at", []):
         yield "warning", f"the winner fails at the shape {shape_text(failed['shape'])}: {failed['reason']}"
     if winner.extras.get("fails_at"):

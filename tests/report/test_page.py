@@ -40,7 +40,7 @@ def test_the_headline_gives_the_winner_its_margins_and_the_floor():
     assert "Time 100.0 µs 99.80 µs – 100.2 µs" in text
     assert "Speed-up over torch.amin 2.50×" in text
     assert "Speed-up over the default 1.50×" in text
-    assert "Share of the floor's speed 90.0% 2,000 GB/s" in text
+    assert "Share of the floor's speed 86.2% 2,000 GB/s" in text
     assert "Winner folded unroll=8" in text
     assert "explorer sweep row_min --param unroll=8" in text
     assert "SM clock 1,980 MHz" in text
@@ -56,7 +56,7 @@ def test_a_wrong_rival_is_shown_as_wrong_and_never_sets_the_headline():
     page = render(small_race(rival("theirs", 50.0, status="wrong", message="y[3] is 7"), rival("torch.amin", 200.0)))
     assert "Speed-up over torch.amin 2.00×" in words(page)
     assert "theirs: wrong: y[3] is 7" in words(page)
-    assert "| 100.0 µs | wrong | 2.00× | 1.50× | 90.0% |" in markdown(page)
+    assert "| 100.0 µs | wrong | 2.00× | 1.50× | 86.2% |" in markdown(page)
 
 
 def test_a_whole_sweep_has_every_section():
