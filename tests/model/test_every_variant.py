@@ -52,9 +52,9 @@ def test_a_variant_is_right_on_the_emulator(name, variant, slow_configs_too):
 
 
 @pytest.mark.parametrize("name", FAMILIES.values())
-def test_every_family_runs_on_sm_75(name):
-    problem = load(name)
-    assert next(problem.space(problem.bind(problem.case(problem.shapes[0]), T4)).untuned(), None)
+def test_every_family_runs_on_sm_75_or_for_bfloat16_tensor_cores_on_sm_86(name):
+    problem, oldest = load(name), replace(H100, arch=86, shared_per_block=99 << 10) if name == "matmul" else T4
+    assert next(problem.space(problem.bind(problem.case(problem.shapes[0]), oldest)).untuned(), None)
 
 
 def test_every_shipped_config_is_still_legal():

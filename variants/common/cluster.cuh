@@ -20,17 +20,25 @@ __device__ inline void sync_cluster() {
 #endif
 }
 
-// An mbarrier in shared memory. A phase ends when one thread has said how many bytes to expect and all have come.
+// A quicker `sync_cluster`, which orders only the `init` of each ByteBarrier.
+__device__ inline void share_barriers() {
+#ifdef EXPLORER_EMULATOR
+  emulator::cluster_sync();
+#else
+  asm volatile("barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+// An mbarrier in shared memory. A phase ends when enough threads have arrived, and the bytes that they expect have come.
 // Call `init` from one thread and then `sync_cluster` before any other use.
 class alignas(8) ByteBarrier {
  public:
 #ifdef EXPLORER_EMULATOR
-  void init() { *this = {}; }
-
-  void expect(int bytes) {
-    announced = true;
-    count(bytes);
-  }
+  void init(int arrivals = 1) { missing = parity = 0, pending = per_phase = arrivals; }
+  void arrive() { expect(0); }
+  void arrive_at(int rank) { emulator::map_shared(this, rank)->arrive(); }
+  void expect(int bytes) { --pending, count(bytes); }
+  void wait_in_block(unsigned phase) { wait(phase); }
 
   void wait(unsigned phase) {
     while (parity == phase % 2) emulator::yield();
@@ -41,33 +49,44 @@ class alignas(8) ByteBarrier {
     emulator::map_shared(this, rank)->count(-int(sizeof value));
   }
 
- private:
   void count(int bytes) {
     missing += bytes;
-    if (announced && missing == 0) announced = false, parity = !parity;
+    if (pending == 0 && missing == 0) pending = per_phase, parity = !parity;
   }
 
+ private:
   int missing;
-  bool announced, parity;
+  unsigned pending : 15, per_phase : 15, parity : 1;
 #else
-  __device__ void init() {
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;\n\tfence.mbarrier_init.release.cluster;" ::"r"(address(this))
+  __device__ void init(int arrivals = 1) {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;\n\tfence.mbarrier_init.release.cluster;" ::"r"(address(this)),
+                 "r"(arrivals)
                  : "memory");
   }
 
+  __device__ void arrive() { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address(this)) : "memory"); }
+
+  // Arrives at block `rank`'s copy of this barrier. It hands that block no data, so it needs no fence.
+  __device__ void arrive_at(int rank) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address(this, rank)) : "memory");
+  }
+
+  // Arrives, and makes the phase wait for this many bytes too.
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(address(this)), "r"(bytes) : "memory");
   }
 
-  // Phases count from 0. Other blocks release what they send at cluster scope, so the default, CTA scope, is too weak.
-  __device__ void wait(unsigned phase) {
-    asm volatile(
-        "{\n\t.reg .pred over;\n"
-        "again:\n\tmbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 over, [%0], %1;\n\t"
-        "@!over bra again;\n}" ::"r"(address(this)),
-        "r"(phase % 2)
-        : "memory");
-  }
+#define WAIT_FOR_PHASE(scope)                                                                    \
+  asm volatile("{\n\t.reg .pred over;\nagain:\n\tmbarrier.try_wait.parity.acquire." scope        \
+               ".shared::cta.b64 over, [%0], %1;\n\t@!over bra again;\n}" ::"r"(address(this)), \
+               "r"(phase % 2)                                                                    \
+               : "memory")
+
+  // Phases count from 0. Other blocks release what they `send` at cluster scope, so CTA scope is too weak for that.
+  __device__ void wait(unsigned phase) { WAIT_FOR_PHASE("cluster"); }
+  // This quicker wait is enough for what TMA or this block's own threads wrote.
+  __device__ void wait_in_block(unsigned phase) { WAIT_FOR_PHASE("cta"); }
+#undef WAIT_FOR_PHASE
 
   // Stores to block `rank`'s copy of `target`, and counts the bytes on that block's copy of this barrier.
   __device__ void send(int rank, uint4* target, uint4 value) {

@@ -1,0 +1,46 @@
+"""The plan of the mma.sync variant, for sm_80 and later."""
+
+from explorer import Case, Launch, Params, Plan, ceil_div, require
+
+from .launches import SLAB_K, SLAB_ROW_BYTES, Product, plan_product, staging_bytes
+from .problem import a_has_k_inner
+
+PORTABLE = {
+    "tile_m": [128, 16, 32, 64, 256],
+    "tile_n": [128, 64, 256],
+    "warps_m": [2, 1, 4],
+    "warps_n": [2, 4],
+    "stages": [3, 2, 4],
+    "group": [8],
+    "splits": [1, 2, 4, 8, 16, 64],
+}
+
+
+def portable(case: Case, params: Params) -> Plan:
+    rows, width = params.tile_m // params.warps_m, params.tile_n // params.warps_n
+    require(params.tile_m % (16 * params.warps_m) == 0, "a warp takes a multiple of 16 rows")
+    require(params.tile_n % 64 == 0 and width % 16 == 0, "tile_n is a multiple of 64, and a warp's share of 16")
+    require(a_has_k_inner(case) or params.tile_m % 64 == 0, "tile_m is a multiple of 64 where a is transposed")
+    require(rows * width <= 64 * 64 and params.warps_m * params.warps_n <= 8, "a warp's sums must fit in registers")
+    require(params.stages >= 2, "one stage loads while another is multiplied")
+    stage_bytes = (params.tile_m + params.tile_n) * SLAB_ROW_BYTES
+
+    def multiply(product: Product) -> Launch:
+        a, b = product.a, product.b
+        return Launch(
+            "product",
+            grid=product.pieces,
+            block=32 * params.warps_m * params.warps_n,
+            shared=max(params.stages * stage_bytes, staging_bytes(case, params)),
+            args=[a.memory, a.stride, b.memory, b.stride, product.outputs, product.schedule],
+            overlap=product.overlap,
+        )
+
+    return plan_product(case, params, SLAB_K, (1, 1), multiply)
+
+
+def portable_default(case: Case) -> dict[str, int]:
+    if case.m <= 32 and a_has_k_inner(case):
+        return {"tile_m": 32, "tile_n": 64, "stages": 4}
+    is_small = min(case.m, case.n) <= 64 or ceil_div(case.m, 128) * ceil_div(case.n, 128) < case.device.sm_count
+    return {"tile_m": 64, "tile_n": 64, "stages": 4} if is_small else {}
