@@ -30,6 +30,7 @@ class DeviceSpec:
     sanitizer: str | None = None
     paced: bool = False  # A paced replay takes as long as the recorded GPU did.
     most_compilers: int | None = None
+    compiler_modules: tuple[str, ...] = ("explorer.backends.cuda.builds",)  # Compilers start with these imported.
 
     @classmethod
     def parse(cls, name: object, without_gpu: DeviceKind, cache: str = "cold", **others: Any) -> "DeviceSpec":

@@ -284,7 +284,7 @@ class Problem:
         bound: dict[str, Any] = {"device": device}
         for name, argument in self.arguments.items():
             if isinstance(argument, Scalar):
-                bound[name] = Number(name)
+                bound[name] = Number(name, argument.default)
             else:
                 with blaming_user_code(f"the shape of {name}"):
                     alignment = (alignments or {}).get(name, MAX_ALIGNMENT)

@@ -27,7 +27,7 @@ class EveryConfig:
     """The proposals of an exhaustive sweep. The defaults go first, so that slow configs are dropped early."""
 
     def __init__(self, space: Space) -> None:
-        if space.size > MOST_TO_LIST:
+        if (len(space.recorded) or space.size) > MOST_TO_LIST:
             raise InputError(
                 f"{space.size:,} combinations are too many for an exhaustive sweep: give --trials or --time"
             )
@@ -53,7 +53,7 @@ def give_head_start(job: Job, device: Device) -> None:
     """Compiling sets the pace of an exhaustive sweep, so it need not wait for the stored trials to be read."""
     if job.budget.exhaustive:
         space = job.narrowing.apply(device.set_up(job.problem, job.case).space)
-        if space.size <= MOST_TO_LIST:
+        if (len(space.recorded) or space.size) <= MOST_TO_LIST:
             device.compile_ahead(job.problem, job.case, space.legal_configs())
 
 

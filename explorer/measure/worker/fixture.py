@@ -190,6 +190,9 @@ class Fixture:
                     return f"left elements of {name} unwritten ({count}), or read outside an input"
                 if not self._lenient and count_not_finite(values) == values.numel() > 0:
                     return f"gives only NaN or infinity in {name}, so nothing can be checked on these inputs"
+        as_before = (name in self.operands and torch.equal(each, self.operands[name]) for name, each in results.items())
+        if self.problem.reference is None and not self._lenient and all(as_before):
+            return "changes nothing, so nothing can be checked on these inputs"
         return None
 
     def _verdicts(self, returned: Any) -> list[Check]:
