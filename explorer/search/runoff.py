@@ -51,6 +51,8 @@ def run_off(
         # A leader that failed after its timing may have kept a sound config out of the heats.
         if not result.failed.keys().isdisjoint(leaders) and len(waiting) > len(result.finalists):
             result.finalists = {}
+    if not result.finalists and device.has_against:  # The user's files are timed even if no config is right.
+        _final(device, [], result)
     return result
 
 
