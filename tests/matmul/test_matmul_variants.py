@@ -41,8 +41,8 @@ def drawn_config(rng, variant, fixed, case):
 
 
 BUILDS = [
-    ("persistent", "bfloat16", "nt", False, "none", {"tile_m": 128, "tile_n": 96, "tile_k": 64}),
-    ("persistent", "float16", "tn", True, "swiglu", {"tile_m": 128, "tile_n": 128, "tile_k": 64}),
+    ("persistent", "bfloat16", "nt", False, "none", {"tile_m": 128, "tile_n": 96, "tile_k": 64, "store_turns": 2}),
+    ("persistent", "float16", "tn", True, "swiglu", {"tile_m": 128, "tile_n": 128, "tile_k": 64, "store_turns": 1}),
     ("few_rows", "bfloat16", "nt", True, "swiglu", {"tile_m": 8, "tile_n": 48, "tile_k": 128}),
     ("portable", "bfloat16", "nt", True, "gelu", {"tile_m": 32, "tile_n": 64, "warps_m": 2, "warps_n": 2, "stages": 3}),
     (
@@ -55,7 +55,7 @@ BUILDS = [
     ),
 ]
 ON_A_GPU_ONLY = [
-    ("persistent", "bfloat16", "nn", True, "gelu", {"tile_m": 128, "tile_n": 256, "tile_k": 64}),
+    ("persistent", "bfloat16", "nn", True, "gelu", {"tile_m": 128, "tile_n": 256, "tile_k": 64, "store_turns": 2}),
     ("persistent", "float16", "tt", False, "relu", {"tile_m": 64, "tile_n": 160, "tile_k": 128}),
     ("few_rows", "float16", "nn", True, "none", {"tile_m": 32, "tile_n": 64, "tile_k": 256}),
     (

@@ -7,8 +7,10 @@
 #ifdef EXPLORER_EMULATOR
 inline bool is_elected() { return threadIdx.x % 32 == 0; }
 inline void prefetch_map(const CUtensorMap&) {}
+inline unsigned long long l2_policy(bool) { return 0; }
 
-inline void copy_box(char* target, const CUtensorMap& map, int row, int column, ByteBarrier& barrier, unsigned blocks) {
+inline void copy_box(char* target, const CUtensorMap& map, int row, int column, ByteBarrier& barrier,
+                     unsigned blocks, unsigned long long) {
   const auto& matrix = reinterpret_cast<const emulator::TensorMap&>(map);
   const unsigned size = matrix.itemsize, width = matrix.box[0], elements = width * matrix.box[1];
   if (size_t(target) % 128 || column * size % 16) __trap();
@@ -37,15 +39,24 @@ __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+// What is read once should be the first to leave L2.
+__device__ __forceinline__ unsigned long long l2_policy(bool is_read_once) {
+  unsigned long long first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return is_read_once ? first : normal;
+}
+
 // Copies the box with this corner, and counts its bytes on the barrier. Elements past the matrix's edges are zeros.
 // Unless `blocks` is 0, it is a mask of the cluster's blocks, and each of those gets the box and the count.
 __device__ __forceinline__ void copy_box(char* target, const CUtensorMap& map, int row, int column,
-                                         ByteBarrier& barrier, unsigned blocks) {
+                                         ByteBarrier& barrier, unsigned blocks, unsigned long long policy) {
 #define COPY_BOX(modifier, operand)                                                                      \
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier    \
-               " [%0], [%1, {%2, %3}], [%4]" operand ";" ::"r"(unsigned(__cvta_generic_to_shared(target))), \
-               "l"(&map), "r"(column), "r"(row), "r"(unsigned(__cvta_generic_to_shared(&barrier))),      \
-               "h"((unsigned short)blocks)                                                               \
+               ".L2::cache_hint [%0], [%1, {%2, %3}], [%4]" operand ", %6;"                              \
+               :                                                                                         \
+               : "r"(unsigned(__cvta_generic_to_shared(target))), "l"(&map), "r"(column), "r"(row),      \
+                 "r"(unsigned(__cvta_generic_to_shared(&barrier))), "h"((unsigned short)blocks), "l"(policy) \
                : "memory")
   if (blocks) COPY_BOX(".multicast::cluster", ", %5");
   else COPY_BOX("", "");

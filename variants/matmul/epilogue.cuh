@@ -17,10 +17,11 @@ struct Outputs {
   __device__ float bias_at(int index) const { return biased && bias ? widen(bias[index]) : 0; }
 };
 
+// It holds `staged_rows` of a tile's rows at a time.
 struct Staging {
   static constexpr int chunks = tile_columns / chunk_size;
   // The spare chunk is read by a shifted store, and an odd number puts eight rows on different banks.
-  uint4 rows[tile_m < 16 ? 16 : tile_m][(chunks + 1) | 1];
+  uint4 rows[staged_rows < 16 ? 16 : staged_rows][(chunks + 1) | 1];
   float bias[tile_n];
 
   __device__ __forceinline__ void load_bias(const Outputs& out, int n, int column, int thread, int threads) {
@@ -30,7 +31,7 @@ struct Staging {
     }
   }
 
-  // The row and the column are the warp's first, within the tile.
+  // The row and the column are the warp's first, within what is staged.
   template <int Blocks> __device__ __forceinline__ void put(const Sums<Blocks>& sums, int row, int column) {
     const int lane = threadIdx.x % warp_lanes;
     row += lane / 4, column += lane % 4 * 2;
@@ -52,7 +53,7 @@ struct Staging {
 
   template <int Threads>
   __device__ __forceinline__ void store(scalar_t* c, const Schedule& shape, const Work& work, int thread) const {
-    const int height = min(tile_m, shape.m - work.row), width = min(tile_columns, shape.n - work.column);
+    const int height = min(staged_rows, shape.m - work.row), width = min(tile_columns, shape.n - work.column);
     if (height <= 0 || width <= 0) return;
     scalar_t* corner = c + size_t(work.row) * shape.n + work.column;
     if (shape.n % chunk_size == 0 && reinterpret_cast<size_t>(c) % sizeof(uint4) == 0) {
@@ -75,7 +76,7 @@ struct Staging {
       uint4 low[unroll], high[unroll];
 #pragma unroll
       for (int u = 0; u < unroll; ++u) {
-        const uint4* pair = rows[min(row + u * rows_at_once, tile_m - 1)] + chunk;
+        const uint4* pair = rows[min(row + u * rows_at_once, staged_rows - 1)] + chunk;
         low[u] = pair[0], high[u] = IsAligned ? low[u] : pair[1];
       }
 #pragma unroll
@@ -83,7 +84,8 @@ struct Staging {
         const int head = IsAligned ? 0 : (0 - unsigned(reinterpret_cast<size_t>(start))) / sizeof *start % chunk_size;
         const uint4 values = shifted(low[u], high[u], head);
         const bool fits = row + u * rows_at_once < height && head + (chunk + 1) * chunk_size <= width;
-        if (fits) __stwb(reinterpret_cast<uint4*>(start + head), values);  // A plain store may be split in four.
+        if (fits && streams_c) __stcs(reinterpret_cast<uint4*>(start + head), values);
+        if (fits && !streams_c) __stwb(reinterpret_cast<uint4*>(start + head), values);  // A plain store may be split in four.
       }
     }
   }
@@ -127,9 +129,9 @@ __device__ __forceinline__ void store_partials(const Sums<Blocks>& sums, float* 
 
 // `lanes` neighbouring lanes share the splits of four columns. They add in a fixed order, so the bits never vary.
 template <int BlockSize>
-__global__ void __launch_bounds__(BlockSize) add_partials(Outputs out, int m, int n, int splits, int lanes) {
+__global__ void __launch_bounds__(BlockSize) add_partials(Outputs out, int m, int n, int split_count, int lanes) {
   const unsigned thread = blockIdx.x * BlockSize + threadIdx.x, item = thread / lanes, width = padded(n);
-  const int row = item / (width / 4), column = item % (width / 4) * 4, first_split = row < m ? thread % lanes : splits;
+  const int row = item / (width / 4), column = item % (width / 4) * 4, first_split = row < m ? thread % lanes : split_count;
   const auto add = [](float4 a, float4 b) { return float4{a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; };
   float values[halves][4];
 #pragma unroll
@@ -142,7 +144,7 @@ __global__ void __launch_bounds__(BlockSize) add_partials(Outputs out, int m, in
     const float* first = out.partials + (size_t(row) * halves + half) * width + column;
     float4 sum{};
 #pragma unroll 8
-    for (int split = first_split; split < splits; split += lanes) {
+    for (int split = first_split; split < split_count; split += lanes) {
       sum = add(sum, __ldcg(reinterpret_cast<const float4*>(first + size_t(split) * m * halves * width)));
     }
     sum = merge_lanes(sum, lanes, add);

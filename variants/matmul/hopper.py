@@ -6,18 +6,24 @@ from .launches import SLAB_K, SLAB_ROW_BYTES, Operand, Product, plan_product, st
 from .problem import a_has_k_inner, b_has_k_inner, halves
 
 MOST_STAGES = 32
-BARRIER_BYTES = 8 * (2 * MOST_STAGES + 2)
+BARRIER_BYTES = 8 * (2 * MOST_STAGES + 4)
 SWIZZLE_PERIOD = 1024
 WGMMA_ROWS = 64
 SMS_PER_GPC = 16  # A cluster lies in one GPC, and some GPCs have no more SMs than this.
 
-_SHARED = {"stages": [MOST_STAGES, 4, 8], "splits": [1, 2, 3, 4, 8, 16, 32, 64, 128]}
+_SHARED = {
+    "evict_b": [False, True],
+    "streams_c": [False, True],
+    "stages": [MOST_STAGES, 4, 8],
+    "splits": [1, 2, 3, 4, 8, 16, 32, 64, 128],
+}
 PERSISTENT = {
     "tile_m": [128, 64],
     "tile_n": [128, 32, 48, 64, 96, 112, 160, 192, 224, 256],
     "tile_k": [64, 128],
     "cluster_m": [1, 2, 4],
     "cluster_n": [1, 2, 4],
+    "store_turns": [1, 2],
     "group": [8, 2, 4, 16, 32],
     **_SHARED,
 }
@@ -27,6 +33,7 @@ FEW_ROWS = {
     "tile_k": [128, 64, 256],
     "cluster_m": [1],
     "cluster_n": [1, 2, 4],
+    "store_turns": [1],
     "group": [8],
     **_SHARED,
 }
@@ -52,10 +59,14 @@ def persistent(case: Case, params: Params) -> Plan:
     )
     require(params.tile_m in (8, 16, 32, 64, 128), "tile_m is a power of two from 8 to 128")
     require(params.tile_n % 16 == 0 and params.tile_k % SLAB_K == 0, "tile_n is a multiple of 16, and tile_k of 64")
+    require(
+        params.store_turns == 1 or params.store_turns * WGMMA_ROWS == params.tile_m, "each consumer can have a turn"
+    )
+    staged_rows = params.tile_m // params.store_turns
     slab_bytes = (params.tile_m + params.tile_n) * SLAB_ROW_BYTES
     stage_bytes = slab_bytes * params.tile_k // SLAB_K
     # wgmma reads 64 rows of a, however few the last stage holds.
-    fixed_bytes = ceil_div(staging_bytes(case, params) + BARRIER_BYTES, SWIZZLE_PERIOD) * SWIZZLE_PERIOD
+    fixed_bytes = ceil_div(staging_bytes(case, params, staged_rows) + BARRIER_BYTES, SWIZZLE_PERIOD) * SWIZZLE_PERIOD
     fixed_bytes += max(WGMMA_ROWS * SLAB_ROW_BYTES - slab_bytes, 0)
     fitting = min((case.device.shared_per_block - fixed_bytes) // stage_bytes, MOST_STAGES)
     stages = min(params.stages, fitting)
@@ -75,11 +86,11 @@ def persistent(case: Case, params: Params) -> Plan:
             cluster=cluster,
             block=128 * (ceil_div(params.tile_m, WGMMA_ROWS) + 1),
             shared=fixed_bytes + stages * stage_bytes,
-            args=[a, b, product.outputs, product.schedule, minimum(stages, waves * product.steps + 1)],
+            args=[a, b, product.outputs, product.schedule, minimum(stages, waves * product.steps + 1), params.evict_b],
             overlap=product.overlap,
         )
 
-    return plan_product(case, params, params.tile_k, cluster, multiply)
+    return plan_product(case, params, params.tile_k, staged_rows, cluster, multiply)
 
 
 def _boxes(case: Case, operand: Operand, has_k_inner: bool, positions: int, sharers: int) -> TensorMap:

@@ -42,18 +42,24 @@ def padded(size: int) -> int:
     return ceil_div(size, CHUNK) * CHUNK
 
 
-def staging_bytes(case: Case, params: Params) -> int:
+def staging_bytes(case: Case, params: Params, rows: int) -> int:
     """The size of `Staging` in epilogue.cuh."""
     chunks = params.tile_n // halves(case) // CHUNK
-    return max(params.tile_m, 16) * ((chunks + 1) | 1) * 16 + 4 * params.tile_n
+    return max(rows, 16) * ((chunks + 1) | 1) * 16 + 4 * params.tile_n
 
 
 def plan_product(
-    case: Case, params: Params, tile_k: int, cluster: tuple[int, int], multiply: Callable[[Product], Launch]
+    case: Case,
+    params: Params,
+    tile_k: int,
+    staged_rows: int,
+    cluster: tuple[int, int],
+    multiply: Callable[[Product], Launch],
 ) -> Plan:
     m, n, k = case.m, columns(case), case.k
     constants = {
         "tile_k": tile_k,
+        "staged_rows": staged_rows,
         "a_has_k_inner": a_has_k_inner(case),
         "b_has_k_inner": b_has_k_inner(case),
         "biased": case.biased,

@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(threads) product(const scalar_t* a, long long 
     }
   }
 
-  if (shape.splits > 1) {
+  if (shape.split_count > 1) {
 #pragma unroll
     for (int i = 0; i < strips; ++i) store_partials(sums[i], out.partials, shape, work, row + 16 * i, column);
     return;

@@ -12,6 +12,7 @@ PORTABLE = {
     "warps_n": [2, 4],
     "stages": [3, 2, 4],
     "group": [8],
+    "streams_c": [False],
     "splits": [1, 2, 4, 8, 16, 64],
 }
 
@@ -31,12 +32,12 @@ def portable(case: Case, params: Params) -> Plan:
             "product",
             grid=product.pieces,
             block=32 * params.warps_m * params.warps_n,
-            shared=max(params.stages * stage_bytes, staging_bytes(case, params)),
+            shared=max(params.stages * stage_bytes, staging_bytes(case, params, params.tile_m)),
             args=[a.memory, a.stride, b.memory, b.stride, product.outputs, product.schedule],
             overlap=product.overlap,
         )
 
-    return plan_product(case, params, SLAB_K, (1, 1), multiply)
+    return plan_product(case, params, SLAB_K, params.tile_m, (1, 1), multiply)
 
 
 def portable_default(case: Case) -> dict[str, int]:

@@ -18,19 +18,19 @@ struct Work {
 
 // The grid of tiles is counted in clusters. `n` counts the output's columns.
 struct Schedule {
-  int m, n, k, up_start, grid_m, grid_n, group, splits, steps_per_split;
+  int m, n, k, up_start, grid_m, grid_n, group_rows, split_count, steps_per_split;
 
-  __device__ int size() const { return grid_m * grid_n * splits; }
-  __device__ int split(unsigned index) const { return splits > 1 ? index / (grid_m * grid_n) : 0; }
+  __device__ int size() const { return grid_m * grid_n * split_count; }
+  __device__ int split(unsigned index) const { return split_count > 1 ? index / (grid_m * grid_n) : 0; }
   __device__ int first_k(int split) const { return split * steps_per_split * tile_k; }
   __device__ int steps(int split) const { return min(steps_per_split, (k - first_k(split) + tile_k - 1) / tile_k); }
 
-  // Tiles go down `group` rows before they go across, so that the blocks that run together share operands in L2.
+  // Tiles go down `group_rows` rows before they go across, so that the blocks that run together share operands in L2.
   __device__ __forceinline__ Work work(unsigned index, int rows, int columns) const {
     const int own = split(index);
-    const unsigned tile = index - own * grid_m * grid_n, per_group = group * grid_n;
-    const unsigned top = tile / per_group * group, in_group = tile % per_group;
-    const unsigned height = min(unsigned(group), grid_m - top);
+    const unsigned tile = index - own * grid_m * grid_n, per_group = group_rows * grid_n;
+    const unsigned top = tile / per_group * group_rows, in_group = tile % per_group;
+    const unsigned height = min(unsigned(group_rows), grid_m - top);
     return {int(top + in_group % height) * rows, int(in_group / height) * columns, own, first_k(own), steps(own)};
   }
 };

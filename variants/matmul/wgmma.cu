@@ -12,10 +12,14 @@ constexpr int warps = consumer_warps + 1 + storer_warps;
 constexpr int a_bytes = tile_m * slab_row_bytes, slab_bytes = a_bytes + tile_n * slab_row_bytes;
 constexpr int slabs_per_stage = tile_k / slab_k, stage_bytes = slabs_per_stage * slab_bytes;
 
+// With two turns, the consumers share room for half a tile. That leaves more for stages, and while the second waits
+// for it, the first keeps the tensor cores busy with the next tile.
+constexpr int turns = tile_m / staged_rows, warps_per_turn = consumer_warps / turns;
+
 // The stages follow this. The swizzle repeats every 1024 bytes, so they start at a multiple of that.
 struct alignas(1024) Shared {
   Staging staging;
-  ByteBarrier full[most_stages], empty[most_stages], staged, stored;
+  ByteBarrier full[most_stages], empty[most_stages], staged[turns], stored[turns];
 
   __device__ char* stage(int index) { return reinterpret_cast<char*>(this + 1) + index * stage_bytes; }
 };
@@ -32,16 +36,17 @@ struct Ring {
 struct Sharers {
   int count, index;
   unsigned mask;
+  unsigned long long policy;
 
   template <int Positions, bool KIsInner>
   __device__ __forceinline__ void load(char* slab, const CUtensorMap& map, int first, int k, ByteBarrier& full) const {
     const int skipped = (KIsInner ? Positions : slab_k) * index >> (count / 2);  // The count is 1, 2 or 4.
     slab += skipped * slab_row_bytes;
     if constexpr (KIsInner) {
-      copy_box(slab, map, first + skipped, k, full, mask);
+      copy_box(slab, map, first + skipped, k, full, mask, policy);
     } else {
 #pragma unroll
-      for (int i = 0; i < Positions / 64; ++i) copy_box(slab + i * panel_bytes, map, k + skipped, first + 64 * i, full, mask);
+      for (int i = 0; i < Positions / 64; ++i) copy_box(slab + i * panel_bytes, map, k + skipped, first + 64 * i, full, mask, policy);
     }
   }
 };
@@ -63,12 +68,13 @@ struct Tiles {
 
 __device__ __forceinline__ int cluster_blocks() { return gridDim.x * gridDim.y; }
 
-__device__ __forceinline__ void produce(Shared& shared, const CUtensorMap& a, const CUtensorMap& b, Tiles tiles, Ring ring) {
+__device__ __forceinline__ void produce(Shared& shared, const CUtensorMap& a, const CUtensorMap& b, Tiles tiles,
+                                        Ring ring, bool b_is_read_once) {
   const unsigned first_of_each_column = gridDim.x == 1 ? 0xffff : gridDim.x == 2 ? 0x5555 : 0x1111;
   const unsigned same_row = (first_of_each_column & ((1 << cluster_blocks()) - 1)) << blockIdx.x;
   const unsigned same_column = ((1 << gridDim.x) - 1) << blockIdx.y * gridDim.x;
-  const Sharers of_a{int(gridDim.y), int(blockIdx.y), gridDim.y > 1 ? same_row : 0};
-  const Sharers of_b{int(gridDim.x), int(blockIdx.x), gridDim.x > 1 ? same_column : 0};
+  const Sharers of_a{int(gridDim.y), int(blockIdx.y), gridDim.y > 1 ? same_row : 0, l2_policy(false)};
+  const Sharers of_b{int(gridDim.x), int(blockIdx.x), gridDim.x > 1 ? same_column : 0, l2_policy(b_is_read_once)};
   wait_for_previous_kernel();
   tiles.each([&](int index) {
     const Work work = tiles.work(index);
@@ -129,11 +135,12 @@ __device__ __forceinline__ void consume(Shared& shared, float* partials, Tiles t
     wait_for_products<0>(sums);
     release(previous);
 
-    if (tiles.shape.splits > 1) return store_partials(sums, partials, tiles.shape, tiles.work(index), 16 * warp, 0);
-    shared.stored.wait_in_block(tiles_done++);
-    if (tile_m >= 64 || 16 * warp < tile_m) shared.staging.put(sums, 16 * warp, 0);
+    if (tiles.shape.split_count > 1) return store_partials(sums, partials, tiles.shape, tiles.work(index), 16 * warp, 0);
+    const unsigned turn = unsigned(warp) / warps_per_turn, row = unsigned(warp) % warps_per_turn * 16;
+    shared.stored[turn].wait_in_block(tiles_done++);
+    if (tile_m >= 64 || row < tile_m) shared.staging.put(sums, row, 0);
     __syncwarp();
-    if (lane == 0) shared.staged.arrive();
+    if (lane == 0) shared.staged[turn].arrive();
   });
 }
 
@@ -141,28 +148,32 @@ __device__ __forceinline__ void store(Shared& shared, const Outputs& out, Tiles 
   constexpr int threads = storer_warps * warp_lanes;
   int tiles_done = 0;
   tiles.each([&](int index) {
-    const Work work = tiles.work(index);
+    Work work = tiles.work(index);
     shared.staging.load_bias(out, tiles.shape.n, work.column, thread, threads);
-    __syncwarp();
-    if (thread % warp_lanes == 0) shared.stored.arrive();
-    shared.staged.wait_in_block(tiles_done++);
-    shared.staging.store<threads>(out.c, tiles.shape, work, thread);
+#pragma unroll 1
+    for (int turn = 0; turn < turns; ++turn, work.row += staged_rows) {
+      __syncwarp();
+      if (thread % warp_lanes == 0) shared.stored[turn].arrive();
+      shared.staged[turn].wait_in_block(tiles_done);
+      shared.staging.store<threads>(out.c, tiles.shape, work, thread);
+    }
+    ++tiles_done;
   });
 }
 
 __global__ void __launch_bounds__(warps * warp_lanes, 1)
     product(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b, Outputs out,
-            const __grid_constant__ Schedule shape, int stages) {
+            const __grid_constant__ Schedule shape, int ring_size, bool b_is_read_once) {
   extern __shared__ Shared memory[];
   Shared& shared = memory[0];
   // The shuffle tells the compiler that a warp agrees on this, so descriptors stay in uniform registers.
   const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_lanes, 0);
   if (is_elected()) {
     if (warp == consumer_warps) prefetch_map(b), prefetch_map(a);
-    if (warp == 0) shared.staged.init(consumer_warps), shared.stored.init(storer_warps);
+    if (warp < turns) shared.staged[warp].init(warps_per_turn), shared.stored[warp].init(storer_warps);
     // A warp sets up one barrier at a time, so all of them share the work.
 #pragma unroll 1
-    for (int i = warps - 1 - warp; i < stages; i += warps) {
+    for (int i = warps - 1 - warp; i < ring_size; i += warps) {
       shared.full[i].init(), shared.empty[i].init(consumer_warps * cluster_blocks());
     }
   }
@@ -171,10 +182,10 @@ __global__ void __launch_bounds__(warps * warp_lanes, 1)
   allow_dependent_launch();
 
   if (warp < consumer_warps) {
-    consume(shared, out.partials, Tiles{shape}, Ring{stages}, warp);
+    consume(shared, out.partials, Tiles{shape}, Ring{ring_size}, warp);
   } else if (warp == consumer_warps) {
-    if (is_elected()) produce(shared, a, b, Tiles{shape}, Ring{stages});
-  } else if (shape.splits == 1) {
+    if (is_elected()) produce(shared, a, b, Tiles{shape}, Ring{ring_size}, b_is_read_once);
+  } else if (shape.split_count == 1) {
     store(shared, out, Tiles{shape}, threadIdx.x - (consumer_warps + 1) * warp_lanes);
   }
 }
