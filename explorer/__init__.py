@@ -5,9 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from explorer.api import sweep as sweep
+    from explorer.autotuning.decorator import autotune as autotune
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import InputError as InputError
     from explorer.errors import Unavailable as Unavailable
+    from explorer.formats.tasks.harnesses import GpuMode as GpuMode
+    from explorer.formats.tasks.harnesses import KernelBench as KernelBench
+    from explorer.judging import judge as judge
     from explorer.model.arguments import InPlace as InPlace
     from explorer.model.arguments import Input as Input
     from explorer.model.arguments import Output as Output
@@ -15,9 +19,12 @@ if TYPE_CHECKING:
     from explorer.model.case import Case as Case
     from explorer.model.config import Config as Config
     from explorer.model.config import Params as Params
+    from explorer.model.plan import Call as Call
     from explorer.model.plan import Launch as Launch
     from explorer.model.plan import Plan as Plan
+    from explorer.model.plan import Stream as Stream
     from explorer.model.plan import Struct as Struct
+    from explorer.model.plan import Symbol as Symbol
     from explorer.model.plan import TensorMap as TensorMap
     from explorer.model.plan import Workspace as Workspace
     from explorer.model.plan import Zero as Zero
@@ -43,6 +50,9 @@ __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
     "api": ["sweep"],
+    "autotuning.decorator": ["autotune"],
+    "judging": ["judge"],
+    "formats.tasks.harnesses": ["GpuMode", "KernelBench"],
     "paths": ["cache_folder"],
     "results.store": ["load"],
     "runtime.choice": ["use"],
@@ -53,9 +63,12 @@ _NAMES_BY_MODULE = {
     "model.case": ["Case"],
     "model.config": ["Config", "Params"],
     "model.plan": [
+        "Call",
         "Launch",
         "Plan",
+        "Stream",
         "Struct",
+        "Symbol",
         "TensorMap",
         "Workspace",
         "Zero",

@@ -60,7 +60,8 @@ def build(name: str, axis: str | None) -> Problem:
         awkward=inputs.awkward,
         tolerance=inputs.tolerance,
         rivals=eager_rivals(operation, dim),
-        model_arguments={} if dim is None else {"dim": dim},
+        # KernelBench's only sum keeps the axis.
+        model_arguments={} if dim is None else {"dim": dim, **({"keepdim": True} if name == "sum" else {})},
         family=f"reduce/{'index' if operation.indexed else 'value'}/{name}",
         borrows_within=5,  # from further away, a tuned config is slower on average than the default
     )
