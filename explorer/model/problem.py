@@ -49,12 +49,15 @@ class Tolerance:
     absolute: float | None = None
 
 
+Tolerances = Tolerance | float | Mapping[str, Tolerance | float] | None  # A mapping gives one for each result.
+
+
 @dataclass(frozen=True)
 class Inputs:
     """An input maker whose results are judged by a tolerance of their own: 0 where they must be exact."""
 
     make: Callable[[Case], Any]
-    tolerance: Tolerance | float | None = None
+    tolerance: Tolerances = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "rivals": (Mapping, "a dict of functions by name"),
     "inputs": ((Inputs, Callable, NoneType), "a function of the case"),
     "awkward": ((Mapping, Callable, NoneType), "a dict of input makers by name"),
-    "tolerance": ((int, float, Tolerance, Callable, NoneType), "a number or a Tolerance(relative, absolute)"),
+    "tolerance": ((int, float, Tolerance, Mapping, Callable, NoneType), "a number or a Tolerance(relative, absolute)"),
     "fold": ((Callable, NoneType), "a function of the shape"),
     **dict.fromkeys(["bytes_moved", "flops", "requires"], ((Callable, NoneType), "a function of the case")),
 }
@@ -110,7 +113,7 @@ class Problem:
     options: Mapping[str, Any] = field(default_factory=dict)  # Each is an Option, or values led by the default.
     inputs: Maker | None = None
     awkward: Mapping[str, Maker] | Callable[[Case], Mapping[str, Maker]] | None = None
-    tolerance: Tolerance | float | Callable[[Case], Tolerance | float | None] | None = None
+    tolerance: Tolerances | Callable[[Case], Tolerances] = None
     check: Callable[..., Any] | None = None
     rivals: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     bytes_moved: Callable[[Case], int] | None = None

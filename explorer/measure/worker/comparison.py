@@ -40,6 +40,7 @@ class Expected:
         self._lenient, self._least_scale = lenient, least_scale or 0.0
         self._scales: torch.Tensor | None = None
         self.has_scales = self.is_derived = least_scale is not None
+        self.is_exact = tolerance in (0, Tolerance(0), Tolerance(0, 0)) and not self.is_derived  # Then ties count too.
         if values.is_floating_point():
             self._settle(tolerance)
 

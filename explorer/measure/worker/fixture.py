@@ -15,7 +15,7 @@ from explorer.measure.worker.changes import nudged
 from explorer.measure.worker.comparison import Expected, count_not_finite
 from explorer.measure.worker.ties import tie_breaks
 from explorer.model.case import Case
-from explorer.model.problem import Problem, Tolerance
+from explorer.model.problem import Problem, Tolerances
 from explorer.model.trial import Status, TrialFailure
 from explorer.model.user_code import blaming_user_code, in_declared_order, needed_names, passing_arguments
 from explorer.model.work import UNIT, Work
@@ -88,7 +88,7 @@ class Fixture:
     def fill(
         self,
         operands: dict[str, Any],
-        tolerance: Tolerance | float | None,
+        tolerance: Tolerances,
         lenient: bool = False,
         least_scales: Mapping[str, float] | None = None,
     ) -> None:
@@ -175,7 +175,8 @@ class Fixture:
             if self.problem.tensors[name].checked:
                 values = values.clone() if values.untyped_storage().data_ptr() in ours else values
                 least_scale = (self._least_scales or {}).get(name)
-                answer.expected.append(Expected(name, values, self._tolerance, self._lenient, least_scale))
+                tolerance = self._tolerance.get(name) if isinstance(self._tolerance, Mapping) else self._tolerance
+                answer.expected.append(Expected(name, values, tolerance, self._lenient, least_scale))
         self._answers[work], self._own_checksums[work] = answer, [Checksum(each.values) for each in answer.expected]
 
     def _flaw(self, results: Mapping[str, torch.Tensor]) -> str | None:
@@ -256,7 +257,7 @@ class Fixture:
 
     def _differs_only_in_ties(self, expected: Expected, actual: torch.Tensor) -> bool:
         """Whether the reference itself picks these indices once the ties among its inputs are broken their way."""
-        if self._tolerance in (0, Tolerance(0), Tolerance(0, 0)):
+        if expected.is_exact:
             return False
         precise = (self._in_float64(each) for each in tie_breaks(self.operands, actual, expected.values))
         with suppress(torch.OutOfMemoryError):

@@ -12,7 +12,7 @@ from explorer.measure.input_sets import TIMED
 from explorer.measure.worker.changes import Change, scalar_changes, tensor_changes, without
 from explorer.model.arguments import Scalar, Tensor
 from explorer.model.case import Case
-from explorer.model.problem import Inputs, Maker, Problem, Tolerance
+from explorer.model.problem import Inputs, Maker, Problem, Tolerances
 from explorer.model.user_code import blaming_user_code
 
 _CHUNK = 1 << 28
@@ -27,7 +27,7 @@ class InputRecipe:
     changes: Sequence[Change] = ()  # A derived set takes the first of these that the reference accepts.
     scalar: str = ""  # The changes move this scalar, until the results show it.
 
-    def tolerance(self, problem: Problem, case: Case) -> Tolerance | float | None:
+    def tolerance(self, problem: Problem, case: Case) -> Tolerances:
         if isinstance(self.maker, Inputs) and self.maker.tolerance is not None:
             return self.maker.tolerance
         with blaming_user_code(f"the tolerance of {problem.name}"):
