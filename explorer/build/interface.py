@@ -7,7 +7,7 @@ program.run(arguments, stream)
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from explorer.model.case import Case
@@ -57,6 +57,16 @@ class Build(ABC):
     def compile(self, pooled: bool = False) -> Artifact:
         """Raises TrialFailure with the compiler's message. A `pooled` process goes on to compile many more."""
         return None
+
+    @property
+    def group(self) -> Hashable:
+        """Builds of one group are quicker to compile together. None stands for no group."""
+        return None
+
+    @classmethod
+    def compile_together(cls, builds: Sequence[Any]) -> dict[str, Artifact]:
+        """Artifacts by key. A build that is left out, as one with an error is, is then compiled alone."""
+        return {}
 
     @abstractmethod
     def load(self, artifact: Artifact, problem: Problem, case: Case) -> Program: ...

@@ -4,10 +4,14 @@ import os
 import re
 import tempfile
 import threading
-from collections import OrderedDict
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 
-from explorer.build.cache import cached, compiled
+from explorer.build.cache import cached, compiled, kept
 from explorer.build.cache_limit import limit_bytes
 from explorer.build.interface import Artifact, Build
 from explorer.errors import ExplorerError, InputError
@@ -16,6 +20,8 @@ from explorer.processes import Child, ChildDied, ChildTimedOut, deadline, fork_s
 
 COMPILE_SECONDS = 300
 _KEPT_IN_MEMORY = 1024
+_MOST_TOGETHER = 8
+_GATHERING_S = 0.03  # A group's builds are shared out once none has come for this long.
 # Otherwise glibc hands NVRTC's memory back after each compile, and the next one takes 2,000 page faults.
 _KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
 
@@ -40,6 +46,9 @@ class CompilePool:
         # A compile process that is killed cannot clear up after itself.
         self._scratch = tempfile.TemporaryDirectory(prefix="explorer-", ignore_cleanup_errors=True)
         self._recent: OrderedDict[str, Future[Artifact]] = OrderedDict()
+        self._waiting: dict[Hashable, list[tuple[Build, Future[Artifact]]]] = defaultdict(list)
+        self._taken: set[Future[Artifact]] = set()  # These have left a group's queue, and are not done yet.
+        self._sharing_out = threading.Lock()
 
     def submit(self, build: Build) -> Future[Artifact]:
         """Configs that differ only at launch time share one compile. The future raises TrialFailure."""
@@ -48,7 +57,12 @@ class CompilePool:
             nothing.set_result(None)
             return nothing
         if key not in self._recent:
-            self._recent[key] = self._threads.submit(lambda: cached(key) or self._compile(build))
+            if (group := build.group) is None:
+                self._recent[key] = self._threads.submit(self._artifact, build)
+            else:
+                self._recent[key] = Future()
+                self._waiting[group].append((build, self._recent[key]))
+                self._threads.submit(self._compile_share, self._waiting[group])
             if len(self._recent) > _KEPT_IN_MEMORY:
                 self._recent.popitem(last=False)
         return self._recent[key]
@@ -56,15 +70,53 @@ class CompilePool:
     def close(self) -> None:
         self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
+        for _, future in [each for waiting in self._waiting.values() for each in list(waiting)]:
+            future.cancel()
         for child in list(self._children):
             child.kill()
         self._scratch.cleanup()
 
+    def _artifact(self, build: Build) -> Artifact:
+        return cached(build.key or "") or self._compile(build)
+
+    def _compile_share(self, waiting: list[tuple[Build, Future[Artifact]]]) -> None:
+        share = self._take_share(waiting)
+        made: dict[str | None, Artifact] = {}
+        if len(fresh := [build for build, _ in share if cached(build.key or "") is None]) > 1:
+            # Whatever goes wrong here happens again to each build alone, and is reported for that one.
+            with suppress(Exception):
+                made = self._call("compile_together", fresh)
+        for build, future in sorted(share, key=lambda each: each[0].key not in made):
+            try:
+                future.set_result(made.get(build.key) or self._artifact(build))
+            except Exception as error:
+                future.set_exception(error)
+            self._taken.discard(future)
+
+    def _take_share(self, waiting: list[tuple[Build, Future[Artifact]]]) -> list[tuple[Build, Future[Artifact]]]:
+        """A share is as large as it can be with no process left idle."""
+        seen = 0
+        while seen < len(waiting) < self.size * _MOST_TOGETHER:
+            seen = len(waiting)
+            time.sleep(_GATHERING_S)
+        with self._sharing_out:
+            count = min(max(round((len(waiting) + len(self._taken)) / self.size), 1), _MOST_TOGETHER, len(waiting))
+            share = [each for each in waiting[:count] if each[1].set_running_or_notify_cancel()]
+            del waiting[:count]
+            self._taken.update(future for _, future in share)
+        return share
+
+    def _call(self, method: str, argument: object) -> Artifact:
+        try:
+            return self._child().call(method, argument)
+        except (ChildDied, ChildTimedOut):
+            self._children.discard(vars(self._local).pop("child"))
+            raise
+
     def _compile(self, build: Build, may_retry: bool = True) -> Artifact:
         try:
-            return self._child().call("compile", build)
+            return self._call("compile", build)
         except (ChildDied, ChildTimedOut) as death:
-            self._children.discard(vars(self._local).pop("child"))
             if isinstance(death, ChildTimedOut):
                 raise TrialFailure(Status.COMPILE_ERROR, f"the compiler took over {COMPILE_SECONDS} s") from None
             if may_retry:
@@ -95,3 +147,8 @@ class Compiler:
     def compile(self, build: Build) -> Artifact:
         with deadline(COMPILE_SECONDS):
             return compiled(build, pooled=True)
+
+    def compile_together(self, builds: list[Build]) -> dict[str, Artifact]:
+        with deadline(COMPILE_SECONDS * len(builds)):
+            made = builds[0].compile_together(builds)
+        return {key: kept(key, partial(made.get, key)) for key in made}

@@ -83,6 +83,7 @@ def _winner(export: Export, sample: SampleCall, ranking: Sequence[Row]) -> tuple
     router, case = export.router, sample.case
     times_us = {row.config: row.time_us or 0 for row in ranking}
     configs = list(times_us)
+    router.require_exportable(sample, configs[0])
     if router.plain_only:
         # A search's time may be too low by luck, so none counts as less than the one ranked ahead of it.
         ranked = dict(zip(times_us, accumulate(times_us.values(), max), strict=True))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -64,6 +65,8 @@ class Router:
                 plan = self.problem.plan(sample.bound, config)
         except InputError:
             return None
+        if plan.calls or plan.symbols:
+            return None
         if self.plain_only and any(launch.cooperative for launch in plan.launches):
             return None
         kernels = frozenset(launch.kernel for launch in plan.launches)
@@ -87,6 +90,8 @@ class Router:
                 PackedArguments(launch, binary.kernels[launch.kernel])
         except TrialFailure:
             return None
+        if binary.has_host_code:
+            return None
         trace = explore(partial(self._trace, sample, config, plan, binary), sample.value)
         route = Route(config, build.unit, plan, self._lowest_arch(sample, config), trace)
         if not route.serves(sample):
@@ -94,6 +99,20 @@ class Router:
             raise InputError(f"variant {config.variant} cannot be exported for {sample.case}: {reason}")
         self.flags, self._made[needs[0]] = flags, route
         return route
+
+    def require_exportable(self, sample: SampleCall, config: Config) -> None:
+        """Refuses a winner that no file can hold, since a slower config must not quietly take its place."""
+        if config.variant not in self._variants or self.problem.why_illegal(sample.bound, config):
+            return
+        build = self._variants[config.variant].lower(sample.bound, config.params)
+        held = [f'the step {type(step).__name__}("{step.name}")' for step in (*build.plan.calls, *build.plan.symbols)]
+        with suppress(TrialFailure):
+            held = held or ["a source with host code"] * compiled(build).has_host_code
+        if held:
+            raise InputError(
+                f"an export cannot hold {held[0]}, which variant {config.variant} needs for {sample.case}: "
+                "export its config as JSON, or call it with explorer.kernel"
+            )
 
     def _trace(self, sample: SampleCall, config: Config, built: Plan, binary: Binary, path: ExecutionPath) -> Nested:
         if not self.is_trusted(config):

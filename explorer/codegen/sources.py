@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from explorer.backends.cuda.constants import VALUE_PREFIX
-from explorer.backends.cuda.source import GUARD_PREFIX, IDENTIFIER, Source, without_comments
+from explorer.backends.cuda.source import GUARD_PREFIX, IDENTIFIER, Source, defined_macros, without_comments
 from explorer.backends.cuda.unit import Unit
 from explorer.codegen.names import one_line
 
@@ -52,8 +52,7 @@ def prelude_of(unit: Unit, hoisted: dict[str, None]) -> tuple[str, list[str]]:
     defines = [flag[2:].partition("=") for flag in unit.flags if flag.startswith("-D")]
     lines = [f"#define {macro} {value if equals else 1}" for macro, equals, value in defines]
     prelude = "\n".join([*lines, *_files(unit.prelude, hoisted)])
-    macros = re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", "\n".join([prelude, *_files(unit.source, {})]), re.M)
-    return prelude, list(dict.fromkeys(macros))
+    return prelude, defined_macros("\n".join([prelude, *_files(unit.source, {})]))
 
 
 def _files(text: str, hoisted: dict[str, None]) -> list[str]:

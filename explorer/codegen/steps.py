@@ -12,7 +12,19 @@ from explorer.codegen.names import identifier
 from explorer.codegen.signatures import Signature
 from explorer.codegen.symbols import ExecutionPath, term_of
 from explorer.codegen.tracing import Nested
-from explorer.model.plan import SWIZZLES, Number, Plan, Pointer, Struct, TensorMap, Workspace, Zero, require
+from explorer.model.plan import (
+    SWIZZLES,
+    Illegal,
+    Launch,
+    Number,
+    Plan,
+    Pointer,
+    Struct,
+    TensorMap,
+    Workspace,
+    Zero,
+    require,
+)
 
 _LONG = 1 << 63
 _FIELD_TYPES = {
@@ -63,6 +75,8 @@ def step_lines(
         if isinstance(step, Zero):
             yield "job.zero(", *argument(step.target, None), ", ", term_of(step.target.nbytes), ");"
             continue
+        if not isinstance(step, Launch):
+            raise Illegal(f"an export cannot hold a {type(step).__name__}")
         kernel = path.pin(step.kernel)
         require(kernel in binary.kernels, "it was built for other kernels")
         layout = [_braced(step.grid), _braced(step.block), (term_of(step.shared),), _braced(step.cluster)]

@@ -103,6 +103,16 @@ class Number:
 
 
 @dataclass(frozen=True)
+class StreamHandle:
+    """The stream of the call, for a host function's `cudaStream_t` parameter."""
+
+    name: str = "the stream"
+
+
+Stream = StreamHandle()
+
+
+@dataclass(frozen=True)
 class Workspace:
     """Memory that the launches share. Scratch holds anything at first; a zeroed one must be left zero again."""
 
@@ -181,6 +191,35 @@ class Zero:
         if not isinstance(self.target, Pointer | Workspace):
             raise TypeError(f"Zero takes a tensor of the case, as in Zero(case.y), or a Workspace, not {self.target!r}")
 
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return (self.target,)
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """Fill a `__constant__` or `__device__` variable from a tensor, a workspace, a number or a Struct. A pointer
+    variable gets the address, and any other the contents. It is timed with the rest of the call."""
+
+    name: str
+    value: Any
+
+    def __post_init__(self) -> None:
+        if not isinstance(plain(self.value), Pointer | Workspace | Number | Struct | int | float):
+            raise TypeError(f"Symbol takes a tensor of the case, a Workspace, a number or a Struct, not {self.value!r}")
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return (self.value,)
+
+
+class Call:
+    """A host function of the source, which queues the work. Its name may have template arguments."""
+
+    def __init__(self, name: str, *, args: Sequence[Any] = ()) -> None:
+        self.name = name
+        self.args = tuple(map(plain, args))
+
 
 def _three(sizes: int | Sequence[int]) -> tuple[int, ...]:
     return (*map(plain, sizes), 1, 1)[:3] if isinstance(sizes, Sequence) else (plain(sizes), 1, 1)
@@ -248,21 +287,42 @@ class Launch:
             )
 
 
+Step = Launch | Call | Zero | Symbol
+
+
 @dataclass(frozen=True)
 class Plan:
     """Steps in stream order. `constants` reach the source like parameters: use them to specialise on a size."""
 
-    steps: Sequence[Launch | Zero]
+    steps: Sequence[Step]
     constants: Mapping[str, Value] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, returned: Any) -> "Plan":
+        """What a variant's function returned, which may be one step or a list of them."""
+        plan = (
+            returned if isinstance(returned, cls) else cls(returned if isinstance(returned, Sequence) else [returned])
+        )
+        if not all(isinstance(step, Step) for step in plan.steps):
+            raise TypeError(f"it must return a Launch, a list of steps or a Plan, not {returned!r}")
+        return plan
 
     @property
     def launches(self) -> list[Launch]:
         return [step for step in self.steps if isinstance(step, Launch)]
 
     @property
+    def calls(self) -> list[Call]:
+        return [step for step in self.steps if isinstance(step, Call)]
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        return [step for step in self.steps if isinstance(step, Symbol)]
+
+    @property
     def workspaces(self) -> list[Workspace]:
-        used = (step.args if isinstance(step, Launch) else [step.target] for step in self.steps)
-        return list({arg.name: arg for args in used for arg in flatten(args) if isinstance(arg, Workspace)}.values())
+        used = (arg for step in self.steps for arg in flatten(step.args))
+        return list({arg.name: arg for arg in used if isinstance(arg, Workspace)}.values())
 
 
 def flatten(args: Sequence[Any]) -> Iterator[Any]:

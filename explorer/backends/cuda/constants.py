@@ -18,7 +18,7 @@ from explorer.model.dtypes import DTYPES
 _TYPE_NAME = re.compile(r"[A-Za-z_:][\w:<>,*& ]*")
 _CUDA_GLOBALS = {"min", "max", "norm", "half", "rsqrt", "saturate", "std", "cuda", "cub", "uint", "ushort", "ulong"}
 # CUDA's own headers test these.
-_TOOLKIT_SWITCH = re.compile(r"NDEBUG|_*(?:CUB|CCCL|THRUST|LIBCUDACXX)_\w+|__CUDA_\w+")
+TOOLKIT_SWITCH = re.compile(r"NDEBUG|_*(?:CUB|CCCL|THRUST|LIBCUDACXX)_\w+|__CUDA_\w+")
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:if|elif|ifdef|ifndef|include)\b(?![ \t]*[<\"])(?:\\\n|[^\n])*", re.MULTILINE)
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|[^\n])*)", re.MULTILINE)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|el|endif|include|line)(?:\\\n|[^\n])*\n", re.MULTILINE)
@@ -36,7 +36,7 @@ def with_constants(
     switches = ["#define kernel_tuner 1"] * skips_defaults
     headers, lines, scoped, epilogue = [], [], [], ""
     for name, value in constants.items():
-        if _TOOLKIT_SWITCH.fullmatch(name):
+        if TOOLKIT_SWITCH.fullmatch(name):
             switches += [f"#define {name} {c_text(name, value)}"] * (value is not False)
         elif name in source.names or name in in_kernels:
             text = c_text(name, value)

@@ -109,6 +109,11 @@ def describe(index: int) -> Hardware:
     )
 
 
+def is_shareable(index: int) -> bool:
+    """Whether several processes may use the GPU at once."""
+    return _attribute(index, "COMPUTE_MODE") not in _COMPUTE_MODES
+
+
 def bus_id(index: int) -> str:
     """Names one physical GPU, however CUDA_VISIBLE_DEVICES has numbered them."""
     return checked(api().cuDeviceGetPCIBusId(32, _handle(index))).split(b"\0")[0].decode()

@@ -1,4 +1,4 @@
-"""What to tell a user when NVRTC refuses their source."""
+"""What to tell a user when NVRTC or nvcc refuses their source."""
 
 import difflib
 import re
@@ -9,10 +9,15 @@ from explorer.errors import InputError
 
 _NOISE = r"ptxas info|\s*#pragma nv_mangled|.* bytes stack frame"
 _MAX_LINES = 30
-_UNDEFINED_KERNEL = re.compile(r'__nv_name_map\(\d+\): error: .*?Input name expression was: " *([\w:]+)')
+PLANS_NAME = "the plan's kernel name"  # Generated code that repeats a name from the plan has this as its file.
+_UNDEFINED_NAME = re.compile(
+    rf'(?:__nv_name_map\(\d+\): error: .*?Input name expression was: "[ &]*'
+    rf'|{PLANS_NAME}\(\d+\): error: identifier ")([\w:]+)'
+)
 _HIDDEN_PARAMETER = re.compile(r'^(.*\)): .*#error directive: "(.* hides the parameter .*)"', re.MULTILINE)
-_MISSING_HEADER = re.compile(r'open source file "(?:curand|crt/|cuda_(?:fp|bf)|cuda/std/|cub/|nv/|mma\.h|cooperative_)')
-_HOST_CODE = re.compile(r"<<<|\bcudaMalloc\b|\bint\s+main\s*\(|#\s*include\s*[<\"](?:torch/|ATen/|iostream|vector)")
+_MISSING_HEADER = re.compile(r'(?:open source file "|fatal error: )([\w./]+)')
+_CUDA_HEADER = re.compile(r"curand|crt/|cuda_(?:fp|bf)|cuda/std/|cub/|nv/|mma\.h|cooperative_")
+_LIBRARY_HEADER = re.compile(r"cu(?:blas|sparse|solver|fft)")
 
 
 def explain(log: str, text: str) -> str:
@@ -23,13 +28,23 @@ def explain(log: str, text: str) -> str:
     errors = [block for block in blocks if re.search(r"\b(error|fatal)\b ?\S* ?:", block)]
     own = [block for block in errors if "explorer_signature" not in block] or errors or blocks
     names = Source(text).names
-    if (kernel := _UNDEFINED_KERNEL.match(own[0])) and (name := kernel[1].rpartition(":")[2]) not in names:
+    if (kernel := _UNDEFINED_NAME.match(own[0])) and (name := kernel[1].rpartition(":")[2]) not in names:
         nearest = "".join(f"; did you mean {each!r}?" for each in difflib.get_close_matches(name, names, n=1))
+        if 'was: "&' in kernel[0] or PLANS_NAME in kernel[0]:
+            return f"the plan names {name!r}, which the source does not declare{nearest}"
         return f"the plan launches {name!r}, and the source has no such kernel{nearest}"
-    message = re.sub(r"__nv_name_map\(\d+\)", "the plan's kernel name", "\n".join(own))
+    message = re.sub(r"__nv_name_map\(\d+\)", PLANS_NAME, "\n".join(own))
     lines = [line for line in message.splitlines() if not re.match(_NOISE, line)][:_MAX_LINES]
-    if _HOST_CODE.search(text):
-        lines.insert(1, "(a variant is device code only: remove the host code, or use `explorer tune-file`)")
-    if _MISSING_HEADER.search(message):
-        lines.insert(1, f"(some of CUDA's headers are not installed: {remedy()})")
+    if (missing := _MISSING_HEADER.search(message)) and (advice := _how_to_get(missing[1])):
+        lines.insert(1, f"({advice})")
     return "\n".join(lines)
+
+
+def _how_to_get(header: str) -> str | None:
+    if _CUDA_HEADER.match(header):
+        return f"some of CUDA's headers are not installed: {remedy()}"
+    if library := _LIBRARY_HEADER.match(header):
+        return f"it comes with a CUDA build of torch, or with pip install 'cuda-toolkit[{library[0]}]'"
+    if header.startswith(("cutlass/", "cute/")):
+        return "run pip install nvidia-cutlass, or give the variant `include_dirs`"
+    return None

@@ -1,22 +1,21 @@
 """Cubins from NVRTC, which needs neither a driver nor an installed CUDA toolkit."""
 
 import hashlib
-import re
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO, Any
 
 from explorer.backends.cuda.header_costs import needs_runtime_api, slow_includes
 from explorer.backends.cuda.messages import explain
-from explorer.backends.cuda.signatures import probe_expression, probe_templates, read_parameters
+from explorer.backends.cuda.signatures import more_probe_templates, probe_templates, read_parameters
 from explorer.backends.cuda.std_headers import ALWAYS_INCLUDED, STD_HEADERS
 from explorer.backends.cuda.toolkit import cuda_include_dirs, nvrtc_api, nvrtc_version
-from explorer.backends.cuda.unit import Binary, CompiledKernel, Unit
+from explorer.backends.cuda.unit import Binary, CompiledKernel, Unit, resources_in
+from explorer.backends.cuda.variables import require_filled
 from explorer.model.trial import Status, TrialFailure
 
 _PRECOMPILED_KEPT = 4  # Each takes up to 200 MB.
@@ -36,7 +35,7 @@ def compile_unit(unit: Unit, precompiles: bool = False, line_info: bool = False)
     nvrtc = nvrtc_api()
     started = time.perf_counter()
     slow = slow_includes(unit.text)
-    opening = ALWAYS_INCLUDED + slow + probe_templates(unit.struct_members)
+    opening = ALWAYS_INCLUDED + slow + probe_templates(unit.struct_members) + more_probe_templates()
     includes = [f"-I{folder}" for folder in (*unit.include_dirs, *cuda_include_dirs())]
     options = [f"-arch={unit.arch}", *_options(), *["-lineinfo"] * line_info, *includes, *unit.flags]
     if nvrtc_version() >= (12, 8):
@@ -44,22 +43,18 @@ def compile_unit(unit: Unit, precompiles: bool = False, line_info: bool = False)
             options.append(f"--use-pch=/proc/self/fd/{headers.fileno()}")
         if not needs_runtime_api(" ".join([unit.text, *unit.kernels, *unit.flags])):
             options.append("--minimal")
-    names = [name for kernel in unit.kernels for name in (kernel, probe_expression(kernel))]
-    try:
-        with _compiled(opening + unit.text, names, options) as (program, log):
-            return Binary(
-                image=_fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program),
-                kernels={kernel: _describe(program, kernel) for kernel in unit.kernels},
-                compile_ms=(time.perf_counter() - started) * 1e3,
-                registers=_most(r"Used (\d+) registers", log),
-                spill_bytes=_most(r"(\d+) bytes spill stores", log),
-                static_shared_bytes=_most(r"(\d+) bytes smem", log),
-            )
-    except TrialFailure as failure:
-        if not unit.struct_members or not re.search("explorer_signature|explorer_unit.cu", failure.message):
-            raise
-    # The probe cannot open a struct with a base class or a nameless union, nor any before C++17.
-    return compile_unit(replace(unit, struct_members=0), precompiles, line_info)
+    kernels, variables = unit.name_expressions()
+    expressions = [each for pair in (*kernels.values(), *variables.values()) for each in pair]
+    with _compiled(opening + unit.text, expressions, options) as (program, log):
+        binary = Binary(
+            _fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN, program),
+            {name: _describe(program, *pair) for name, pair in kernels.items()},
+            (time.perf_counter() - started) * 1e3,
+            *resources_in(log),
+            variables={name: _describe(program, *pair) for name, pair in variables.items()},
+        )
+        require_filled(unit, binary, lambda: _fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX, program).decode())
+    return binary
 
 
 @contextmanager
@@ -96,8 +91,7 @@ def _options() -> list[str]:
     return ["-default-device", "--device-int128", "--ptxas-options=-v", *uncached]
 
 
-def _describe(program: Any, kernel: str) -> CompiledKernel:
-    names = (kernel, probe_expression(kernel))
+def _describe(program: Any, *names: str) -> CompiledKernel:
     symbol, probe = (nvrtc_api().nvrtcGetLoweredName(program, name.encode())[1] for name in names)
     return CompiledKernel(symbol.decode(), read_parameters(probe))
 
@@ -106,7 +100,3 @@ def _fetch(get_size: Any, get: Any, program: Any) -> bytes:
     buffer = bytearray(get_size(program)[1])  # NVRTC writes into this, and Python shares short `bytes`.
     get(program, buffer)
     return bytes(buffer)
-
-
-def _most(pattern: str, log: str) -> int:
-    return max(map(int, re.findall(pattern, log)), default=0)

@@ -9,7 +9,7 @@ from explorer.backends.cuda.signatures import Kind, Parameter
 from explorer.backends.cuda.tensor_maps import Encoder
 from explorer.backends.cuda.unit import CompiledKernel
 from explorer.build.interface import Arguments
-from explorer.model.plan import Launch, Number, Pointer, Struct, TensorMap, Workspace
+from explorer.model.plan import Call, Launch, Number, Pointer, StreamHandle, Struct, Symbol, TensorMap, Workspace
 from explorer.model.trial import Status, TrialFailure
 
 BFLOAT16 = "E"  # Python's `struct` has no code for it.
@@ -27,10 +27,10 @@ class PackedArguments:
     """The argument buffer of one launch, and `pointers`, the `void**` into it that cuLaunchKernel takes.
     Constants are written once. Pointers and scalars are slots, filled by name before each launch."""
 
-    def __init__(self, launch: Launch, kernel: CompiledKernel, encoder: type[Encoder] = Encoder) -> None:
-        self.kernel_name = launch.kernel
-        if len(launch.args) != len(kernel.parameters):
-            raise self._error(f"takes {len(kernel.parameters)} arguments, and the plan passes {len(launch.args)}")
+    def __init__(self, step: Launch | Call | Symbol, kernel: CompiledKernel, encoder: type[Encoder] = Encoder) -> None:
+        self.kernel_name = step.kernel if isinstance(step, Launch) else step.name
+        if len(step.args) != len(kernel.parameters):
+            raise self._error(f"takes {len(kernel.parameters)} arguments, and the plan passes {len(step.args)}")
         offsets, end = [], 0
         for parameter in kernel.parameters:
             offsets.append(end + -end % parameter.alignment)
@@ -40,7 +40,7 @@ class PackedArguments:
         self.pointers = ctypes.addressof(self._pointer_array)
         # A slot is a name, its pack_into, its offset, and whether it is a tensor.
         self.slots: list[tuple[str, Callable[..., None], int, bool]] = []
-        for position, (arg, parameter, offset) in enumerate(zip(launch.args, kernel.parameters, offsets, strict=True)):
+        for position, (arg, parameter, offset) in enumerate(zip(step.args, kernel.parameters, offsets, strict=True)):
             if isinstance(arg, TensorMap):
                 if parameter.size != TensorMap.NBYTES:
                     raise self._error(f"takes no CUtensorMap by value as argument {position + 1}")
@@ -97,7 +97,7 @@ class PackedArguments:
     def _place(self, position: int, value: Any, code: str, offset: int) -> None:
         native = "=Q" if code == "P" else code if code in "lLnN" else f"={code}"
         pack_into: Callable[..., None] = _pack_bfloat16 if code == BFLOAT16 else struct.Struct(native).pack_into
-        if isinstance(value, Pointer | Workspace | Number):
+        if isinstance(value, Pointer | Workspace | Number | StreamHandle):
             self.slots.append((value.name, pack_into, offset, isinstance(value, Pointer)))
             return
         try:
@@ -107,6 +107,11 @@ class PackedArguments:
 
     def _error(self, reason: str) -> TrialFailure:
         return TrialFailure(Status.LAUNCH_ERROR, f"{self.kernel_name} {reason}")
+
+
+def address_of(memory: Pointer | Workspace, arguments: Arguments) -> int:
+    given = arguments[memory.name]
+    return given if isinstance(memory, Workspace) else 0 if given is None else given.data_ptr()
 
 
 def code_of(parameter: Parameter) -> str | None:
@@ -132,7 +137,7 @@ def _stands_for(code: str, value: Any, declared: str) -> bool:
 
 
 def _is_pointer(arg: Any) -> bool:
-    return arg is None or isinstance(arg, Pointer | Workspace)
+    return arg is None or isinstance(arg, Pointer | Workspace | StreamHandle)
 
 
 def _pack_bfloat16(buffer: Any, offset: int, value: float) -> None:

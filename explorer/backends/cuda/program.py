@@ -1,62 +1,40 @@
-"""A plan's launches on a GPU, with all that can be prepared ahead of the call prepared."""
+"""A plan's steps on a GPU, with all that can be prepared ahead of the call prepared."""
 
+import ctypes
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from explorer.backends.cuda.driver import api, checked
-from explorer.backends.cuda.packing import PackedArguments
+from explorer.backends.cuda.host_calls import HostCall, run_entry
+from explorer.backends.cuda.modules import Cubin, Library, Module
+from explorer.backends.cuda.packing import PackedArguments, address_of
+from explorer.backends.cuda.streams import DefaultStreamBridge, capture_of, last_captured
+from explorer.backends.cuda.symbols import SymbolSource
 from explorer.backends.cuda.unit import Binary
 from explorer.build.interface import Arguments, Program
 from explorer.model.hardware import Hardware
-from explorer.model.plan import Launch, Plan, Pointer, Zero
+from explorer.model.plan import Call, Launch, Plan, Step, Stream, Symbol, Zero
 from explorer.model.trial import Status, TrialFailure
-
-_PORTABLE_CLUSTER = 8
-_modules: dict[tuple[int, bytes], "_Module"] = {}
-
-
-class _Module:
-    """A cubin in one context. Programs share it, and the last one that closes unloads it."""
-
-    def __init__(self, binary: Binary) -> None:
-        self.users = 0
-        self.handle = checked(api().cuModuleLoadData(binary.image))
-        self._shared_allowed: dict[str, int] = {}
-
-    def function(self, launch: Launch, binary: Binary) -> Any:
-        cu = api()
-        function = checked(cu.cuModuleGetFunction(self.handle, binary.kernels[launch.kernel].symbol.encode()))
-        names = cu.CUfunction_attribute
-        if launch.shared > self._shared_allowed.get(launch.kernel, 0):  # It is never lowered: plans share the function.
-            limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            if cu.cuFuncSetAttribute(function, limit, launch.shared)[0]:
-                wanted = f"{launch.shared} bytes of dynamic and {binary.static_shared_bytes} of static shared memory"
-                raise TrialFailure(Status.LAUNCH_ERROR, f"{launch.kernel} cannot have {wanted}")
-            self._shared_allowed[launch.kernel] = launch.shared
-        if launch.cluster_size > _PORTABLE_CLUSTER:
-            checked(cu.cuFuncSetAttribute(function, names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1))
-        return function
 
 
 class CudaProgram(Program):
     def __init__(self, binary: Binary, plan: Plan, hardware: Hardware) -> None:
         self.workspaces, self._hardware = plan.workspaces, hardware
-        self._key = int(checked(api().cuCtxGetCurrent())), binary.image
-        module = self._module = _modules[self._key] = _modules.get(self._key) or _Module(binary)
-        module.users += 1
-        try:
-            self._launches = [_KernelLaunch(module, each, binary) for each in plan.launches if all(each.grid)]
-        except TrialFailure:
-            self.close()
-            raise
-        prepared = {id(each.launch): each for each in self._launches}
-        steps = (Memset(step) if isinstance(step, Zero) else prepared.get(id(step)) for step in plan.steps)
-        self._steps = [step.enqueue for step in steps if step]
-        if len(self._steps) == 1:  # Most plans are one launch, and skipping the loop saves host time on each call.
-            vars(self)["run"] = self._steps[0]
+        with ExitStack() as self._resources:
+            self._module = Library(binary.image) if binary.calls else Cubin.shared(binary.image)
+            self._resources.callback(self._module.close)
+            steps = [
+                self._prepared(each, binary) for each in plan.steps if not isinstance(each, Launch) or all(each.grid)
+            ]
+            self._resources = self._resources.pop_all()
+        self._launches = [step for step in steps if isinstance(step, _KernelLaunch)]
+        self._steps = [step.enqueue for step in steps]
+        if not plan.symbols:  # Most plans are one launch, and skipping the loop saves host time on each call.
+            vars(self)["run"] = self._steps[0] if len(steps) == 1 else self._enqueue
 
     def run(self, arguments: Arguments, stream: int = 0) -> None:
-        for enqueue in self._steps:
-            enqueue(arguments, stream)
+        self._module.turns.take(stream, partial(self._enqueue, arguments, stream))
 
     def occupancy(self) -> float | None:
         """The launch with the most threads stands for the plan."""
@@ -68,13 +46,25 @@ class CudaProgram(Program):
         return blocks * threads / self._hardware.threads_per_sm
 
     def close(self) -> None:
-        self._module.users -= 1
-        if not self._module.users:
-            api().cuModuleUnload(_modules.pop(self._key).handle)
+        self._resources.close()
+
+    def _enqueue(self, arguments: Arguments, stream: int = 0) -> None:
+        for enqueue in self._steps:
+            enqueue(arguments, stream)
+
+    def _prepared(self, step: Step, binary: Binary) -> Any:
+        if isinstance(step, Launch):
+            return _KernelLaunch(self._module, step, binary)
+        if isinstance(step, Symbol):
+            return _SymbolCopy(self._module, step, binary)
+        if isinstance(step, Call):
+            assert isinstance(self._module, Library)
+            return _HostFunction(self._module, step, binary, DefaultStreamBridge(self._resources))
+        return Memset(step)
 
 
 class _KernelLaunch:
-    def __init__(self, module: _Module, launch: Launch, binary: Binary) -> None:
+    def __init__(self, module: Module, launch: Launch, binary: Binary) -> None:
         self.launch = launch
         self.arguments = PackedArguments(launch, binary.kernels[launch.kernel])
         self.function = module.function(launch, binary)
@@ -99,9 +89,54 @@ class Memset:
 
     def enqueue(self, arguments: Arguments, stream: int = 0) -> None:
         if self.target.nbytes:
-            given = arguments[self.target.name]
-            address = given.data_ptr() if isinstance(self.target, Pointer) else given
-            checked(api().cuMemsetD8Async(address, 0, self.target.nbytes, stream))
+            checked(api().cuMemsetD8Async(address_of(self.target, arguments), 0, self.target.nbytes, stream))
+
+
+class _SymbolCopy:
+    def __init__(self, module: Module, step: Symbol, binary: Binary) -> None:
+        self.target, capacity = module.variable(binary.variables[step.name].symbol)
+        self.source = SymbolSource(step, binary.variables[step.name], capacity)
+        self.captured: list[Any] = []
+
+    def enqueue(self, arguments: Arguments, stream: int = 0) -> None:
+        address, nbytes = self.source.address(arguments), self.source.nbytes
+        if self.source.packed:
+            if capture_of(stream):  # A graph reads the host's memory at each replay, so it gets a copy that stays.
+                self.captured.append(ctypes.create_string_buffer(self.source.packed.buffer.raw))
+                address = ctypes.addressof(self.captured[-1])
+            checked(api().cuMemcpyHtoDAsync(self.target, address, nbytes, stream))
+        elif address:
+            checked(api().cuMemcpyDtoDAsync(self.target, address, nbytes, stream))
+        else:
+            checked(api().cuMemsetD8Async(self.target, 0, nbytes, stream))
+
+
+class _HostFunction:
+    def __init__(self, library: Library, call: Call, binary: Binary, bridge: DefaultStreamBridge) -> None:
+        function = binary.calls[HostCall.of(call)]
+        self.call, self.bridge, self.arguments = call, bridge, PackedArguments(call, function)
+        entry = library.entries[function.symbol]
+        self.run = partial(run_entry, entry, call.name, ctypes.c_void_p(self.arguments.pointers))
+
+    def enqueue(self, arguments: Arguments, stream: int = 0) -> None:
+        self.arguments.fill({**arguments, Stream.name: stream})
+        if not stream:
+            self.run()
+        elif capture_of(stream):
+            self._capture(stream)
+        else:
+            self.bridge.join(stream, 0)
+            self.run()
+            self.bridge.join(0, stream)
+
+    def _capture(self, stream: int) -> None:
+        """Work on the default stream would run now, once, and be missing from the graph."""
+        before = last_captured(stream)
+        if Stream in self.call.args:
+            self.run()
+        if last_captured(stream) == before:
+            reason = f"{self.call.name} cannot be captured in a CUDA graph: it must take `Stream`, and launch on it"
+            raise TrialFailure(Status.LAUNCH_ERROR, reason)
 
 
 def _launch_config(launch: Launch) -> Any:

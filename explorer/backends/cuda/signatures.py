@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Kind(IntEnum):
@@ -84,6 +84,15 @@ _OPENER = """template <class P> auto open(P& p, count<%(count)d>) {
   return spellings<%(types)s>{};
 }
 """
+# A variable is spelt like one parameter, and an array like none. A host function's types come as a list.
+_MORE_TEMPLATES = """
+namespace explorer_signature {
+template <> constexpr int kind<decltype(nullptr)> = 0;
+template <class P, decltype(sizeof 0) N> codes<> of_variable(P (*)[N]);
+template <class P> spellings<P> of_variable(P*);
+template <template <class...> class List, class... Ps> spellings<Ps...> of_list(List<Ps...>);
+}
+"""
 _OWN_NAMES = re.compile(
     r"\b(?:[A-Z]\w*|p|m\d+|codes?|count|kind|spel\w+|type|plain|pointee|in_turn|rank|members|open|inside|of|probe)\b"
 )
@@ -100,8 +109,13 @@ def probe_templates(most_members: int) -> str:
     return _prefixed(_TEMPLATES % {"opens": int(most_members > 0), "openers": openers, "most": most_members + 1})
 
 
-def probe_expression(kernel: str) -> str:
-    return _prefixed("&explorer_signature::probe<decltype(explorer_signature::of(%s))>") % kernel
+def more_probe_templates() -> str:
+    """`probe_expression` needs these after `probe_templates`, for anything but a kernel."""
+    return _prefixed(_MORE_TEMPLATES)
+
+
+def probe_expression(subject: str, speller: Literal["of", "of_variable", "of_list"] = "of") -> str:
+    return _prefixed(f"&explorer_signature::probe<decltype(explorer_signature::{speller}(%s))>") % subject
 
 
 def read_parameters(mangled_probe: bytes) -> tuple[Parameter, ...]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from explorer.backends.cuda.packages import NO_PACKAGES, Packages, packages_for
 from explorer.errors import InputError
 from explorer.paths import HEADER_SUFFIXES, MAX_SOURCE_BYTES, VARIANTS, read_file
 
@@ -25,6 +26,10 @@ _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DO
 _NAMED_FILE = re.compile(r'(?:#[ \t]*include(?:_next)?|__has_include\s*\()\s*["<]([^">\n]+)[">]')
 _FILE_MACRO = re.compile(r'#[ \t]*define[ \t]+(\w+)[ \t]+["<]([^">\n]+)[">]')
 _COMPUTED_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include[ \t]+(\w.*?)\s*$", re.MULTILINE)
+_HOST_CODE = re.compile(
+    r"<<<|\b(?:cuda(?:Malloc|Memcpy|Stream_t|Error_t)|int\s+main\s*\()"
+    r'|#\s*include\s*[<"](?:torch/|ATen/|c10/|thrust/|cublas|(?:iostream|vector|string)>)'
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,7 @@ class Source:
     headers: tuple[tuple[Path, str], ...] = ()  # The compiler may open these. Each has its digest.
     library_code: str = ""  # This is the code of those headers, and the macros that flags define.
     extra_dirs: tuple[Path, ...] = ()  # The compiler must search these too, to find some of those headers.
+    packages: Packages = NO_PACKAGES
 
     @classmethod
     def read(cls, path: Path, include_dirs: Sequence[Path] = (), flags: Sequence[str] = ()) -> "Source":
@@ -45,12 +51,14 @@ class Source:
         libraries = [*include_dirs, *(Path(each).absolute() for each in INCLUDE_FLAG.findall(flag_lines))]
         beside = list(dict.fromkeys(file.parent for file in own.files))
         found = _headers("\n".join([*from_flags, text]), libraries, beside)
+        library_code = "\n".join([*from_flags, *(_code_of(content) for _, content in found.values())])
         return cls(
             text,
             tuple(own.files),
             tuple((header, digest_of(content)) for header, (_, content) in found.items()),
-            "\n".join([*from_flags, *(_code_of(content) for _, content in found.values())]),
+            library_code,
             tuple(dict.fromkeys(folder for folder, _ in found.values() if folder in beside)),
+            packages_for(_NAMED_FILE.findall("\n".join([without_comments(text), library_code])), libraries + beside),
         )
 
     @cached_property
@@ -85,6 +93,16 @@ class Source:
 
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+@lru_cache(maxsize=256)
+def shows_host_code(text: str) -> bool:
+    """This is only a sign, which picks messages and versions to record. It is NVRTC that says what it can compile."""
+    return bool(_HOST_CODE.search(text) and _HOST_CODE.search(without_comments(text)))
+
+
+def defined_macros(text: str) -> list[str]:
+    return list(dict.fromkeys(re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", text, re.MULTILINE)))
 
 
 def reachable_headers(text: str, include_dirs: list[Path]) -> list[tuple[Path, str]]:

@@ -34,8 +34,8 @@ def nvrtc_api() -> Any:
         from cuda.bindings import nvrtc
 
         # The bindings take the NVRTC that is loaded already, and otherwise the newest that is installed.
-        major = _wanted_version()[0]
-        for library in [each / f"libnvrtc.so.{major}" for each in _in_wheels(major, "lib")]:
+        major = wanted_version()[0]
+        for library in [each / f"libnvrtc.so.{major}" for each in in_wheels(major, "lib")]:
             if library.is_file():
                 for each in [*library.parent.glob("libnvrtc-builtins.so.*"), library]:
                     ctypes.CDLL(str(each))
@@ -56,7 +56,7 @@ def cuda_include_dirs() -> list[Path]:
     from cuda.pathfinder import find_nvidia_header_directory
 
     major = nvrtc_version()[0]
-    found = [*_in_wheels(major, "include"), *_in_wheels(major, "include/cccl")]
+    found = [*in_wheels(major, "include"), *in_wheels(major, "include/cccl")]
     for library, mark in _MARKS.items():
         is_missing = not any((folder / mark).is_file() for folder in found)
         if is_missing and (other := find_nvidia_header_directory(library)) and "-packages/nvidia/" not in other:
@@ -77,7 +77,7 @@ def require_runnable(driver_major: int) -> None:
 
 def remedy(driver_major: int = 0) -> str:
     """How to install the packages that go with torch."""
-    version = _wanted_version(driver_major)
+    version = wanted_version(driver_major)
     return f"run pip install '{_PACKAGES}=={'.'.join(map(str, version))}.*' 'cuda-bindings=={version[0]}.*'"
 
 
@@ -87,7 +87,7 @@ def torch_remedy() -> str:
     return f"run pip install uv && python -m uv pip install {options} torch '{_PACKAGES}'"
 
 
-def _wanted_version(driver_major: int = 0) -> tuple[int, ...]:
+def wanted_version(driver_major: int = 0) -> tuple[int, ...]:
     """A CPU build of torch leaves the choice to the driver, if that was asked, and else to the bindings."""
     return torch_cuda() or (driver_major or _bindings_major(),)
 
@@ -99,7 +99,7 @@ def _bindings_major() -> int:
         return 13
 
 
-def _in_wheels(major: int, part: str) -> list[Path]:
+def in_wheels(major: int, part: str) -> list[Path]:
     """Each CUDA 12 wheel has a folder of its own, and those of a later version share one."""
     names = _CUDA_12_WHEELS if major == 12 else [f"cu{major}"]
     folders = (Path(root, "nvidia", name, part).absolute() for root in sys.path for name in names)

@@ -9,16 +9,18 @@ from typing import Any
 
 from explorer.backends.cuda.builds import CudaBuild, EmulatedBuild
 from explorer.backends.cuda.constants import with_constants
-from explorer.backends.cuda.source import Source
+from explorer.backends.cuda.host_calls import HostCall
+from explorer.backends.cuda.sharing import shared_opening
+from explorer.backends.cuda.source import Source, shows_host_code
 from explorer.backends.cuda.unit import Unit
 from explorer.model.case import Case, as_list
 from explorer.model.config import Params, Value, plain
 from explorer.model.hardware import DeviceKind, Hardware
-from explorer.model.plan import Launch, Plan, Struct, Zero
+from explorer.model.plan import Plan, Step, Struct
 from explorer.model.user_code import blaming_user_code
 from explorer.model.variant import Flags, Variant
 
-PlanFunction = Callable[[Case, Params], Plan | Launch | Sequence[Launch | Zero]]
+PlanFunction = Callable[[Case, Params], Plan | Step | Sequence[Step]]
 _BUILDS = {DeviceKind.GPU: CudaBuild, DeviceKind.EMULATOR: EmulatedBuild}
 _FORGOTTEN_FIELDS = 8  # A struct is opened even if the plan leaves out this many of its fields.
 
@@ -46,7 +48,7 @@ class CudaVariant(Variant):
     def plan(self, case: Case, params: Mapping[str, Value]) -> Plan:
         super().plan(case, params)
         with blaming_user_code(f"the plan of variant {self.name}"):
-            plan = _as_plan(self.plan_function(case, Params(params)))
+            plan = Plan.of(self.plan_function(case, Params(params)))
         for launch in plan.launches:
             launch.require_fits(case.device)
         return plan
@@ -61,25 +63,31 @@ class CudaVariant(Variant):
                 constants[name] = value
         constants |= {name: plain(value) for name, value in plan.constants.items()}
         kernels = tuple(dict.fromkeys(launch.kernel for launch in plan.launches))
-        prelude, text = with_constants(source, constants, kernels, self._tuned_constants)
-        structs = [len(arg.fields) for launch in plan.launches for arg in launch.args if isinstance(arg, Struct)]
+        variables = tuple(dict.fromkeys(symbol.name for symbol in plan.symbols))
+        calls = tuple(dict.fromkeys(map(HostCall.of, plan.calls)))
+        named = (*kernels, *(call.name for call in calls), *variables)
+        prelude, text = with_constants(source, constants, named, self._tuned_constants)
+        structs = [len(arg.fields) for step in plan.steps for arg in step.args if isinstance(arg, Struct)]
         unit = Unit(
             prelude,
             text,
             kernels,
             tuple(flags),
-            (*self.include_dirs, *source.extra_dirs),
+            (*self.include_dirs, *source.extra_dirs, *source.packages.folders),
             self.arch if self.arch.endswith(("a", "f")) else f"sm_{case.device.arch}",
-            source.headers,
+            source.headers + source.packages.stamps,
             max(structs) + _FORGOTTEN_FIELDS if structs else 0,
+            variables,
+            calls,
+            shared_opening(source, prelude, text) if calls else "",
         )
         return _BUILDS[case.device.kind](unit, plan, sanitized)
 
     def compiler(self, hardware: Hardware) -> str:
-        return _BUILDS[hardware.kind].compiler()
+        return _BUILDS[hardware.kind].compiler(shows_host_code(self.source.text))
 
     def dependencies(self) -> list[Any]:
-        headers = [(path.name, digest) for path, digest in self.source.headers]
+        headers = [(path.name, digest) for path, digest in self.source.headers + self.source.packages.stamps]
         return [self.source.text, headers, self.plan_function, self.arch, list(self.flags)]
 
     def files(self) -> list[Path]:
@@ -96,10 +104,3 @@ class CudaVariant(Variant):
         code = getattr(self.plan_function, "__code__", None)
         read = (*code.co_names, *code.co_consts) if code else ()
         return frozenset((name, name in read) for name, values in self.params.items() if not isinstance(values, Flags))
-
-
-def _as_plan(returned: Any) -> Plan:
-    plan = returned if isinstance(returned, Plan) else Plan(returned if isinstance(returned, Sequence) else [returned])
-    if not all(isinstance(step, Launch | Zero) for step in plan.steps):
-        raise TypeError(f"it must return a Launch, a list of steps or a Plan, not {returned!r}")
-    return plan

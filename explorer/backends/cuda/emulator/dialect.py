@@ -12,6 +12,7 @@ _SPIN_LOAD = re.compile(r"(?<!asm )(?<!asm__ )\bvolatile\b|::atomic")
 _ALIGNAS = re.compile(r"\s*alignas\s*(?=\()")
 _UNSIZED_ARRAY = re.compile(r"(\w+)\s*(?=\[\s*\])")
 _EXTERN = re.compile(r"\bextern\b")
+_CHEVRONS = re.compile(r"<<(?<!operator<<)(?<!operator <<) ?<([^;]*?)>>>(?=\s*\()")
 
 Edit = tuple[int, int, str]  # An edit is a start, an end and a replacement.
 
@@ -19,7 +20,7 @@ Edit = tuple[int, int, str]  # An edit is a start, an end and a replacement.
 def to_cpp(text: str) -> str:
     code = _NOT_CODE.sub(lambda found: " " * len(found[0]), text)
     pieces, position = [], 0
-    for start, end, replacement in sorted([*_shared_declarations(code), *_kernel_attributes(code)]):
+    for start, end, replacement in sorted([*_shared_declarations(code), *_kernel_attributes(code), *_launches(code)]):
         pieces += [text[position:start], replacement]
         position = end
     return "".join([*pieces, text[position:]])
@@ -70,6 +71,45 @@ def _kernel_attributes(code: str) -> Iterator[Edit]:
             if code.startswith("{", position):
                 arguments = " ".join(code[keyword.end() : end].split())
                 yield position + 1, position + 1, f"emulator::detail::declare_{name}{arguments};"
+
+
+def _launches(code: str) -> Iterator[Edit]:
+    """`kernel<<<sizes>>>` becomes a function that launches it with the arguments that follow."""
+    for chevrons in _CHEVRONS.finditer(code):
+        start = _start_of_callee(code, chevrons.start())
+        yield start, start, "emulator::detail::chevrons([&](auto&... explorer_values) { "
+        yield chevrons.start(), chevrons.start(1), "(explorer_values...); }, "
+        yield chevrons.end(1), chevrons.end(1) + 3, ")"
+        for null in re.compile(r"\b__null\b").finditer(code, chevrons.end(), _after_parentheses(code, chevrons.end())):
+            yield *null.span(), "nullptr"  # NULL is a number once it has been passed on.
+
+
+def _start_of_callee(code: str, end: int) -> int:
+    """The callee is a name with any scopes, template arguments and subscripts, or stands in parentheses."""
+    start = end
+    while True:
+        start, parentheses, angles = _before_spaces(code, start), 0, 0
+        is_parenthesised = code[start - 1] == ")"
+        while start and (parentheses or angles or code[start - 1] in ")]>"):
+            start -= 1
+            parentheses += (code[start] in ")]") - (code[start] in "([")
+            angles += 0 if parentheses else (code[start] == ">") - (code[start] == "<")
+            if is_parenthesised and not parentheses:
+                return start
+        start = _before_spaces(code, start)
+        while code[start - 1].isalnum() or code[start - 1] == "_":
+            start -= 1
+        if not (joint := re.search(r"(?:::|\.|->)\s*$", code[start - 40 : start])):
+            return start
+        start -= len(joint[0])
+        if not re.search(r"[\w>\]]$", code[start - 1]):  # It starts with `::`.
+            return start
+
+
+def _before_spaces(code: str, position: int) -> int:
+    while code[position - 1].isspace():
+        position -= 1
+    return position
 
 
 def _words(word: str, code: str) -> Iterator[re.Match[str]]:

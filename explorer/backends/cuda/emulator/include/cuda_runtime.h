@@ -1,1 +1,4 @@
-// This header is empty: its device side is always there, and its host side is of no use to a kernel.
+// Its device side is always there, and its host side is of use only to a source with host code.
+#ifdef EMULATOR_HOST_CODE
+#include_next <cuda_runtime.h>
+#endif

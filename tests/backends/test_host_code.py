@@ -1,0 +1,295 @@
+"""Files as they are published, with host headers, launchers and a `main`."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from export.fakes import swept
+from user_files import run, searched, sweep, write_problem
+
+import explorer
+from explorer import Config, ExplorerError, Input, Launch, Output, Problem, Scalar, Struct, Workspace
+from explorer.backends.cuda import nvcc
+from explorer.build.cache import compiled
+from explorer.build.pool import CompilePool
+from explorer.model.hardware import H100
+from explorer.model.plan import Call, Stream, Symbol
+from explorer.model.trial import TrialFailure
+
+PROGRAM = """
+#include <iostream>
+#include <stdexcept>
+#include <vector>
+#define ROUND_UP(count, step) (((count) + (step) - 1) / (step))
+void only_in_another_file();
+
+template <int items, class T> static __global__ void scale(const T* x, T* y, float by, int n, const int* unused) {
+  for (int k = 0, i = (blockIdx.x * blockDim.x + threadIdx.x) * items; k < items && i < n; ++k, ++i) y[i] = by * x[i];
+}
+
+template <int items, class T>
+cudaError_t launch(const T* x, T* y, float by, int n, cudaStream_t stream, int block = 64) {
+  static_assert(items != 3, "three will not do");
+  if (by < 0) throw std::domain_error("it is negative");
+  if (by == 0) return cudaErrorInvalidValue;
+  if (n) ::scale<items, T><<<ROUND_UP(n, block * items), block, 0, stream>>>(x, y, by, n, NULL);
+  return cudaGetLastError();
+}
+
+extern "C" void on_the_default_stream(const float* x, float* y, float by, int n, short block) {
+  float* halfway;
+  cudaMalloc(&halfway, n * sizeof(float));
+  scale<1><<<ROUND_UP(n, block), block>>>(x, halfway, by, n, nullptr);
+  cudaMemcpyAsync(y, halfway, n * sizeof(float), cudaMemcpyDeviceToDevice);
+  cudaFree(halfway);
+}
+
+int main() {
+  std::vector<float> numbers(8);
+  only_in_another_file();
+  std::cout << numbers[0];
+}
+"""
+
+
+def define(steps, cuda=PROGRAM, params=None):
+    Path("k.cu").write_text(cuda)
+    arguments = {"x": Input("n"), "by": Scalar(2.0), "y": Output("n")}
+    problem = Problem("k", axes=["n"], shapes=[300], arguments=arguments, reference=lambda x, by: by * x)
+
+    @problem.variant(Path("k.cu").resolve(), params)
+    def only(case, params):
+        return steps(case, params)
+
+    return problem
+
+
+def is_right(problem, device, by=3.0, **params):
+    x = torch.randn(300, device=device)
+    return torch.equal(explorer.kernel(problem).using(Config("only", params))(x, by), by * x)
+
+
+def by_name(case, params):
+    return Launch("scale<2, float>", grid=3, block=64, args=[case.x, case.y, case.by, case.n, None])
+
+
+def by_launcher(case, params):
+    return Call("launch<items>", args=[case.x, case.y, case.by, case.n, Stream])
+
+
+def by_default_stream(block):
+    return lambda case, params: Call("on_the_default_stream", args=[case.x, case.y, case.by, case.n, block])
+
+
+def build_of(problem, **params):
+    return problem.lower(problem.bind(problem.case(300), H100), Config("only", params))
+
+
+def test_a_whole_program_is_launched_by_name(call_device):
+    assert is_right(define(by_name), call_device)
+
+
+def test_only_what_nvrtc_refuses_goes_to_nvcc():
+    kernel = PROGRAM[PROGRAM.index("template") : PROGRAM.index("template <int items, class T>\ncudaError_t")]
+    guarded = f"{kernel}\n#ifndef __CUDACC_RTC__\nint main() {{}}\n#endif"
+    assert not compiled(build_of(define(by_name, guarded))).has_host_code
+    assert compiled(
+        build_of(define(by_name, f"#include <cstdlib>\nvoid stop() {{ exit(1); }}\n{kernel}"))
+    ).has_host_code
+
+
+def test_a_launcher_is_swept_and_a_config_that_does_not_compile_fails_alone(device, monkeypatch):
+    monkeypatch.setenv("EXPLORER_COMPILERS", "1")
+    sweep(define(by_launcher, params={"items": [1, 3, 4]}), device, exhaustive=True)
+    trials = searched()
+    assert sorted(trials.status.replace("stopped", "ok")) == ["compile_error", "ok", "ok"]
+    assert trials[trials.status == "compile_error"].message.item().startswith("k.cu(14): error: static assertion")
+
+
+def test_configs_share_one_run_of_nvcc():
+    cuda = """#include <cstdio>
+    #if WIDE
+    #define WIDTH 2
+    #else
+    #define WIDTH 1
+    #endif
+    extern "C" __global__ void fill(float* y) { *y = WIDTH * items; }
+    void launch(float* y) { fill<<<1, 1>>>(y); }"""
+    problem = define(lambda case, params: Call("launch", args=[case.y]), cuda, {"WIDE": [0, 1], "items": [5, 7]})
+    pool = CompilePool(size=1)
+    try:
+        futures = [pool.submit(build_of(problem, WIDE=wide, items=items)) for wide in (0, 1) for items in (5, 7)]
+        binaries = [future.result() for future in futures]
+    finally:
+        pool.close()
+    assert len({each.image for each in binaries}) == 1
+    assert len({call.symbol for each in binaries for call in each.calls.values()}) == 4
+    if torch.cuda.is_available():
+        x = torch.ones(300, device="cuda")
+        configs = (Config("only", {"WIDE": wide, "items": items}) for wide in (0, 1) for items in (5, 7))
+        assert [explorer.kernel(problem).using(each)(x)[0].item() for each in configs] == [5, 7, 10, 14]
+
+
+def test_a_macro_that_a_header_reads_keeps_configs_apart():
+    Path("library").mkdir()
+    Path("library/gain.h").write_text("#if GAIN\n#endif")
+    problem = define(
+        by_launcher, '#include "library/../library/gain.h"\n#include <vector>', {"GAIN": [0, 1], "items": [1]}
+    )
+    assert build_of(problem, GAIN=0, items=1).group != build_of(problem, GAIN=1, items=1).group
+
+
+def test_what_a_launcher_returns_or_throws_is_an_error(call_device):
+    problem = define(by_launcher, params={"items": [1]})
+    for by, message in [(-1.0, "it threw: it is negative"), (0.0, "launch<items>: .*[Ee]rror")]:
+        with pytest.raises(ExplorerError, match=message):
+            is_right(problem, call_device, by, items=1)
+    assert is_right(problem, call_device, items=1)
+
+
+def test_a_launchers_arguments_and_launches_are_checked(call_device):
+    assert is_right(define(by_default_stream(32)), call_device)
+    with pytest.raises(ExplorerError, match="cannot take 70000 as argument 5"):
+        is_right(define(by_default_stream(70000)), call_device)
+    with pytest.raises(ExplorerError, match=r"1024 threads|cudaErrorInvalid"):
+        is_right(define(by_default_stream(2048)), call_device)
+
+
+def test_a_name_that_the_source_lacks_is_pointed_out():
+    with pytest.raises(TrialFailure, match="does not declare; did you mean 'launch'"):
+        compiled(build_of(define(lambda case, params: Call("lanch", args=[case.x]), "void launch(float*) {}")))
+
+
+def test_a_machine_without_nvcc_is_told_so(monkeypatch):
+    monkeypatch.setattr(nvcc, "find", lambda: None)
+    with pytest.raises(explorer.Unavailable, match="needs nvcc"):
+        build_of(define(by_name)).compile()
+
+
+@pytest.mark.gpu
+def test_a_launcher_keeps_its_place_on_any_stream_and_in_a_graph():
+    streamed, default = (
+        explorer.kernel(define(steps, params={"items": [1]})) for steps in (by_launcher, by_default_stream(64))
+    )
+    x = torch.zeros(300, device="cuda")
+    for kernel in (streamed, default):
+        kernel(x)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(20_000_000)
+            assert torch.equal(kernel(x.normal_()), 2 * x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = streamed(x)
+        with pytest.raises(ExplorerError, match="cannot be captured"):
+            default(x)
+    x.normal_()
+    graph.replay()
+    assert torch.equal(y, 2 * x)
+
+
+@pytest.mark.gpu
+def test_cub_is_called_by_its_own_name():
+    def steps(case, params):
+        return Call(
+            "cub::DeviceScan::InclusiveSum", args=[Workspace("cub", 1 << 16), 1 << 16, case.x, case.y, case.n, Stream]
+        )
+
+    x = torch.arange(300.0, device="cuda")
+    assert torch.equal(explorer.kernel(define(steps, "#include <cub/device/device_scan.cuh>"))(x), x.cumsum(0))
+
+
+VARIABLES = """
+namespace tables { __constant__ float copy[512]; }
+struct Terms { int count; float by; };
+static __constant__ Terms terms;
+__device__ float* target;
+__device__ float pair[2], by;
+__device__ unsigned calls;
+__constant__ float nothing[2] = {0, 0};
+__global__ void k() {
+  if (threadIdx.x == 0) atomicAdd(&calls, 1);
+  const int i = threadIdx.x;
+  if (i < terms.count) target[i] = tables::copy[i] * terms.by * (by * pair[i % 2]) + nothing[i % 2];
+}
+"""
+
+
+def filling(*left_out, last=Launch("k", grid=1, block=512, args=[])):  # noqa: B008
+    def steps(case, params):
+        values = {"tables::copy": case.x, "terms": Struct("if", case.n, case.by), "target": case.y}
+        values |= {"pair": Struct("ff", 0.5, 0.5), "by": 2}
+        return [*(Symbol(name, value) for name, value in values.items() if name not in left_out), last]
+
+    return steps
+
+
+@pytest.mark.parametrize("host_code", ["", "void launch() { k<<<1, 512>>>(); }"])
+def test_variables_are_filled_from_tensors_numbers_and_structs(host_code, call_device):
+    assert is_right(define(filling(), VARIABLES + host_code), call_device)
+
+
+@pytest.mark.parametrize("name", ["tables::copy", "terms", "pair"])
+def test_a_variable_that_nothing_fills_is_pointed_out(name):
+    with pytest.raises(TrialFailure, match=f"a kernel reads {name.rpartition(':')[2]}, and the plan does not fill it"):
+        compiled(build_of(define(filling(name), VARIABLES)))
+
+
+def test_a_launcher_shares_variables_with_its_plan_or_gets_a_hint(device):
+    cuda = VARIABLES + "void launch() { k<<<1, 512>>>(); }"
+    sweep(define(filling(last=Call("launch")), cuda), device)
+    with pytest.raises(ExplorerError, match="a kernel reads by"):
+        sweep(define(filling("by", last=Call("launch")), cuda), device)
+
+
+def test_a_variable_that_is_too_small_is_refused(call_device):
+    with pytest.raises(ExplorerError, match="holds 2048 bytes, and the plan fills it with 2052"):
+        explorer.kernel(define(filling(), VARIABLES))(torch.ones(513, device=call_device))
+
+
+@pytest.mark.gpu
+def test_streams_and_graphs_take_turns_with_a_variable():
+    slow = VARIABLES.replace(
+        "  const int i", "  for (auto t = clock64(); clock64() - t < 400000;) {}\n  __threadfence();\n  const int i"
+    )
+    kernel = explorer.kernel(define(filling(), slow.replace("__constant__ float copy", "__device__ float copy")))
+    xs, streams = torch.randn(3, 300, device="cuda"), [torch.cuda.Stream() for _ in range(3)]
+    kernel(xs[0])
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        streams[0].wait_stream(torch.cuda.current_stream())
+        captured = [kernel(xs[2], 4.0)]
+        with torch.cuda.stream(streams[0]):
+            captured.append(kernel(xs[2], 8.0))
+        torch.cuda.current_stream().wait_stream(streams[0])
+    results = []
+    for _ in range(10):
+        for index, stream in enumerate(streams):
+            with torch.cuda.stream(stream):
+                if index == 2:
+                    graph.replay()
+                    results += [(captured[0].clone(), 4 * xs[2]), (captured[1].clone(), 8 * xs[2])]
+                else:
+                    results.append((kernel(xs[index], 1.0 + index), (1 + index) * xs[index]))
+    torch.cuda.synchronize()
+    assert all(torch.equal(*pair) for pair in results)
+
+
+@pytest.mark.parametrize(
+    ("step", "cuda", "held"),
+    [
+        ('Call("launch", args=[case.y])', "void launch(float*) {}", 'the step Call("launch")'),
+        ('Symbol("by", 2)', "__constant__ float by;", 'the step Symbol("by")'),
+        ('Launch("k", grid=1, block=1, args=[])', "__global__ void k() {}\nvoid f() { k<<<1, 1>>>(); }", "host code"),
+    ],
+)
+def test_an_export_says_what_it_cannot_hold_and_writes_nothing(step, cuda, held):
+    python = f"""
+    from explorer import Launch, Output, Problem
+    from explorer.model.plan import Call, Symbol
+    problem = Problem("held", axes=["n"], arguments={{"y": Output("n")}}, reference=None)
+
+    @problem.variant("held.cu")
+    def only(case, params):
+        return {step}
+    """
+    swept(write_problem("held", python, cuda), (8,))
+    code, _, err = run("export", "held", "--format", "header", "-o", "held.cuh")
+    assert code and held in err and not Path("held.cuh").exists()
