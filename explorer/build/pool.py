@@ -8,8 +8,7 @@ import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 from explorer.build.cache import cached, compiled, kept
 from explorer.build.cache_limit import limit_bytes
@@ -81,17 +80,20 @@ class CompilePool:
 
     def _compile_share(self, waiting: list[tuple[Build, Future[Artifact]]]) -> None:
         share = self._take_share(waiting)
-        made: dict[str | None, Artifact] = {}
-        if len(fresh := [build for build, _ in share if cached(build.key or "") is None]) > 1:
-            # Whatever goes wrong here happens again to each build alone, and is reported for that one.
-            with suppress(Exception):
-                made = self._call("compile_together", fresh)
-        for build, future in sorted(share, key=lambda each: each[0].key not in made):
+        fresh = [build for build, _ in share if cached(build.key or "") is None]
+        together = cache(lambda: self._compile_together(fresh) if len(fresh) > 1 else {})
+        for build, future in share:
             try:
-                future.set_result(made.get(build.key) or self._artifact(build))
+                future.set_result(together().get(build.key) or self._artifact(build))
             except Exception as error:
                 future.set_exception(error)
             self._taken.discard(future)
+
+    def _compile_together(self, builds: list[Build]) -> dict[str | None, Artifact]:
+        try:
+            return self._call("compile_together", builds)
+        except (ChildDied, ChildTimedOut):  # Each is now compiled alone, which shows whose fault that was.
+            return {}
 
     def _take_share(self, waiting: list[tuple[Build, Future[Artifact]]]) -> list[tuple[Build, Future[Artifact]]]:
         """A share is as large as it can be with no process left idle."""

@@ -31,8 +31,8 @@ _HOST_OPTIONS = (
 )
 _LINK_OPTIONS = ("-shared", "-Wl,--gc-sections,-Bsymbolic")
 # nvcc has no call that gives a mangled name, but its PTX shows the name in the initialiser of a pointer.
-_NAME = 'extern "C" {{ __device__ const void* {label} = (const void*)({expression}); }}\n'
-_NAME_IN_PTX = re.compile(r"\b(explorer_name_\w+) = (?:generic\()?([\w$]+)\)?")
+_NAME = "__device__ const void* {label} = (const void*)({expression});\n"
+_NAME_IN_PTX = re.compile(r"(explorer_name_\d+_\d+)E? = (?:generic\()?([\w$]+)\)?")
 _KERNEL_ENTRY = """EXPLORER_EXPORT const char* {symbol}(cudaFunction_t* explorer_found) {{
   return explorer_host::failure(cudaGetFuncBySymbol(explorer_found, (const void*)({name})));
 }}
