@@ -32,6 +32,7 @@ _SHIPPED = "shipped"
 class Choice:
     config: Config
     reason: str
+    best: Best | None = None  # This is the measurement, if the config was tuned for this very case and GPU.
 
     def __str__(self) -> str:
         return f"{self.config}: {self.reason}"
@@ -133,7 +134,10 @@ def choices(problem: Problem, case: Case, tuned: TunedConfigs | None = None) -> 
         ):
             has_choice = True
             tuned_for = f"{best.problem} {shape_text(best.shape)} {best.dtype} on {best.device}"
-            yield Choice(config, f"{origin} for " + ("this case" if gap == 0 else f"the nearest case, {tuned_for}"))
+            if gap == 0:
+                yield Choice(config, f"{origin} for this case", best)
+            else:
+                yield Choice(config, f"{origin} for the nearest case, {tuned_for}")
     for config in replace(space, why_illegal=lambda config: doubt(config) or space.why_illegal(config)).untuned():
         has_choice = True
         kind = "" if config in space.defaults else "legal config nearest the "
@@ -151,9 +155,19 @@ def tuned_configs() -> list[Best]:
     return [best for _, best in tuned.configs if not was_wrong(best, best.config, tuned.failures)]
 
 
+def own_configs() -> list[Best]:
+    """The named file's configs and then the user's, as they are now: another process may have added one."""
+    named = _named()
+    return [*(read_index(Path(named).expanduser()).configs if named else ()), *read_user_index().configs]
+
+
+def _named() -> Path | str | None:
+    return _named_file or os.environ.get("EXPLORER_CONFIGS")
+
+
 @cache
 def _tuned() -> TunedConfigs:
-    if not (named := _named_file or os.environ.get("EXPLORER_CONFIGS")):
+    if not (named := _named()):
         index = read_user_index()
         return TunedConfigs(index.configs, index.failures)
     index = read_index(Path(named).expanduser())

@@ -83,6 +83,13 @@ class Kernel:
         """The config that such a call gets, and why."""
         return self.specialise(*operands, **keywords).choice
 
+    def choose(self, *operands: Any, **keywords: Any) -> tuple[Case, Choice]:
+        """The bound case of such a call, and the first config that it would try. Nothing is compiled."""
+        case = self._bound(read_call(self.problem, operands, keywords))
+        if (choice := next(iter(self._choices(case)), None)) is None:
+            raise self._nothing_legal(case)
+        return case, choice
+
     def using(self, config: Config) -> "Kernel":
         """The same problem, with this config for every call."""
         return Kernel(self.problem, config)
@@ -92,13 +99,16 @@ class Kernel:
         return self._launcher(read_call(self.problem, operands, keywords))
 
     def _launcher(self, call: Call) -> Launcher:
+        return self._first_usable(self._bound(call), call.device)
+
+    def _bound(self, call: Call) -> Case:
         if call.device.type == "cuda":
             hardware = driver.describe(call.device.index)
         elif call.device.type == "cpu" and _emulating:
             hardware = EMULATED
         else:
             raise InputError(f"{self.problem.name} takes CUDA tensors, and these are on {call.device}")
-        return self._first_usable(self.problem.bind(call.case, hardware, call.alignments), call.device)
+        return self.problem.bind(call.case, hardware, call.alignments)
 
     def _first_usable(self, case: Case, device: torch.device) -> Launcher:
         first_failure, smaller = None, partial(self._for_half_the_sms, case, device)
@@ -107,10 +117,13 @@ class Kernel:
                 return Launcher(self.problem, case, choice, device, smaller)
             except TrialFailure as failure:
                 first_failure = first_failure or ExplorerError(f"{case}, {choice.config}: {failure.message}")
+        raise first_failure or self._nothing_legal(case)
+
+    def _nothing_legal(self, case: Case) -> InputError:
         space = self.problem.space(case)
         reasons = "".join(f"\n  {config.variant}: {space.why_illegal(config)}" for config in space.defaults)
         near = " near a default" * any(space.variant_size(each) > NEAREST_LOOKED_AT for each in space.variants)
-        raise first_failure or InputError(f"no config{near} is legal for {case}:{reasons}")
+        return InputError(f"no config{near} is legal for {case}:{reasons}")
 
     def _for_half_the_sms(self, case: Case, device: torch.device) -> Launcher | None:
         """Under MPS, or in a green context, a launch may get fewer SMs than the GPU reports. A refused call is made
