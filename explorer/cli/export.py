@@ -69,7 +69,7 @@ def export(
     request = ExportRequest(format_name, standings, results_folder(results), problem, output)
     if format_name not in CODE_FORMATS:
         refuse_source_name(output, f"give --format ({', '.join(CODE_FORMATS)})")
-    refuse_to_overwrite_sources(output, problem, results)
+    refuse_to_overwrite_sources(output, problem, results, format_name=format_name)
     with warnings.catch_warnings(record=True, action="always", category=ExportWarning) as caught:
         text = FORMATS[format_name](request)
     if text is not None and output:

@@ -154,14 +154,19 @@ class Bench:
             with _noting_wrong(outcome):
                 self._require_possible(outcome)
                 self._run_and_compare(loaded, self.fixtures.timed, NAN_BYTE, ", after it was timed")
-        renewed = partial(self.fixtures.renewed, {name for each, _ in timed for name in each.program.weights})
-        fixture = None
+        weights = {name for each, _ in timed for name in each.program.weights}
+        renewed, fixture = partial(self.fixtures.renewed, weights), None
         for loaded, outcome in timed:
             if outcome.status.is_right:
                 with _noting_wrong(outcome):
                     self._require_no_shortcut(loaded, renewed, outcome)
                     fixture = fixture if fixture and fixture.is_intact() else renewed()
                     self._run_and_compare(loaded, fixture, HUGE_BYTE, ", on new values at the same addresses")
+        for step in self.fixtures.walk(fixture, weights) if fixture else ():
+            for loaded, outcome in timed:
+                if outcome.status.is_right and step.is_intact():
+                    with _noting_wrong(outcome):
+                        self._run_and_compare(loaded, step, NAN_BYTE, ", with an extreme inside each reduced line")
 
     def _require_possible(self, outcome: Outcome) -> None:
         """Only the outputs count, since a sound kernel may skip most of its inputs, as a gather does."""

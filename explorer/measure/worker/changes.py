@@ -4,12 +4,14 @@ None of them leaves the problem's domain, as far as the inputs show it. Floats t
 unless they are standard normal. Whole numbers take only values that they had, so indices stay valid."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+import numpy
 import torch
 
+from explorer.model.case import Case, Shape
 from explorer.model.config import plain
 from explorer.model.problem import Problem
 
@@ -17,6 +19,7 @@ from explorer.model.problem import Problem
 Change = Callable[[Mapping[str, Any], Collection[str]], dict[str, Any]]
 
 NUDGE = 1 / 64
+FIRST_EXTREME = "largest last"
 _PLANTED_SIZE = 8.0
 _PLANTED_ROWS = 4  # Rows start at different alignments, so a kernel may treat their edges differently.
 _SAMPLE = 1 << 16
@@ -24,6 +27,8 @@ _SAMPLED_ROWS = 16  # This many show whether a tensor is normalised.
 _OVERFLOWS_EXP = {torch.float64: 1024, torch.float16: 32}  # The other floats take 128.
 _MILD_FACTOR = 8
 _SCALAR_ATTEMPTS = 4
+_LONG_LINE = 32
+_STRIDE = 2_654_435_761
 # torch has few operations for these types, so they are changed in a wider one.
 _WIDER = {torch.bool: torch.uint8, torch.uint16: torch.int32, torch.uint32: torch.int64, torch.uint64: torch.int64}
 
@@ -42,7 +47,13 @@ def tensor_changes(problem: Problem) -> dict[str, Sequence[Change]]:
     pairings = [False, True] if sum(each.reads for each in problem.tensors.values()) > 1 else [False]
     changes: dict[str, list[Any]] = {
         f"{extreme} {place}{', opposed' * is_opposed}": [
-            partial(_with_edge, index=index, sign=sign, is_opposed=is_opposed)
+            partial(
+                _with_extreme,
+                places=partial(_edge_positions, index=index),
+                index=index,
+                sign=sign,
+                is_opposed=is_opposed,
+            )
         ]
         for is_opposed in pairings
         for place, index in (("last", -1), ("first", 0))
@@ -52,6 +63,19 @@ def tensor_changes(problem: Problem) -> dict[str, Sequence[Change]]:
     for name, is_negative in (("large", False), ("large and negative", True)):
         changes[name] = [partial(_enlarged, is_mild=each, is_negative=is_negative) for each in (False, True)]
     return {name: [partial(_each_tensor, change) for change in each] for name, each in changes.items()}
+
+
+def walking_changes(problem: Problem, case: Case) -> Iterator[Change]:
+    """A long maximum shows only its largest element. So these move an extreme through the positions of each line that
+    is reduced, until it has been at all of them. There are none unless the problem has the shapes of a reduction."""
+    shape = max((each.shape(case) for each in problem.tensors.values() if each.reads), key=math.prod, default=())
+    lines = max(math.prod(problem.tensors[name].shape(case)) for name in problem.results)
+    is_reduction = lines == 1 or any(size * lines == math.prod(shape) for size in shape)
+    length = math.prod(shape) // lines if lines and is_reduction else 0
+    for step in range(math.ceil(length / lines) if length >= _LONG_LINE else 0):
+        for sign in (1, -1):
+            places = partial(_inner_positions, lines=lines, step=step)
+            yield partial(_each_tensor, partial(_with_extreme, places=places, index=-1, sign=sign, is_opposed=False))
 
 
 def scalar_changes(name: str) -> Sequence[Change]:
@@ -116,8 +140,11 @@ def _each_tensor(change: Callable[..., Any], operands: Mapping[str, Any], own: C
     return changed
 
 
-def _with_edge(tensor: torch.Tensor, role: Role, index: int, sign: int, is_opposed: bool) -> bool:
-    """Puts an extreme at one end of every axis, and quietens the rest, so that not even a long sum hides its loss."""
+def _with_extreme(
+    tensor: torch.Tensor, role: Role, places: Callable[[Shape], list[Any]], index: int, sign: int, is_opposed: bool
+) -> bool:
+    """Puts an extreme at those places, and quietens the rest, so that not even a long sum hides its loss.
+    `index` is the end that a permutation's extreme goes to, and that an index points at."""
     low, high = _range(tensor) if role.is_own or not role.is_continuous else (-_PLANTED_SIZE, _PLANTED_SIZE)
     if low == high:
         return False
@@ -127,7 +154,7 @@ def _with_edge(tensor: torch.Tensor, role: Role, index: int, sign: int, is_oppos
         extreme = high if (sign > 0) != (is_opposed and role.is_second) else low
     if role.is_continuous:
         centre = _quieten(tensor, low, high, extreme)
-        for rank, position in enumerate(_edge_positions(tensor.shape, index)):
+        for rank, position in enumerate(places(tensor.shape)):
             tensor[position] = extreme + (centre - extreme) * rank / (rank + 32)  # A tie would have two right answers.
     elif role.is_own and _is_distinct(tensor):  # It may be a permutation, which only a swap keeps valid.
         row = tensor.view(-1, tensor.shape[-1])[index]
@@ -138,7 +165,7 @@ def _with_edge(tensor: torch.Tensor, role: Role, index: int, sign: int, is_oppos
             tensor.fill_(low if sign > 0 else high)
         elif high > 1:  # No other index may stand in for the one at the edge.
             tensor.masked_fill_(tensor == extreme, low + high - extreme)
-        for position in _edge_positions(tensor.shape, index):
+        for position in places(tensor.shape):
             tensor[position] = extreme
     return True
 
@@ -166,6 +193,24 @@ def _edge_positions(shape: Sequence[int], index: int) -> list[tuple[int, ...]]:
         for edge in range(max(len(shape), 1))
     )
     return list(dict.fromkeys(tuple(-1 - each if index else each for each in position) for position in inwards))
+
+
+def _inner_positions(shape: Shape, lines: int, step: int) -> list[tuple[torch.Tensor, ...]]:
+    """One position in each line, as a single index. A tensor of another size is taken as one line."""
+    count = math.prod(shape)
+    axis = next((axis for axis in reversed(range(len(shape))) if shape[axis] * lines == count), None)
+    lines, length, inner = (1, count, 1) if axis is None else (lines, shape[axis], math.prod(shape[axis + 1 :]))
+    line, order = numpy.arange(lines), _walking_order(length)
+    flat = (line // inner * length + order[(step * lines + line) % len(order)]) * inner + line % inner
+    return [tuple(map(torch.from_numpy, numpy.unravel_index(flat, shape)))] if shape else [()]
+
+
+@cache
+def _walking_order(length: int) -> numpy.ndarray:
+    """The middle and the edges of likely tiles come first. A prime stride then meets every thread of a tile soon."""
+    edges = [length // 2, *(1 << power for power in reversed(range(3, (length - 1).bit_length()))), length // 3]
+    strided = ((length // 4 + _STRIDE * each) % length for each in range(min(length, _SAMPLE)))
+    return numpy.array(list(dict.fromkeys([*(max(edge - less, 0) for edge in edges for less in (0, 1)), *strided])))
 
 
 def _with_sign(tensor: torch.Tensor, role: Role, sign: int) -> bool:

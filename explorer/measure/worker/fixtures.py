@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext, suppress
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from explorer.errors import ExplorerError, InputError
 from explorer.measure.input_sets import TIMED, InputSet, SetNames
 from explorer.measure.worker.buffers import Checksum
-from explorer.measure.worker.changes import Change
+from explorer.measure.worker.changes import FIRST_EXTREME, Change, walking_changes
 from explorer.measure.worker.comparison import count_not_finite, usual_size
 from explorer.measure.worker.fixture import Fixture, first_fault
 from explorer.measure.worker.makers import InputRecipe, recipes
@@ -23,6 +24,7 @@ from explorer.processes import deadline
 
 RESIDENT_BYTES = 1 << 30
 _SECONDS_TO_MAKE = 30  # A reference may never end on inputs that it was not written for.
+_SECONDS_TO_WALK, _LEAST_STEPS = 0.25, 4
 _RENEWED = InputSet("renewed")
 
 
@@ -46,6 +48,7 @@ class Fixtures:
         self.names = SetNames(every, declared, every[: 2 if self._roomy and footprint <= RESIDENT_BYTES else 1])
         self._new_seeds = itertools.count(seed + len(every))
         self._made: list[tuple[InputSet, Fixture]] = []
+        self._takes_extremes = False  # A reference that failed on the first such set would end a run-off.
         self._least_scales: dict[str, float] = {}
         timed = self.timed
         self._reference_s = timed.reference_s
@@ -86,6 +89,7 @@ class Fixtures:
                 f"the GPU ran out of memory for the inputs and results of {self._case}: {free}"
             ) from None
         self._made += [(inputs, fixture)] if fixture else []
+        self._takes_extremes |= bool(fixture and inputs == InputSet(FIRST_EXTREME))
         return fixture
 
     def renewed(self, weights: Collection[str]) -> Fixture:
@@ -106,6 +110,18 @@ class Fixtures:
                     return fixture
             self._fill(fixture, recipe, None, self._seed, kept)
         return fixture
+
+    def walk(self, fixture: Fixture, weights: Collection[str]) -> Iterator[Fixture]:
+        """Fills a renewed fixture again and again, with an extreme at other positions, for as long as there is time."""
+        kept, ends_at = {name: fixture.operands[name] for name in weights}, time.monotonic() + _SECONDS_TO_WALK
+        for number, change in enumerate(walking_changes(self._problem, self._case) if self._takes_extremes else ()):
+            if number >= _LEAST_STEPS and time.monotonic() > ends_at:
+                return
+            if self._fill(fixture, self._recipes[TIMED], change, self._seed, kept):
+                yield fixture
+            else:  # It is no longer whole, and the other steps would prove as little.
+                self._made = [each for each in self._made if each[1] is not fixture]
+                return
 
     def drop_damaged(self) -> None:
         """One config's stray write must not fail the next."""
