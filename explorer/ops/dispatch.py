@@ -15,7 +15,13 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
-from explorer.torch_internals import is_intercepted
+from explorer.torch_internals import (
+    below_autograd,
+    enable_single_level_autograd_function,
+    forward_grad_enabled,
+    is_forward_mode,
+    is_intercepted,
+)
 
 LIBRARY = torch.library.Library("explorer", "DEF")
 
@@ -51,3 +57,20 @@ def is_plain(tensor: Any) -> bool:
         or is_intercepted()
         or tensor.is_neg()
     )
+
+
+def is_differentiated(*tensors: Tensor | None) -> bool:
+    return is_forward_mode() or (is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors))
+
+
+def differentiable(function: Any, *arguments: Any) -> Any:
+    """Applies a SingleLevelFunction in an op's Autograd kernel. `torch.library.register_autograd` serves neither
+    forward mode nor `torch.func`."""
+    with enable_single_level_autograd_function():
+        return function.apply(*arguments)
+
+
+def record_again(op: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls the op from such a function. An outer torch.func transform has yet to record it, so both modes go on."""
+    with torch.enable_grad(), forward_grad_enabled(True), below_autograd():
+        return op(*arguments)

@@ -8,21 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from explorer.ops.dispatch import differentiable, is_differentiated, record_again
 from explorer.ops.reduce.reduction import FLOAT8, HALVES, WITH_INDICES, Reduction, as_rows
-from explorer.torch_internals import (
-    SingleLevelFunction,
-    below_autograd,
-    enable_single_level_autograd_function,
-    forward_grad_enabled,
-    is_forward_mode,
-)
+from explorer.torch_internals import SingleLevelFunction, below_autograd
 
 
 def differentiate(op: Callable[..., Any], name: str, x: Tensor, *arguments: Any) -> Any:
-    """An op's Autograd kernel. `torch.library.register_autograd` serves neither forward mode nor `torch.func`."""
-    if (x.requires_grad and torch.is_grad_enabled()) or is_forward_mode():
-        with enable_single_level_autograd_function():
-            return Reduce.apply(x, op, name, *arguments)  # type: ignore[attr-defined]
+    """An op's Autograd kernel."""
+    if is_differentiated(x):
+        return differentiable(Reduce, x, op, name, *arguments)
     with below_autograd():
         return op(x, *arguments)
 
@@ -30,9 +24,7 @@ def differentiate(op: Callable[..., Any], name: str, x: Tensor, *arguments: Any)
 class Reduce(SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, x: Tensor, op: Callable[..., Any], name: str, *arguments: Any) -> Any:
-        # An outer torch.func transform has yet to record this call, so both modes go back on.
-        with torch.enable_grad(), forward_grad_enabled(True), below_autograd():
-            result = op(x, *arguments)
+        result = record_again(op, x, *arguments)
         ctx.reduction, ctx.shape, ctx.dtype = Reduction(name, *arguments), x.shape, x.dtype
         ctx.result_dtype = x.dtype if name in WITH_INDICES else result.dtype
         saved: tuple[Tensor, ...] = ()
