@@ -125,11 +125,11 @@ def parse_percentage(what: str, given: str | float) -> float:
 
 def _value(name: str, given: Any, declared: Sequence[Value]) -> Value:
     text = str(given).strip()
-    by_text = {str(value): value for value in declared}
+    by_text, packed = {"".join(str(value).split()): value for value in declared}, "".join(text.split())
     if isinstance(declared[0], bool):
         return match_name(f"value of {name}", {"0": "false", "1": "true"}.get(text, text), ["true", "false"]) == "true"
-    if text in by_text or isinstance(declared[0], str):
-        return by_text.get(text, text)
+    if packed in by_text or isinstance(declared[0], str):
+        return by_text.get(packed, text)
     takes_fractions = any(isinstance(value, float) for value in declared)
     try:
         number = float(text) if takes_fractions else int(text)

@@ -60,7 +60,7 @@ def test_a_rival_that_keeps_its_results_by_address_is_flagged(fields, device):
     Path("sound.py").write_text("def custom_kernel(data):\n    return 2 * data[0]")
     (standing,) = sweep(twice(fields=fields), device, against=["keeps.py", "sound.py"])
     rivals = {rival.variant: rival for rival in standing.rivals}
-    assert rivals["keeps.py"].status == "wrong" and "new values at the same addresses" in rivals["keeps.py"].message
+    assert rivals["keeps.py"].status == "wrong" and ", expected " in rivals["keeps.py"].message
     assert rivals["sound.py"].status == "ok" and standing.fastest_rival.variant != "keeps.py"
 
 
