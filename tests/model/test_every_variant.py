@@ -7,6 +7,7 @@ from user_files import ROOT
 
 import explorer
 from explorer import paths
+from explorer.backends.cuda.builds import CudaBuild
 from explorer.build.cache import compiled
 from explorer.catalog import built_in_names, find_problem
 from explorer.model.hardware import EMULATED, H100, T4
@@ -39,8 +40,10 @@ def test_a_variant_compiles_for_its_oldest_architecture_and_for_sm_90(name, vari
         hardware = T4 if hardware.arch == T4.arch else hardware
         case, config = first_legal(problem, variant, hardware, [*problem.shapes, *problem.check_shapes])
         build = problem.lower(case, config)
-        assert build.unit.arch.startswith(f"sm_{hardware.arch}")
-        assert compiled(build).image.startswith(b"\x7fELF")
+        if isinstance(build, CudaBuild):
+            assert build.unit.arch.startswith(f"sm_{hardware.arch}") and compiled(build).image.startswith(b"\x7fELF")
+        else:
+            assert {each.files["kernel.cubin"][:4] for each in compiled(build)} == {b"\x7fELF"}
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)

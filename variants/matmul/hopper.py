@@ -11,13 +11,13 @@ SWIZZLE_PERIOD = 1024
 WGMMA_ROWS = 64
 SMS_PER_GPC = 16  # A cluster lies in one GPC, and some GPCs have no more SMs than this.
 
-_SHARED = {
+_SHARED: dict[str, list[int]] = {
     "evict_b": [False, True],
     "streams_c": [False, True],
     "stages": [MOST_STAGES, 4, 8],
     "splits": [1, 2, 3, 4, 8, 16, 32, 64, 128],
 }
-PERSISTENT = {
+PERSISTENT: dict[str, list[int]] = {
     "tile_m": [128, 64],
     "tile_n": [128, 32, 48, 64, 96, 112, 160, 192, 224, 256],
     "tile_k": [64, 128],
@@ -27,7 +27,7 @@ PERSISTENT = {
     "group": [8, 2, 4, 16, 32],
     **_SHARED,
 }
-FEW_ROWS = {
+FEW_ROWS: dict[str, list[int]] = {
     "tile_m": [64, 8, 16, 32],
     "tile_n": [64, 16, 32, 48, 96, 112, 128, 192, 224, 256],
     "tile_k": [128, 64, 256],

@@ -5,7 +5,7 @@ from explorer import Case, Launch, Params, Plan, ceil_div, require
 from .launches import SLAB_K, SLAB_ROW_BYTES, Product, plan_product, staging_bytes
 from .problem import a_has_k_inner
 
-PORTABLE = {
+PORTABLE: dict[str, list[int]] = {
     "tile_m": [128, 16, 32, 64, 256],
     "tile_n": [128, 64, 256],
     "warps_m": [2, 1, 4],

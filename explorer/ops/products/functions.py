@@ -20,11 +20,13 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
         _check_activation(weight, activation)
     if not _are_ordinary(x, weight, bias):
         return by_torch(x, weight, bias, activation)
-    operands = _autocast(x, weight, bias)
-    if all(each is None or is_plain(each) for each in operands):
-        run = route(*operands, activation).run
-        return run(*operands) if run else by_torch(*operands, activation)
-    return registered(*operands, activation) if is_served(*operands) else by_torch(*operands, activation)
+    x, weight, bias = _autocast(x, weight, bias)
+    if is_plain(x) and is_plain(weight) and (bias is None or is_plain(bias)):
+        if run := route(x, weight, bias, activation).run:
+            return run(x, weight, bias)
+    elif is_served(x, weight, bias):
+        return registered(x, weight, bias, activation)
+    return by_torch(x, weight, bias, activation)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -38,7 +40,8 @@ def _explain_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activ
         _check_activation(weight, activation)
     if not _are_ordinary(x, weight, bias):
         return "torch: a tensor is sparse, nested or of a subclass"
-    return route(*_autocast(x, weight, bias), activation).reason
+    x, weight, bias = _autocast(x, weight, bias)
+    return route(x, weight, bias, activation).reason
 
 
 def _explain_matmul(a: Tensor, b: Tensor) -> str:
