@@ -57,9 +57,8 @@ def _add_studies(storage: optuna.storages.BaseStorage, cases: Sequence[Sequence[
         study = optuna.create_study(storage=storage, study_name=name, direction="minimize")
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             study.set_metric_names(["time_us"])
-        for key, value in rows[0].extras.items():
-            if key in ("checked_against", "unit_of_work"):
-                study.set_user_attr(key, value)
+        for key, value in rows[0].basis.items():
+            study.set_user_attr(key, value)
         choices = distributions(Space.of([row.config for row in rows]))
         study.add_trials([_trial(row, choices) for row in rows])
 

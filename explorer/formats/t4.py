@@ -30,8 +30,7 @@ def write_t4(rows: Sequence[Row]) -> str:
         raise InputError("a T4 file names the variant in a parameter called variant, so rename yours")
     results = ",\n".join(json.dumps(_result(row, names, has_variants)) for row in rows if row.status in _INVALIDITY)
     # The format's own tools spell the unit this way.
-    metadata: dict[str, Any] = {"timeunit": "miliseconds", "case": str(rows[0].case), "device": rows[0].device}
-    metadata |= {name: each for name, each in rows[0].extras.items() if name in ("checked_against", "unit_of_work")}
+    metadata = {"timeunit": "miliseconds", "case": str(rows[0].case), "device": rows[0].device} | rows[0].basis
     return f'{{"schema_version": "1.0.0", "metadata": {json.dumps(metadata)}, "results": [\n{results}\n]}}\n'
 
 

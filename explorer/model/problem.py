@@ -243,13 +243,17 @@ class Problem:
         params = {
             variant: {name: [fixed[name]] if name in fixed else values for name, values in own.items()}
             for variant, own in whole.variants.items()
-            if all(value in own.get(name, ()) for name, value in work.changes)
+            if all(name in own for name, _ in work.changes)
         }
         starts = [
             Config(each.variant, {name: fixed.get(name, value) for name, value in each.params.items()})
             for each in ([elected] if elected else whole.defaults)
             if each.variant in params
         ]
+        # A variant that lists these values comes before one that was never meant for them.
+        starts.sort(
+            key=lambda each: any(value not in whole.variants[each.variant][name] for name, value in work.changes)
+        )
         if (config := next(Space(params, whole.why_illegal, starts).untuned(), None)) is None:
             reason = whole.why_illegal(starts[0]) if starts else "it has no variant"
             raise InputError(f"{case} has no reference, and no legal config to stand in for one: {reason}")

@@ -161,6 +161,11 @@ class Row:
         return json.loads(self.extra)
 
     @property
+    def basis(self) -> dict[str, Any]:
+        """What its verdict rests on if not a reference, and what its time is for if not one call."""
+        return {name: each for name, each in self.extras.items() if name in ("checked_against", "unit_of_work")}
+
+    @property
     def caveats(self) -> list[str]:
         """What every output must say beside this trial's verdict and time."""
         extras, found = self.extras, []

@@ -151,7 +151,7 @@ class CaseSweep:
         usable = (each for each in leaderboards if each[0].device == device or each[0].device != DeviceKind.EMULATOR)
         lent = hints(self.space, usable, partial(distance, job.problem, job.case, device))
         lent = lent[: (job.budget.trials + 1) // 2] if job.budget.trials else lent
-        return [*untried, *with_default(lent, self.default)]
+        return [*job.start_from, *untried, *with_default(lent, self.default)]
 
     def _search(self, proposals: Proposals, store: Store) -> None:
         pending: dict[Future[Outcome], Config] = {}

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from explorer.catalog import ProblemLike, find_problem
-from explorer.errors import InputError
+from explorer.errors import ExplorerError, InputError
 from explorer.measure.device import Device, DeviceSpec
 from explorer.measure.gpu import sanitizer
 from explorer.measure.opening import open_device
@@ -21,7 +21,7 @@ from explorer.model.hardware import DeviceKind
 from explorer.model.plan import Illegal, ignoring_preferences
 from explorer.model.problem import Problem
 from explorer.model.space import Space
-from explorer.model.trial import Outcome
+from explorer.model.trial import Outcome, Status, TrialFailure
 from explorer.sweeps.proposals import nothing_legal
 from explorer.sweeps.request import Narrowing, as_shapes, cases_of, parse_seconds
 
@@ -100,7 +100,13 @@ def _verify(
     for index, configs in track(list(enumerate(chosen)), f"checking {problem.name}", **bar):
         if configs:
             device.open(problem, cases[index], seed)
-            results += [(index, config, outcome) for config, outcome in device.verify(configs).items()]
+            try:
+                outcomes = device.verify(configs)
+            except ExplorerError as error:  # The config that stands in for a reference may be beyond the emulator.
+                if not (isinstance(cause := error.__cause__, TrialFailure) and cause.status is Status.NOT_EMULATED):
+                    raise
+                outcomes = {configs[0]: Outcome(cause.status, cause.message)}
+            results += [(index, config, outcome) for config, outcome in outcomes.items()]
     return results
 
 

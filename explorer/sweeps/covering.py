@@ -124,5 +124,6 @@ def _measure(
         if (loss := time_us / best_us - 1) <= allowed:
             own = {"variant": config.variant, "params": dict(config.params), "time_us": round(time_us, 3)}
             own |= {"interval_us": median_interval(samples), "source_digest": case.digests[config.variant]}
+            own |= {"work": case.winner.work and case.job.problem.work(case.job.case, config).units}
             served[config] = CoveredCase(str(case.job.case), case.winner.model_copy(update=own), loss)
     return served

@@ -72,6 +72,7 @@ class Job:
     goal: Goal = BURST
     stored_as: str = ""  # The trials of a file that the problem only judges are stored under a name of their own.
     command: str = ""  # This repeats the trials, where `explorer sweep` does not.
+    start_from: Sequence[Config] = ()  # A search tries these first, as `watch` does with the last winners.
 
     @property
     def identity(self) -> tuple[object, ...]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from explorer.model.case import Case, shape_text
 from explorer.model.hardware import DeviceKind, gpu_name
-from explorer.model.trial import POWER_CAPPED, Status
+from explorer.model.trial import POWER_CAPPED, Status, differing_output
 from explorer.results.history import group_failures
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
@@ -117,5 +117,18 @@ def _trial_lines(result: CaseResult) -> Iterator[tuple[str, str]]:
         yield "failed", f"{len(group.rows)} {group.status}, such as {first.config}\n{message}"
     if len(groups) > _MOST_CAUSES:
         yield "failed", f"{sum(len(group.rows) for group in groups[_MOST_CAUSES:])} more: see the report"
+    if name := _parameter_behind_dissent(result.trials):
+        remedy = f"if it changes the work, give the problem `flops=lambda case, {name}: ...`"
+        yield "hint", f"only the value of {name} sets the wrong configs apart: {remedy}"
     for reason, count in Counter(result.ruled_out).most_common(_MOST_CAUSES):
         yield "ruled out", f"{count}: {reason}"
+
+
+def _parameter_behind_dissent(trials: Sequence[Row]) -> str | None:
+    """With no reference, a parameter that changes the work makes every config with another value of it look wrong."""
+    right = [row.config.params for row in trials if row.is_right]
+    wrong = [row.config.params for row in trials if differing_output(row.message)]
+    if not (right[1:] and wrong[1:] and "stand_in" in trials[0].extras):
+        return None
+    agreed = {name: value for name, value in right[0].items() if all(each.get(name) == value for each in right)}
+    return next((name for name, value in agreed.items() if all(each.get(name, value) != value for each in wrong)), None)

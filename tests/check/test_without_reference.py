@@ -96,6 +96,11 @@ def test_configs_rank_by_time_for_a_unit_of_work(device, fields):
     assert "the work of one call at repeats=1: a call of simple does 16x that" in run("best")[1]
 
 
+def test_the_summary_names_a_parameter_that_seems_to_change_the_work():
+    out = run("sweep", halving([SOUND], threads=[32, 64], repeats=[1, 2]), "--device", "cpu", "--no-report")[1]
+    assert "2 wrong" in out and "`flops=lambda case, repeats: ...`" in out
+
+
 def test_a_config_that_skips_its_extra_work_is_wrong():
     sweep(halving([SOUND], STEPPED + COUNTED, repeats=[1, 2], steps="1"), exhaustive=True)
     assert statuses("repeats") == {1: "ok", 2: "wrong"}
