@@ -1,6 +1,7 @@
 """What every backend must do. Each one here computes y = gain * x, and has a source that can be edited or broken."""
 
 import pickle
+import runpy
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,25 @@ def cuda(problem, expression):
         return Launch("k", grid=1, block=case.n, args=[case.x, case.y])
 
 
+TRITON = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def k(xs, y, gain: tl.constexpr):
+    x = tl.load(xs + tl.arange(0, 32))
+    tl.store(y + tl.arange(0, 32), {})
+"""
+
+
+def triton(problem, expression):
+    Path("k.py").write_text(TRITON.format(expression))
+
+    @problem.variant(runpy.run_path(str(Path("k.py").resolve()))["k"], {"gain": [2, 3]})
+    def only(case, params):
+        return Launch(grid=1, args=[case.x, case.y])
+
+
 def pyfile(problem, expression):
     Path("k.py").write_text(
         f"gain = 2  # tune: 3\ndef custom_kernel(data):\n    x = data[0]\n    return {expression}\n"
@@ -51,7 +71,7 @@ def formula(problem, expression):
     problem.variants["only"] = formulas.make_variant("k.formula", None, Path.cwd(), **keywords)
 
 
-@pytest.fixture(params=[cuda, pyfile, formula])
+@pytest.fixture(params=[cuda, triton, pyfile, formula])
 def define(request, device):
     def problem_and_case(expression="gain * x"):
         problem = Problem("scale", axes=["n"], arguments=ARGUMENTS, reference=lambda x: 2 * x)

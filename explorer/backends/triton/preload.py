@@ -1,0 +1,6 @@
+"""A fork server imports this, so that its compile processes start with Triton's slow first steps done."""
+
+from explorer.backends.triton import builds as builds
+from explorer.backends.triton.internals import hash_installation
+
+hash_installation()
