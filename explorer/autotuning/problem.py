@@ -1,0 +1,149 @@
+"""One call of a Triton kernel as a problem. The worker gets this, and never the caller's module or tensors."""
+
+import inspect
+import pickle
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from explorer.autotuning.memory import tensors_in
+from explorer.autotuning.settings import VARIANT
+from explorer.backends.triton.builds import TritonBuild
+from explorer.backends.triton.steps import is_descriptor, with_tensors
+from explorer.errors import InputError, match_name
+from explorer.model.case import Case
+from explorer.model.config import Config, Value
+from explorer.model.hardware import Hardware
+from explorer.model.plan import MAX_ALIGNMENT, require
+from explorer.model.problem import Problem
+from explorer.model.space import Space
+from explorer.model.user_code import needed_names
+from explorer.model.variant import Variant
+
+# Sound configs round their intermediate values differently, and Triton multiplies float32 as TF32.
+_TOLERANCES = {"float64": 1e-9, "float32": 2e-3, "float16": 1e-2, "bfloat16": 3e-2}
+_TOLERANCES |= dict.fromkeys(["float8_e4m3fn", "float8_e5m2"], 3e-2)
+_UNMOVED = 1 / 16  # Results this near to what their tensors held before could pass with no kernel run.
+_FACTORS = (0.9, 0.8, 0.55, 0.65, 0.37)  # No product of the first few is the next, so a stale product fails too.
+
+
+class CallVariant(Variant):
+    is_general = False
+
+    def __init__(
+        self, path: Path, configs: Collection[Config], build: Callable[[Config, Hardware], TritonBuild]
+    ) -> None:
+        self.configs, self._build, self._lowered = configs, build, dict[Config, TritonBuild]()
+        super().__init__(VARIANT, path, Space.of(configs).variants[VARIANT], {}, "sm_70", MAX_ALIGNMENT)
+
+    def plan(self, case: Case, params: Mapping[str, Value]) -> None:
+        require(Config(VARIANT, params) in self.configs, "it is not among the configs")
+
+    def lower(self, case: Case, params: Mapping[str, Value], sanitized: bool = False) -> TritonBuild:
+        if (config := Config(VARIANT, params)) not in self._lowered:
+            self._lowered[config] = self._build(config, case.device)
+        return self._lowered[config]
+
+    def compiler(self, hardware: Hardware) -> str:
+        return TritonBuild.compiler(hardware)
+
+    def dependencies(self) -> list[Any]:
+        return []  # The digest is given, since it must be the same for every call with this key.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Lowering runs the caller's closures, so the worker knows only the configs that have been lowered."""
+        return {**vars(self), "configs": list(self._lowered), "_build": None}
+
+
+class CallProblem(Problem):
+    def space(self, case: Case) -> Space:
+        variant: Any = self.variants[VARIANT]
+        return Space.of(variant.configs, [next(iter(variant.configs))])
+
+    def adjust_inputs(self, operands: dict[str, Any], results_for: Callable[..., Mapping[str, Any]]) -> None:
+        """The outputs may hold the answer already, from an earlier call. A config that wrote nothing would pass."""
+        checked = {name: operands[name] for name, each in self.tensors.items() if each.checked}
+
+        def is_unmoved() -> bool:
+            results = results_for(operands)
+            return all(_is_near(results[name], start) for name, start in checked.items())
+
+        if not is_unmoved():
+            return
+        floats = [each for each in checked.values() if each.is_floating_point()]
+        for number, tensor in enumerate(floats):
+            tensor.copy_(_widened(tensor) * _FACTORS[number % len(_FACTORS)])
+        # Whole numbers may be indices, so they are cleared only if the kernel is seen to write them.
+        for name, tensor in checked.items() if is_unmoved() else ():
+            if not tensor.is_floating_point() and results_for(operands | {name: torch.zeros_like(tensor)})[name].any():
+                tensor.zero_()
+
+
+@dataclass(frozen=True)
+class SavedInputs:
+    path: Path
+
+    def __call__(self, case: Case) -> dict[str, torch.Tensor]:
+        return torch.load(self.path, weights_only=True, mmap=True)
+
+
+@dataclass(frozen=True)
+class CallReference:
+    """Runs the user's reference on the kernel's own arguments, which are views of the problem's buffers."""
+
+    pickled_function: bytes
+    args: dict[str, Any]
+
+    def on(self, buffers: Mapping[str, Any]) -> None:
+        function, given = pickle.loads(self.pickled_function), with_tensors(self.args, buffers)
+        named = {name: each.base if is_descriptor(each) else each for name, each in given.items()}
+        if (needed := needed_names(function)) and set(needed) <= named.keys():
+            taken = [name for name in inspect.signature(function).parameters if name in named]
+            returned = function(**{name: named[name] for name in taken})
+        else:
+            taken = list(named)[: len(needed)] or list(named)
+            returned = function(*(named[name] for name in taken))
+        tensors = dict(tensors_in(named))
+        for name, result in _by_name(returned, [name for name in tensors if name not in taken]):
+            target = tensors[match_name("tensor", name, tensors, " in what `reference` returns")]
+            target.copy_(result.reshape(target.shape))
+
+    def taking(self, names: Iterable[str]) -> Callable[..., None]:
+        """A problem's reference gets its buffers in order."""
+        order = list(names)
+        return lambda *buffers: self.on(dict(zip(order, buffers, strict=True)))
+
+
+def default_tolerances(dtypes: Mapping[str, str]) -> dict[str, float]:
+    """They follow the narrowest float of the call, since a wide result is often made from narrow values.
+    An 8-bit float keeps its usual tolerance, which is wider still."""
+    widest = max(_TOLERANCES.get(each, 0.0) for each in dtypes.values())
+    return {name: widest for name, dtype in dtypes.items() if not dtype.startswith("float8")}
+
+
+def _by_name(returned: Any, outputs: list[str]) -> Iterable[tuple[str, Any]]:
+    """Bare results belong to the tensors that the reference does not take. None means that it has written them."""
+    if returned is None or isinstance(returned, Mapping):
+        return (returned or {}).items()
+    results = returned if isinstance(returned, tuple | list) else [returned]
+    if len(results) != len(outputs):
+        left = ", ".join(outputs) or "none"
+        raise InputError(
+            f"`reference` returns {len(results)} result(s), and the tensors that it does not take are {left}: "
+            "return a dict by the kernel's parameter names"
+        )
+    return zip(outputs, results, strict=True)
+
+
+def _is_near(result: torch.Tensor, start: torch.Tensor) -> bool:
+    if not start.is_floating_point():
+        return torch.equal(result, start)
+    result, start = (_widened(each).nan_to_num(0, 0, 0) for each in (result, start))
+    return bool(((result - start).abs_() <= _UNMOVED * (result.abs() + result.abs().mean())).all())
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.itemsize == 1 else tensor  # torch has no arithmetic on 8-bit floats.
