@@ -12,6 +12,7 @@ import torch
 from explorer.autotuning.memory import tensors_in
 from explorer.autotuning.settings import VARIANT
 from explorer.backends.triton.builds import TritonBuild
+from explorer.backends.triton.source import pickled
 from explorer.backends.triton.steps import is_descriptor, with_tensors
 from explorer.errors import InputError, match_name
 from explorer.model.case import Case
@@ -90,31 +91,26 @@ class SavedInputs:
         return torch.load(self.path, weights_only=True, mmap=True)
 
 
-@dataclass(frozen=True)
-class CallReference:
-    """Runs the user's reference on the kernel's own arguments, which are views of the problem's buffers."""
+def reference_on_buffers(
+    function: Callable[..., Any], args: Mapping[str, Any], names: list[str]
+) -> Callable[..., None]:
+    """The user's reference takes the kernel's arguments. Those are views of the buffers, which a problem's takes."""
+    sent = pickled((function, args))
+    return lambda *buffers: _run_reference(*pickle.loads(sent), dict(zip(names, buffers, strict=True)))
 
-    pickled_function: bytes
-    args: dict[str, Any]
 
-    def on(self, buffers: Mapping[str, Any]) -> None:
-        function, given = pickle.loads(self.pickled_function), with_tensors(self.args, buffers)
-        named = {name: each.base if is_descriptor(each) else each for name, each in given.items()}
-        if (needed := needed_names(function)) and set(needed) <= named.keys():
-            taken = [name for name in inspect.signature(function).parameters if name in named]
-            returned = function(**{name: named[name] for name in taken})
-        else:
-            taken = list(named)[: len(needed)] or list(named)
-            returned = function(*(named[name] for name in taken))
-        tensors = dict(tensors_in(named))
-        for name, result in _by_name(returned, [name for name in tensors if name not in taken]):
-            target = tensors[match_name("tensor", name, tensors, " in what `reference` returns")]
-            target.copy_(result.reshape(target.shape))
-
-    def taking(self, names: Iterable[str]) -> Callable[..., None]:
-        """A problem's reference gets its buffers in order."""
-        order = list(names)
-        return lambda *buffers: self.on(dict(zip(order, buffers, strict=True)))
+def _run_reference(function: Callable[..., Any], args: Mapping[str, Any], buffers: Mapping[str, Any]) -> None:
+    named = {name: each.base if is_descriptor(each) else each for name, each in with_tensors(args, buffers).items()}
+    if (needed := needed_names(function)) and set(needed) <= named.keys():
+        taken = [name for name in inspect.signature(function).parameters if name in named]
+        returned = function(**{name: named[name] for name in taken})
+    else:
+        taken = list(named)[: len(needed)] or list(named)
+        returned = function(*(named[name] for name in taken))
+    tensors = dict(tensors_in(named))
+    for name, result in _by_name(returned, [name for name in tensors if name not in taken]):
+        target = tensors[match_name("tensor", name, tensors, " in what `reference` returns")]
+        target.copy_(result.reshape(target.shape))
 
 
 def default_tolerances(dtypes: Mapping[str, str]) -> dict[str, float]:

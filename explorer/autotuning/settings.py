@@ -16,7 +16,7 @@ from explorer.model.problem import Tolerance
 from explorer.sweeps.request import Budget, parse_seconds
 
 VARIANT = "triton"
-MOST_CONFIGS = 200_000
+MOST_CONFIGS = 100_000
 _TRIED_IN_FULL = 128  # A search would try most of this many anyway.
 _NOT_GIVEN = "default"
 
@@ -58,7 +58,7 @@ def triton_configs(given: Iterable[Any] | Mapping[str, Any] | None) -> list[Any]
         raise InputError(f"`configs` has no value for {empty[0]}")
     if (size := math.prod(map(len, lists.values()))) > MOST_CONFIGS:
         raise InputError(f"`configs` has {size:,} combinations, and the limit is {MOST_CONFIGS:,}")
-    return [_triton_config(dict(zip(lists, values, strict=True))) for values in itertools.product(*lists.values())]
+    return [_Combination(dict(zip(lists, values, strict=True))) for values in itertools.product(*lists.values())]
 
 
 def by_stored_config(configs: Sequence[Any], among: Sequence[Any]) -> dict[Config, Any]:
@@ -78,6 +78,17 @@ def as_value(given: Any) -> Value:
     return given if is_kept else getattr(given, "__name__", None) or str(given)
 
 
-def _triton_config(values: dict[str, Any]) -> Any:
-    options = {name: values.pop(name, None) for name in LAUNCH_OPTIONS}
-    return triton.Config(values, **options)
+class _Combination(triton.Config):
+    """Its fields have Triton's defaults, which torch.compile reads, but a launch gets only the values of the space."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        options = {name: values.pop(name) for name in LAUNCH_OPTIONS if name in values}
+        options = {name: value for name, value in options.items() if value is not None}
+        super().__init__(values, **options)
+        self.options = options
+
+    def all_kwargs(self) -> dict[str, Any]:
+        return self.kwargs | self.options
+
+    def __reduce__(self) -> Any:
+        return _Combination, (self.all_kwargs(),)

@@ -19,7 +19,7 @@ from filelock import FileLock
 
 from explorer.autotuning.call import Call
 from explorer.autotuning.memory import Memory
-from explorer.autotuning.problem import CallProblem, CallReference, CallVariant, SavedInputs, default_tolerances
+from explorer.autotuning.problem import CallProblem, CallVariant, SavedInputs, default_tolerances, reference_on_buffers
 from explorer.autotuning.settings import VARIANT
 from explorer.backends.triton import internals
 from explorer.backends.triton.builds import TritonBuild
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from explorer.sweeps.summary import CaseResult
 
 _COMPILER_MODULES = ("explorer.backends.triton.preload",)
+_FAULT_ADVICE = "\nThe copies hold only what the tensor arguments span, and no memory that a stored address points to."
 
 
 def tune(call: Call) -> Config:
@@ -70,7 +71,8 @@ def _tune(call: Call) -> Config:
             except NoMajority as error:
                 raise NoMajority(f"{error}\n{_advice(problem, error.outputs)}", error.outputs) from None
             except ExplorerError as error:
-                raise error.with_traceback(None) from None  # Each pending trial has added its frames.
+                # Each pending trial has added its frames to the traceback.
+                raise type(error)(f"{error}{_FAULT_ADVICE * ('ILLEGAL_ADDRESS' in str(error))}") from None
     if result.standing is None:
         first = next((row for row in result.trials if row.status == Status.WRONG), result.trials[0])
         advice = f"\n{_advice(problem, [output])}" if (output := differing_output(first.message)) else ""
@@ -127,7 +129,7 @@ def _problem(call: Call, inputs_file: Path) -> Problem:
     reference: Any = MAJORITY
     if settings.reference:
         with blaming_user_code("sending `reference` to the worker"):
-            reference = CallReference(pickled(settings.reference), _stand_ins(args, memory)).taking(memory.buffers)
+            reference = reference_on_buffers(settings.reference, _stand_ins(args, memory), list(memory.buffers))
     # Nothing says which tensors the kernel writes. So each is InPlace, and is optional in order to have no floor.
     arguments = {
         name: InPlace(

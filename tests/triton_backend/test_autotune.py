@@ -140,6 +140,20 @@ def test_hooks_heuristics_pruning_descriptors_and_strides(call_device):
 
 
 @pytest.mark.gpu
+def test_torch_compile_takes_the_kernel():
+    kernel = explorer.autotune({"BLOCK": [64, 128]}, key=["length"])(twice)
+
+    @torch.compile(fullgraph=True)
+    def doubled(x):
+        y = torch.empty_like(x)
+        kernel[lambda meta: (triton.cdiv(100, meta["BLOCK"]),)](x, y, 100)
+        return y
+
+    x = torch.randn(100, device="cuda")
+    assert torch.equal(doubled(x), 2 * x)
+
+
+@pytest.mark.gpu
 def test_graph_capture_never_tunes(monkeypatch):
     kernel = explorer.autotune({"BLOCK": [64, 128]}, key=["length"])(twice)
     x, y, graph = torch.randn(100, device="cuda"), torch.zeros(100, device="cuda"), torch.cuda.CUDAGraph()

@@ -72,6 +72,7 @@ class TritonBuild(Build):
 
 def _compile_inputs(launch: TritonLaunch, arch: int) -> object:
     def spelt(value: Any) -> Any:
+        value = value.value if isinstance(value, triton.language.constexpr) else value
         return KernelSource(value).digest if internals.is_decorated(value) else value
 
     specialised = internals.specialisation(launch.source.function(), arch, launch.example_args())

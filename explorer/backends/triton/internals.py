@@ -172,7 +172,7 @@ def compile_kernel(
     usage = dict(re.findall(r"(REG|STACK):(\d+)", subprocess.check_output(command, text=True)))
     return Binary(
         {f"kernel{suffix}": paths[suffix].read_bytes() for suffix in (".json", ".cubin")},
-        signature,
+        {name: _plain_type(each) for name, each in signature.items()},
         kernel.hash,
         (time.perf_counter() - began) * 1e3,
         int(usage["REG"]),
@@ -242,6 +242,11 @@ def _rewritten(function: Any) -> Callable[..., Any]:
         scope = {**scope, "interpreter_semantic": interpreter.interpreter_semantic}
         function._explorer_interpreted = _executed(tree, definition.file, scope)
     return function._explorer_interpreted
+
+
+def _plain_type(spelt: Any) -> Any:
+    """A named tuple's class may be the user's, which cannot be cached."""
+    return tuple(map(_plain_type, spelt)) if isinstance(spelt, tuple) else spelt
 
 
 def _executed(source: str | ast.Module, file: str, scope: dict[str, Any]) -> Any:
