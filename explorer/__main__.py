@@ -26,7 +26,7 @@ def main() -> None:
 
 def _start_worker_early(words: list[str]) -> None:
     """A sweep on this machine's GPU waits longest for its worker to import torch, so that begins before all else."""
-    if words[:1] == ["sweep"] and not any(
+    if words[:1] in (["sweep"], ["judge"], ["tune-file"], ["watch"]) and not any(
         word.startswith(("--device", "--scheduler", "--help", "-h")) for word in words
     ):
         from explorer.backends.cuda.driver import gpu_is_present

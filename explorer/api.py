@@ -17,6 +17,7 @@ from explorer.errors import ExplorerError, InputError, match_name
 from explorer.measure.device import DeviceSpec
 from explorer.measure.opening import open_device
 from explorer.model.case import as_list
+from explorer.model.config import Config
 from explorer.model.goal import Goal
 from explorer.model.hardware import DeviceKind
 from explorer.paths import results_folder
@@ -50,6 +51,7 @@ def sweep(
     exhaustive: bool = False,
     variants: Sequence[str] | str = (),
     params: Mapping[str, Any] | None = None,
+    start_from: Sequence[Config] = (),
     seed: int = 0,
     sampler: str = "default",
     cache: str = "cold",
@@ -78,10 +80,10 @@ def sweep(
     with ExitStack() as stack:
         opened = None
         if scheduler is None and gpus == 1:  # The worker starts first, to import torch while the user's file does.
-            opened = open_device(spec, rivals)
+            opened = open_device(spec, rivals, keeps_worker=True)
             stack.callback(opened.close)
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
-        jobs = [replace(job, goal=goal or job.goal) for job in jobs]
+        jobs = [replace(job, goal=goal or job.goal, start_from=tuple(start_from)) for job in jobs]
         jobs = list({job.identity: job for job in jobs}.values())  # A plan's cases may have differed only in goal.
         goals = {job.goal for job in jobs}
         if percent is not None and (len(goals) > 1 or any(each.is_energy for each in goals)):

@@ -7,7 +7,22 @@ from typing import Annotated
 import typer
 
 from explorer import __version__
-from explorer.cli import best, check, compare, doctor, export, listing, new, profile, replay, report, sweep, tune_file
+from explorer.cli import (
+    best,
+    check,
+    compare,
+    doctor,
+    export,
+    judge,
+    listing,
+    new,
+    profile,
+    replay,
+    report,
+    sweep,
+    tune_file,
+    watch,
+)
 from explorer.errors import ExplorerError, machine_error
 
 app = typer.Typer(
@@ -23,6 +38,8 @@ app.command(short_help="Write a small working problem to make your own.")(new.ne
 app.command(short_help="Check a few configs against the reference.")(check.check)
 app.command()(sweep.sweep)
 app.command("tune-file", short_help="Tune the marked constants of a load_inline file.")(tune_file.tune_file)
+app.command(short_help="Check and time a KernelBench or GPU MODE file.")(judge.judge)
+app.command(short_help="Tune again on every save.")(watch.watch)
 app.command()(best.best)
 app.command()(report.report)
 app.command(short_help="Run a winner under Nsight Compute.")(profile.profile)

@@ -2,11 +2,14 @@
 
 import ast
 import hashlib
+import inspect
 import re
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from explorer.backends.pyfile.python_files import bound_names
 from explorer.codegen.export import Export
 from explorer.codegen.names import identifier
 from explorer.codegen.printing import python
@@ -14,10 +17,12 @@ from explorer.codegen.rendering import render
 from explorer.codegen.signatures import Signature, size_variable
 from explorer.errors import InputError
 from explorer.model.arguments import Scalar
+from explorer.model.case import Case
 
 # Each harness refuses a file that has these words, so they are reworded in the kernels' comments and names.
 _KERNELBENCH_WORDS = {r"\bpass\b": "sweep", r"\btry\b": "attempt", r"\bexcept\b": "save", "threading": "thread_use"}
 _GPUMODE_WORDS = {"stream": "flow", "STREAM": "FLOW", "(?i:stream)": "Flow"}
+_UNUSED = ("forward", "get_inputs", "get_init_inputs")
 _DIGEST = "0" * 12
 
 
@@ -81,12 +86,20 @@ def _call(export: Export, outputs_given: bool) -> dict[str, Any]:
     # An option that follows from the sizes is taken unchecked, since the tensors give those.
     fixed = {name: _literal(name, value) for name, value in declared.items() if not callable(value)}
     constructor = dict.fromkeys(declared, "None") | fixed | {size: repr(value) for size, value in unseen.items()}
+    weights = getattr(problem.harness, "weights", {})
+    held = {names[name]: f"_read_{index}(self)" for index, name in enumerate(weights)}
     keywords = [f"{size}={value}" for size, value in unseen.items()] + [f"{name}=None" for name in outputs]
     return {
         "first": names[first],
         "parameters": ", ".join(operands + keywords),
-        "operands": ", ".join(operands),
-        "forwarded": ", ".join([*defaults, *(f"{size}=self._{size}_given" for size in unseen)]),
+        "operands": ", ".join(_parameters({name: each for name, each in defaults.items() if name not in held})),
+        "weights": list(weights.values()),
+        "layers": _layers(problem.harness.task, signatures[0].sample.case) if weights else None,
+        "declared": ", ".join(declared),
+        "keeps_axis": declared.get("keepdim") is True and "dim" in fixed and not problem.harness,
+        "forwarded": ", ".join(
+            [*(held.get(name, name) for name in defaults), *(f"{size}=self._{size}_given" for size in unseen)]
+        ),
         "in_data": [
             names[name] for name in problem.operands if not getattr(problem.arguments[name], "optional", False)
         ],
@@ -101,6 +114,26 @@ def _call(export: Export, outputs_given: bool) -> dict[str, Any]:
             for signature, condition in zip(signatures, conditions, strict=True)
         ],
     }
+
+
+def _layers(task: Any, case: Case) -> str:
+    """Source that gives the reference's model without its `forward`. The harness seeds that as it seeds the
+    reference, so it draws the same weights."""
+    module = ast.parse(Path(inspect.getfile(task)).read_bytes())
+    function = next(each for each in module.body if isinstance(each, ast.FunctionDef) and each.name == task.__name__)
+    function.name, function.body[0] = "_layers", ast.Expr(ast.Constant("The reference's layers hold the weights."))
+    function.body[-1] = ast.Return(ast.Name("Model"))
+    for node in ast.walk(function):
+        if isinstance(body := getattr(node, "body", None), list):
+            kept = [
+                each for each in body if not isinstance(each, ast.Pass) and getattr(each, "name", "") not in _UNUSED
+            ]
+            body[:] = kept or [ast.Expr(ast.Constant(...))]
+    used = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)} | {"types"}
+    imports = [each for each in module.body if isinstance(each, ast.Import | ast.ImportFrom)]
+    lines = [ast.unparse(each) for each in imports if used & set(bound_names(each))]
+    sizes = ", ".join(f"{axis}={size}" for axis, size in case.axes.items())
+    return "\n".join([*lines, "\n", ast.unparse(function), "\n", f"_Layers = _layers(types.SimpleNamespace({sizes}))"])
 
 
 def _default(argument: Any, is_needed: bool) -> str | None:

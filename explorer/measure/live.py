@@ -22,7 +22,7 @@ from explorer.measure.worker_handle import WorkerHandle
 from explorer.model.case import Case
 from explorer.model.config import Config
 from explorer.model.dtypes import DTYPES
-from explorer.model.fingerprint import variant_digests
+from explorer.model.fingerprint import problem_digest, variant_digests
 from explorer.model.goal import BURST, Goal
 from explorer.model.hardware import EMULATED, DeviceKind, host_memory_bytes
 from explorer.model.plan import MAX_ALIGNMENT
@@ -33,11 +33,11 @@ _AHEAD_FOR_EACH_COMPILER = 16  # That is about a second's work.
 
 
 class LiveDevice(Device):
-    def __init__(self, spec: DeviceSpec, against: Mapping[str, Build]) -> None:
+    def __init__(self, spec: DeviceSpec, against: Mapping[str, Build], keeps_worker: bool = False) -> None:
         self._spec, self._against, self.has_against = spec, against, bool(against)
         self._worker = WorkerHandle(spec)  # It starts first, since its import of torch is the longest wait.
         self.hardware = driver.describe(spec.index) if spec.kind is DeviceKind.GPU else EMULATED
-        self._pool = CompilePool("explorer.backends.cuda.builds", size=spec.most_compilers)
+        self._pool = CompilePool(*spec.compiler_modules, size=spec.most_compilers)
         self._driver = ""
         if spec.kind is DeviceKind.GPU:
             from explorer.measure.gpu.monitor import driver_version
@@ -47,6 +47,7 @@ class LiveDevice(Device):
         self._lane = ThreadPoolExecutor(1, thread_name_prefix="device")  # Every call to the worker goes through it.
         self.depth, self.greatest_depth = self._pool.size + 4, 128 * self._pool.size
         self.best_us: float | None = None
+        self._keeps_worker, self._open_bytes = keeps_worker, 0
         self._versions = functools.cache(self._read_variants)
 
     def set_up(self, problem: Problem, case: Case) -> Setup:
@@ -75,7 +76,10 @@ class LiveDevice(Device):
             stand_in = stand_in and problem.stand_in(self._bound, elected=stand_in)
             compiling = self._pool.submit(self._build(stand_in or problem.stand_in(self._bound)))
         packed = PackedProblem.of(problem)  # It comes last, since a variant may carry the builds lowered so far.
-        self._opened = self._lane.submit(self._open, compiling, packed, case, seed, is_general, goal, stand_in)
+        self._open_bytes = sum(tensor.nbytes(case) for tensor in problem.tensors.values())
+        is_plain = self._keeps_worker and not (problem.checked_against or goal.is_sustained)
+        opening = (packed, case, seed, is_general, goal, stand_in)
+        self._opened = self._lane.submit(self._open, compiling, opening, is_plain and problem_digest(problem))
 
     def submit(self, config: Config) -> Future[Outcome]:
         outcome: Future[Outcome] = Future()
@@ -175,7 +179,10 @@ class LiveDevice(Device):
     def close(self) -> None:
         self._lane.shutdown(wait=False, cancel_futures=True)
         self._pool.close()
-        self._worker.close(orderly=sys.exception() is None)
+        is_orderly = sys.exception() is None
+        if self._keeps_worker and (is_orderly or isinstance(sys.exception(), ExplorerError)):
+            self._worker.keep(self._open_bytes)
+        self._worker.close(is_orderly)
 
     def _read_variants(self, problem: Problem) -> tuple[Conditions, dict[str, str]]:
         """The files are read once for each sweep, so that an edit counts in the next and cannot split this one."""
@@ -188,14 +195,14 @@ class LiveDevice(Device):
     def _build(self, config: Config, bound: Case | None = None) -> Build:
         return self._problem.lower(bound or self._bound, config, bool(self._spec.sanitizer))
 
-    def _open(self, stand_in: Future[Any] | None, *opening: Any) -> SetNames:
+    def _open(self, stand_in: Future[Any] | None, opening: tuple[Any, ...], digest: object) -> SetNames:
         try:
             if stand_in:
                 stand_in.result()
         except TrialFailure as failure:
-            cause = f"the config that stands in for a reference does not compile: {failure.message}"
-            raise ExplorerError(cause) from None
-        names = self._worker.open(*opening)
+            cause = f"the config that stands in for a reference failed: {failure.message}"
+            raise ExplorerError(cause) from failure
+        names = self._worker.open(*opening, digest=digest)
         return names._replace(resident=[name for name in names.resident if self._worker.prepare(InputSet(name))])
 
     def _check(self, build: Build, inputs: InputSet) -> Outcome | None:

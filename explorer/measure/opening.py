@@ -8,12 +8,12 @@ from explorer.measure.device import Device, DeviceSpec
 from explorer.model.hardware import DeviceKind
 
 
-def open_device(spec: DeviceSpec, against: Mapping[str, Build] | None = None) -> Device:
-    """`against` holds rivals that no problem declares, by name."""
+def open_device(spec: DeviceSpec, against: Mapping[str, Build] | None = None, keeps_worker: bool = False) -> Device:
+    """`against` holds rivals that no problem declares, by name. A kept worker serves the next sweep."""
     if spec.kind is not DeviceKind.REPLAY:
         from explorer.measure.live import LiveDevice
 
-        return LiveDevice(spec, against or {})
+        return LiveDevice(spec, against or {}, keeps_worker)
     from explorer.measure.replay import PacedReplayDevice, ReplayDevice
 
     if against:

@@ -1,5 +1,6 @@
 """The sweep's end of the worker. A crash or a hang becomes a trial's status, and the next call gets a new worker."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
@@ -10,7 +11,7 @@ from explorer.backends.cuda import driver
 from explorer.build.interface import Build
 from explorer.errors import ExplorerError
 from explorer.locks import Turns
-from explorer.measure import fork_servers
+from explorer.measure import fork_servers, idle_worker
 from explorer.measure.device import DeviceSpec
 from explorer.measure.gpu import sanitizer
 from explorer.measure.input_sets import InputSet, SetNames
@@ -26,20 +27,26 @@ class WorkerHandle:
     def __init__(self, spec: DeviceSpec) -> None:
         self._spec, self._spawn = spec, _spawner(spec)
         self._is_under_tool = spec.kind is DeviceKind.GPU and spec.sanitizer is not None
-        self._child: Child | None = None
+        self._child, state = idle_worker.take(spec)
         self._opening: tuple[Any, ...] = ()
+        self._digest: object = None
         self._opened: Any = None  # This is the worker's answer to `open`.
         self._void: list[InputSet] = []
+        if state:
+            self._opening, self._digest, self._opened, self._void = state
+        self._in_use = threading.RLock()
         self._sole_build: Build | None = None
         self._callers_seat: Turns | None = None
         self._closed = False
 
-    def open(self, *opening: Any) -> SetNames:
-        """Each new worker opens this case again."""
-        self._opening, self._opened, self._void = opening, None, []
+    def open(self, *opening: Any, digest: object = None) -> SetNames:
+        """Each new worker opens this case again. One that has it open, with the same `digest`, keeps its inputs."""
+        if not digest or (opening, digest) != (self._opening, self._digest):
+            self._opening, self._digest, self._opened, self._void = opening, digest, None, []
         if self._spec.kind is DeviceKind.GPU and not self._callers_seat and driver.has_context(self._spec.index):
             self._callers_seat = Turns(driver.uuid(self._spec.index))  # The caller only waits, so it disturbs nobody.
-        self._ready()
+        with self._in_use:
+            self._ready()
         return self._opened
 
     def prepare(self, inputs: InputSet) -> bool:
@@ -60,8 +67,20 @@ class WorkerHandle:
                 self._replace()
                 self._sole_build = build
 
-    def call(self, method: str, *args: Any, may_retry: bool = True) -> Any:
+    def call(self, method: str, *args: Any) -> Any:
         """Raises TrialFailure."""
+        with self._in_use:
+            return self._call(method, *args)
+
+    def keep(self, nbytes: int) -> None:
+        """Leaves the worker for this process's next sweep, unless it is busy or would stand in the caller's way."""
+        if self._child and not (self._spec.sanitizer or self._sole_build) and self._in_use.acquire(blocking=False):
+            if self._spec.kind is not DeviceKind.GPU or driver.is_shareable(self._spec.index):
+                child, self._child, self._closed = self._child, None, True
+                idle_worker.keep(child, self._spec, (self._opening, self._digest, self._opened, self._void), nbytes)
+            self._in_use.release()
+
+    def _call(self, method: str, *args: Any, may_retry: bool = True) -> Any:
         child = self._ready()
         failure = None
         try:
@@ -76,7 +95,7 @@ class WorkerHandle:
             if death.is_from_outside:  # That says nothing of the config.
                 self._replace()
                 if may_retry:
-                    return self.call(method, *args, may_retry=False)
+                    return self._call(method, *args, may_retry=False)
                 raise ExplorerError("the worker was killed twice in a row: is the machine out of memory?") from None
             failure = TrialFailure(Status.CRASHED, _shorten(f"the worker {death}"))
         is_lost = failure is not None and failure.status in (Status.CRASHED, Status.TIMEOUT)
@@ -132,7 +151,7 @@ class WorkerHandle:
             cause = error.message if isinstance(error, TrialFailure) else f"it {error}"
             if isinstance(error, ChildTimedOut):
                 cause = f"it was still running after {self._spec.timeout_s:g} s"
-            raise ExplorerError(_shorten(f"the worker could not prepare the case: {cause}")) from None
+            raise ExplorerError(_shorten(f"the worker could not prepare the case: {cause}")) from error
         return self._child
 
 

@@ -38,13 +38,18 @@ senders_digests: WeakKeyDictionary[Problem, dict[str, str]] = WeakKeyDictionary(
 def variant_digests(problem: Problem) -> dict[str, str]:
     if problem in senders_digests:
         return senders_digests[problem]
-    home = next((_file_of(each).parent for each in variant_functions(problem)), Path.cwd())
-    edited = edited_modules()
+    home, edited = _home(problem), edited_modules()
     shared, digests = _digest(problem, home, edited), {}
     for name, variant in problem.variants.items():
         both = shared + _digest(variant.dependencies(), home, edited)
         digests[name] = hashlib.sha256(both.encode()).hexdigest()[:_LENGTH] + UNKNOWN_FILES * (UNKNOWN_FILES in both)
     return digests
+
+
+def problem_digest(problem: Problem) -> str | None:
+    """A digest of the problem apart from its variants, or None if it reads a file that cannot be identified."""
+    digest = _digest(problem, _home(problem), edited_modules())
+    return None if digest.endswith(UNKNOWN_FILES) else digest
 
 
 def is_old_digest(digest: str) -> bool:
@@ -60,6 +65,10 @@ def variant_functions(problem: Problem) -> Iterator[FunctionType]:
     """The variants' own functions, such as their launch plans."""
     parts = (part for variant in problem.variants.values() for part in variant.dependencies())
     return (each for each in map(inspect.unwrap, parts) if isinstance(each, FunctionType))
+
+
+def _home(problem: Problem) -> Path:
+    return next((_file_of(each).parent for each in variant_functions(problem)), Path.cwd())
 
 
 def _digest(root: Any, home: Path, edited: Mapping[Path, list[int]]) -> str:

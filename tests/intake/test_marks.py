@@ -24,6 +24,8 @@ def marked(text):
         ("WIDE: bool = False  # tune: True  # why not", {"WIDE": [False, True]}, "= True  #"),
         ("int grid = 2 * n / 256; // tune: 256, 64", {"grid": [256, 64]}, "2 * n / 64;"),
         (r'    "int t = 64; // tune: 32\n"', {"t": [64, 32]}, "t = 32;"),
+        ("dim3 block(16, 8, 1); // tune: 8, 16", {"block_0": [16, 8], "block_1": [8, 16]}, "block(8, 16, 1);"),
+        ("dim3 block(16, 16); // tune tile: 16, 32", {"tile": [16, 32]}, "block(32, 32);"),
         ("f<<<n, 64>>>(x); // tune: 32", {"line_1": [64, 32]}, "<<<n, 32>>>"),
         ("a = 1 # tune: 2\na = 1 # tune: 3", {"a": [1, 2], "a_line_2": [1, 3]}, "a = 2 # tune: 2\na = 3"),
         ("a = 1 # tune t: 2\nb = 1 # tune t: 2", {"t": [1, 2]}, "a = 2 # tune t: 2\nb = 2"),
@@ -39,12 +41,11 @@ def test_marks(line, params, last):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("int a = 1;", "marks no constant"),
         ("\n// tune: 1, 2", "file.py:2: no number"),
         ("int a = 1; // tune:", "lists no value"),
         ("int a = 1; // tune: 1, many", "'many' is not"),
         ("int a = 1; // tune: 1.5", "1.5 cannot stand"),
-        ("dim3 block(16, 16); // tune: 8, 16", "unclear which"),
+        ("dim3 block(16, 16); // tune: 8, 32", "unclear which"),
         ("a = 1 # tune t: 2\nb = 4 # tune t: 2", "t is 4 here and 1 above"),
     ],
 )

@@ -56,6 +56,14 @@ def ref_kernel(data: input_t) -> output_t:
 
 check_implementation = make_match_reference(ref_kernel)
 """
+UTILS = """
+import no_such_module
+TWO = 2
+def halved(x):
+    return x / TWO
+def make_match_reference(reference):
+    return lambda data, output: "" if reference(data).equal(output) else "they differ"
+"""
 
 
 def write_kernel(name, statement):
@@ -80,7 +88,7 @@ def test_a_kernelbench_reference_leaves_only_the_kernel_to_write():
     Path("rival.py").write_text("\n".join(line for line in REFERENCE.splitlines() if "load_inline" not in line))
     Path("reference.py").unlink()
     (standing,) = sweep("scaled", shapes=[(9, 6)], trials=1, against="rival.py")
-    assert {row.variant: row.status for row in standing.rivals} == {"reference": "ok", "rival.py": "ok"}
+    assert {row.variant: row.status for row in standing.rivals} == {"eager PyTorch": "ok", "rival.py": "ok"}
 
 
 @pytest.mark.parametrize(
@@ -101,7 +109,7 @@ def test_a_gpumode_task_leaves_only_the_kernel_to_write(made, body, kinds, kerne
     Path("tasks/mean").mkdir(parents=True)
     Path("tasks/mean/task.yml").write_text(TASK)
     Path("tasks/mean/reference.py").write_text(TASK_REFERENCE.format(made=made, body=body))
-    Path("tasks/utils.py").write_text("import no_such_module\nTWO = 2\ndef halved(x):\n    return x / TWO")
+    Path("tasks/utils.py").write_text(UTILS)
     assert run("new", "means", "--from", "tasks/mean")[0] == 0
     problem = find_problem("means")
     assert {name: type(each).__name__ for name, each in problem.arguments.items()} == kinds

@@ -122,20 +122,23 @@ def test_bad_requests(words, message):
 BUILDS_LATE = """
 from torch.utils.cpp_extension import load_inline
 SIZE = 1  # tune: 2
-first = load_inline("first", "void f() {}", %s functions=["f"])
+first = load_inline("first", "void f() {}", functions=["f"])
 def custom_kernel(data):
     return load_inline("second", f"int g() {{ return {SIZE}; }}", functions=["g"]).g() * data[0]
 """
 
 
-def test_the_pool_learns_each_versions_builds_without_making_them(device):
-    import torch
-
-    torch.zeros(1, device=device)  # A fork of a process that has used CUDA could not ask for the GPU.
-    Path("late.py").write_text(BUILDS_LATE % ('"__global__ void k() {}",' * (device == "cuda")))
+def test_the_pool_learns_each_versions_builds_without_making_them():
+    Path("late.py").write_text(BUILDS_LATE)
     problem, file = find_problem(doubling()), Submission.read("late.py")
     variant = FileVariant(file, MarkedFile(file.path, file.content), PackedProblem.of(problem).open)
     case = problem.bind(problem.case([8]), EMULATED)
     one, two = (variant.lower(case, {"SIZE": size}).extensions() for size in (1, 2))
     assert len(one) == len(two) == 2 and one[0] == two[0] and one[1] != two[1]
-    assert not any((folder / "built").exists() for folder in one + two)
+    assert not any(list(folder.glob("*.so")) for folder in one + two)
+
+
+def test_a_file_with_no_mark_is_refused():
+    Path("submission.py").write_text(SUBMISSION.replace("tune", "try"))
+    code, _, err = run("tune-file", "submission.py", "--problem", doubling(), "--device", "cpu")
+    assert code == 2 and "marks no constant" in err

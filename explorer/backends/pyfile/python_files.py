@@ -5,7 +5,7 @@ import hashlib
 import linecache
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import decode_source
 from pathlib import Path
@@ -45,10 +45,11 @@ def bound_names(statement: ast.AST) -> Iterator[str]:
             yield from bound_names(child)
 
 
-def execute(path: Path, content: bytes) -> ModuleType:
+def execute(path: Path, content: bytes, supplied: Mapping[str, Any]) -> ModuleType:
     module = ModuleType(f"explorer_submission_{hashlib.sha256(content).hexdigest()[:12]}")
     module.__file__ = str(path)
     exec(HARNESS_STAND_IN, vars(module))
+    vars(module).update(supplied)
     sys.modules[module.__name__] = module
     # Triton reads a kernel's text back, and must get this version's.
     linecache.cache[str(path)] = (len(content), None, decode_source(content).splitlines(keepends=True), str(path))
@@ -56,14 +57,21 @@ def execute(path: Path, content: bytes) -> ModuleType:
     return module
 
 
+def task_folder(path: Path) -> Path | None:
+    """The GPU MODE task that a file lies in, or that a path names."""
+    return next((each for each in [path, *path.parents[:3]] if (each / "task.yml").is_file()), None)
+
+
 @contextmanager
-def beside(path: Path) -> Iterator[None]:
-    """Imports find the file's neighbours, and GPU MODE's `task` and `utils`, as they would in its harness."""
-    folders = [path.parent, *[path.parent.parent] * (path.parent / "task.yml").is_file()]
+def beside(path: Path, task_home: Path | None = None) -> Iterator[None]:
+    """Imports find the file's neighbours, and the modules of its GPU MODE task, as they would in its harness."""
+    task_home = task_home or task_folder(path)
+    folders = [path.parent, *([task_home, task_home.parent] if task_home else [])]
     before = list(sys.path)
     sys.path[:0] = map(str, folders)
-    sys.modules.pop("task", None)
-    if not (path.parent / "task.py").is_file():
+    for name in ("task", "utils", "reference") if task_home else ("task",):
+        sys.modules.pop(name, None)  # Every task has modules of these names.
+    if not any((folder / "task.py").is_file() for folder in folders):
         task = sys.modules["task"] = ModuleType("task")
         vars(task).update(input_t=Any, output_t=Any, TestSpec=dict)
     try:

@@ -4,22 +4,30 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from explorer.backends.pyfile.extensions import BUILD_SECONDS, cached_load_inline, load_extension
-from explorer.backends.pyfile.python_files import beside, bound_names, execute, parse
+from explorer.backends.pyfile.compiling import BUILD_SECONDS
+from explorer.backends.pyfile.extensions import cached_load_inline, load_extension
+from explorer.backends.pyfile.python_files import beside, bound_names, execute, neighbours, parse, parse_file
+from explorer.backends.pyfile.settings import TorchSettings, settings_of_loaded_files
 from explorer.build.interface import Arguments, Artifact, Build, Program
 from explorer.errors import InputError
 from explorer.model.case import Case
+from explorer.model.hardware import EMULATED
 from explorer.model.problem import Problem
+from explorer.model.trial import Status, TrialFailure
 from explorer.model.user_code import failing_the_trial
 from explorer.paths import read_file
 
+EAGER = "eager PyTorch"  # A contest scores the speed-up over this rival.
+_ENTRY_POINTS = {"ModelNew", "custom_kernel"}
+_UNTOUCHED = TorchSettings()
 _WANTS_FEWER = re.compile(r"too many values to unpack|\btuple\b|Invoked with: \(")
-_modules: dict[tuple[Path, bytes], ModuleType] = {}
+_modules: dict[tuple[object, ...], tuple[ModuleType, TorchSettings]] = {}
 
 
 @dataclass(frozen=True)
@@ -29,6 +37,7 @@ class Submission(Build):
     name: str
     path: Path
     content: bytes
+    task_home: Path | None = field(default=None, kw_only=True)  # It is a GPU MODE task that the file is not in.
 
     runs_host_code = True
     setup_s = float(BUILD_SECONDS)
@@ -37,7 +46,7 @@ class Submission(Build):
     def read(cls, given: str | os.PathLike[str]) -> "Submission":
         path = Path(given).expanduser()
         content = read_file(path)
-        if {"ModelNew", "custom_kernel"}.isdisjoint(bound_names(parse(path, content))):
+        if _ENTRY_POINTS.isdisjoint(bound_names(parse(path, content))):
             raise InputError(f"{path} defines neither ModelNew (KernelBench) nor custom_kernel (GPU MODE)")
         return cls(path.name, path.resolve(), content)
 
@@ -52,50 +61,90 @@ class FileProgram(Program):
         self._file, self._problem, self._case, self._get_extension = file, problem, case, get_extension
         self._operands, self._results = problem.operands, problem.results
         self._outputs = [name for name in problem.results if name not in problem.operands]
-        self._call: Callable[[list[Any], list[Any]], Any] | None = None
+        self._call: Callable[[Arguments], Any] | None = None
+        self._settings: TorchSettings | None = None  # They are as the file left them after its first call.
         self._copied: dict[str, Any] = {}
+        self._is_in_harness = False
         self.weights = self._copied.keys()
 
     def run(self, arguments: Arguments, stream: int = 0) -> Any:
-        operands = {name: arguments[name] for name in self._operands if arguments[name] is not None}
-        outputs, written = [arguments[name] for name in self._outputs], arguments[self._results[0]]
         with failing_the_trial(self._file.name):
-            if self._call and all(arguments[name] is tensor for name, tensor in self._copied.items()):
-                returned = self._call(list(operands.values()), outputs)
+            if self._call and self._settings and all(arguments[name] is each for name, each in self._copied.items()):
+                with nullcontext() if self._settings == _UNTOUCHED else self._settings.applied():
+                    returned = self._call(arguments)
             else:
-                returned = self._first_call(operands, outputs, written.device)
+                returned = self._first_call(arguments)
+        if self._is_in_harness:
+            if returned is None:
+                raise TrialFailure(Status.WRONG, "it returns None, and the harness checks what is returned")
+            return returned
+        written = arguments[self._results[0]]
         keeps_an_axis = len(self._results) == 1 and hasattr(returned, "squeeze") and returned.shape != written.shape
         if keeps_an_axis and returned.squeeze().shape == written.squeeze().shape:
             return returned.reshape(written.shape)
         return returned
 
-    def _first_call(self, operands: dict[str, Any], outputs: list[Any], device: Any) -> Any:
-        """A file may build its extensions at any point up to the end of this call."""
-        key = (self._file.path, self._file.content)
-        with beside(self._file.path), cached_load_inline(self._get_extension):
-            module = _modules[key] = _modules.get(key) or execute(*key)
-            if hasattr(module, "ModelNew"):
-                self._call = self._model_call(module, operands, device)
-                return self._call(list(operands.values()), outputs)
-            kernel = module.custom_kernel
-            self._call = lambda inputs, outputs: kernel((*inputs, *outputs))
+    def close(self) -> None:
+        if self._settings:
+            settings_of_loaded_files.remove(self._settings)
+        self._settings = None
+
+    def _first_call(self, arguments: Arguments) -> Any:
+        """A file may build its extensions, and change torch's settings, at any point up to the end of this call."""
+        file, harness = self._file, self._problem.harness
+        key = (file.path, file.content, *(each.read_bytes() for each in neighbours(file.path, file.content)))
+        module, settings = _modules.get(key, (None, _UNTOUCHED))
+        with (
+            beside(file.path, file.task_home),
+            cached_load_inline(self._get_extension, self._case.bound.get("device", EMULATED)),
+            settings.applied(),
+        ):
+            module = module or execute(file.path, file.content, harness.supplied(self._case) if harness else {})
             try:
-                return self._call(list(operands.values()), outputs)
+                returned = self._call_entry_point(module, arguments)
+            finally:
+                _modules[key] = module, TorchSettings.current()
+        self.close()
+        self._settings = _modules[key][1]
+        settings_of_loaded_files.append(self._settings)
+        return returned
+
+    def _call_entry_point(self, module: ModuleType, arguments: Arguments) -> Any:
+        operands = {name: arguments[name] for name in self._operands if arguments[name] is not None}
+        if (harness := self._problem.harness) and hasattr(module, harness.entry_point):
+            self._is_in_harness = True
+            call = harness.caller(getattr(module, harness.entry_point), self._case, operands)
+        elif hasattr(module, "ModelNew"):
+            call = self._model_call(module, operands, arguments[self._results[0]].device)
+        else:
+            kernel = module.custom_kernel
+            self._call = lambda given: kernel((*self._inputs(given), *(given[name] for name in self._outputs)))
+            try:
+                return self._call(arguments)
             except (ValueError, TypeError, AttributeError) as error:
                 if not _WANTS_FEWER.search(str(error)):
                     raise
-            # GPU MODE's older tasks give no outputs, and a lone input bare.
-            self._call = lambda inputs, _: kernel(inputs[0] if len(inputs) == 1 else tuple(inputs))
-            return self._call(list(operands.values()), outputs)
 
-    def _model_call(self, module: ModuleType, operands: dict[str, Any], device: Any) -> Callable[..., Any]:
+            def call(given: Arguments) -> Any:
+                """GPU MODE's older tasks give no outputs, and a lone input bare."""
+                inputs = self._inputs(given)
+                return kernel(inputs[0] if len(inputs) == 1 else inputs)
+
+        self._call = call
+        return call(arguments)
+
+    def _inputs(self, arguments: Arguments) -> tuple[Any, ...]:
+        given = (arguments[name] for name in self._operands if name not in self._copied)
+        return tuple(each for each in given if each is not None)
+
+    def _model_call(self, module: ModuleType, operands: dict[str, Any], device: Any) -> Callable[[Arguments], Any]:
+        """A problem with no harness has no seed for weights, so they are copied from the operands that come last."""
         import torch
 
         model = module.ModelNew(*_constructor_arguments(module, self._problem, self._case))
         self._copied.clear()
         if isinstance(model, torch.nn.Module):
             model.to(device)
-            # A problem made from a model lists the weights after the inputs.
             weights = [each for each in model.state_dict().values() if each.is_floating_point()]
             last = dict(list(operands.items())[len(operands) - len(weights) :])
             shapes_agree = [each.shape for each in weights] == [getattr(each, "shape", None) for each in last.values()]
@@ -103,8 +152,12 @@ class FileProgram(Program):
                 for weight, given in zip(weights, last.values(), strict=True):
                     weight.copy_(given)
                 self._copied |= last
-        count = len(operands) - len(self._copied)
-        return lambda inputs, _: model(*inputs[:count])
+        return lambda given: model(*self._inputs(given))
+
+
+def is_submission(path: Path) -> bool:
+    is_python = path.suffix == ".py" and path.expanduser().is_file()
+    return is_python and not _ENTRY_POINTS.isdisjoint(bound_names(parse_file(path.expanduser())))
 
 
 def read_submissions(paths: Iterable[str | os.PathLike[str]]) -> dict[str, Submission]:

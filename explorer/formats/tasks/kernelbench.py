@@ -3,16 +3,16 @@
 import ast
 import copy
 import inspect
-import textwrap
+import types
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 
 from explorer.backends.pyfile.python_files import beside, bound_names, parse_file
+from explorer.formats.tasks.harnesses import running_on
 from explorer.formats.tasks.probing import Argument, ShapeFit, Sizes, Task, as_results, dimensions_of, new_name, operand
 from explorer.formats.tasks.slicing import slice_file
 from explorer.model.user_code import blaming_user_code
@@ -32,8 +32,9 @@ class _ModelRun(NamedTuple):
         return [*self.inputs, *self.weights.values(), *self.results]
 
 
-def kernelbench_task(path: Path) -> Task:
-    reference = _Reference(path)
+def kernelbench_task(path: Path, takes_weights: bool) -> Task:
+    """A kernel `takes_weights` as inputs, and a file builds its own."""
+    reference = _Reference(path, takes_weights)
     with beside(path.resolve()):
         device = "meta"  # The meta device computes shapes without data.
         try:
@@ -44,19 +45,19 @@ def kernelbench_task(path: Path) -> Task:
                 base = reference.run(reference.sizes, device)
 
         def measure(sizes: Sizes) -> list[int]:
-            return dimensions_of(reference.run({**reference.sizes, **sizes}, device).values)
+            return dimensions_of(reference.run(sizes, device).values)
 
         is_cheap = device == "meta" or sum(getattr(each, "nbytes", 0) for each in base.values) < _MOST_BYTES_TO_PROBE
-        fit = ShapeFit(measure, reference.sizes if is_cheap else {}, dimensions_of(base.values))
+        fit = ShapeFit(measure, reference.sizes, dimensions_of(base.values), reference.sizes if is_cheap else {})
         axes = list(fit.slopes)
         check_shapes = [tuple(each.values()) for each in _shrunk(reference.sizes, axes) if fit.holds(each)][:1]
         shifted = {axis: reference.arguments({**reference.sizes, axis: 2 * reference.sizes[axis]}) for axis in axes}
     arguments = _arguments(base, axes)
     fit.describe(arguments)
-    text = reference.task_text(axes)
     return Task(
-        [*reference.imports, "import functools", "import types"],
-        text + _functions(base, arguments, "conv" in text.lower()),
+        [*reference.imports, "import types"],
+        reference.task_text(axes) + _functions(base, arguments),
+        "KernelBench",
         arguments,
         axes,
         [tuple(reference.sizes[axis] for axis in axes)],
@@ -66,7 +67,8 @@ def kernelbench_task(path: Path) -> Task:
 
 
 class _Reference:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, takes_weights: bool) -> None:
+        self._takes_weights = takes_weights
         has_arguments = "get_init_inputs" in bound_names(parse_file(path))
         found = slice_file(path, ["Model", "get_inputs", *["get_init_inputs"] * has_arguments], {})
         self.imports = list(map(ast.unparse, found.imports))
@@ -84,24 +86,27 @@ class _Reference:
                 else:
                     holder.value = read
         function: Any = ast.parse('def task(case):\n "The original, with its sizes taken from the case."').body[0]
-        function.body += [*body, *ast.parse("return Model, get_inputs, get_init_inputs").body]
+        function.body += [*body, *ast.parse("return types.SimpleNamespace(**locals())").body]
         return ast.unparse(function) + "\n"
 
     def arguments(self, sizes: Sizes) -> list[Any]:
         with torch.device("meta"):
-            return list(self._task(SimpleNamespace(**sizes))[2]())
+            return list(self._task(types.SimpleNamespace(**sizes)).get_init_inputs())
 
     def run(self, sizes: Sizes, device: str) -> _ModelRun:
-        with torch.device(device), torch.no_grad(), torch.random.fork_rng([]):
-            model_class, get_inputs, get_init_inputs = self._task(SimpleNamespace(**sizes))
-            arguments, inputs = list(get_init_inputs()), list(get_inputs())
-            model = model_class(*arguments)
-            weights = {name: each for name, each in model.state_dict().items() if each.is_floating_point()}
+        with running_on(device):
+            task = self._task(types.SimpleNamespace(**sizes))
+            arguments, inputs = list(task.get_init_inputs()), list(task.get_inputs())
+            model = task.Model(*arguments)
+            if device == "meta" and any(isinstance(each, torch.nn.RNNBase) for each in model.modules()):
+                raise NotImplementedError("the meta device takes minutes to go through the steps of a sequence")
+            state = model.state_dict() if self._takes_weights else {}
+            weights = {name: each for name, each in state.items() if each.is_floating_point()}
             return _ModelRun(arguments, model, inputs, weights, as_results(model(*inputs)))
 
     @cached_property
     def _task(self) -> Any:
-        names: dict[str, Any] = {"torch": torch, "__name__": "reference"}
+        names: dict[str, Any] = {"torch": torch, "types": types, "__name__": "reference"}
         exec(compile("\n".join([*self.imports, self.task_text(self.sizes)]), "<reference>", "exec"), names)
         return names["task"]
 
@@ -152,35 +157,16 @@ def _arguments(run: _ModelRun, axes: list[str]) -> list[Argument]:
     ]
 
 
-def _functions(run: _ModelRun, arguments: list[Argument], convolves: bool) -> str:
+def _functions(run: _ModelRun, arguments: list[Argument]) -> str:
     operands = [each.name for each in arguments if each.kind != "Output"]
-    inputs, weights = operands[: len(run.inputs)], operands[len(run.inputs) :]
-    device = next((f"{each.name}.device" for each in arguments if each.kind == "Input"), "None")
-    made, body = "get_inputs()", f"return model({', '.join(inputs)})"
-    if weights:
-        made = f"[*get_inputs(), *map(Model(*get_init_inputs()).state_dict().get, {list(run.weights)})]"
-        buffers = dict(run.model.named_buffers())  # They are copied, since a layer may update its running statistics.
-        pairs = zip(run.weights, weights, strict=True)
-        given = ", ".join(f"{key!r}: {name}{'.clone()' * (key in buffers)}" for key, name in pairs)
-        body = f"return torch.func.functional_call(model, {{{given}}}, ({', '.join(inputs)},))"
-    if convolves:
-        body = f"with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):\n    {body}"
+    weights = dict(zip(operands[len(run.inputs) :], run.weights, strict=True))
     return f"""
 
-@functools.cache
-def model_for(device, **sizes):
-    Model, _, get_init_inputs = task(types.SimpleNamespace(**sizes))
-    return Model(*get_init_inputs()).to(device)
-
-
-def inputs(case):
-    Model, get_inputs, get_init_inputs = task(case)
-    return {made}
+harness = KernelBench(task{f", weights={weights}" * bool(weights)})
 
 
 def reference({", ".join([*operands, "case"])}):
-    model = model_for({device}, **case.axes)
-{textwrap.indent(body, "    ")}
+    return harness.reference({", ".join(["case", *operands])})
 """
 
 
@@ -195,7 +181,7 @@ def _model_arguments(run: _ModelRun, shifted: dict[str, list[Any]], sizes: Sizes
         if is_axis:
             yield taken[-1], f"lambda case: case.{moving[0]}"
         elif moving or not _is_literal(value):
-            yield taken[-1], f"lambda case: task(case)[2]()[{index}]"
+            yield taken[-1], f"lambda case: task(case).get_init_inputs()[{index}]"
         else:
             yield taken[-1], repr(value)
 

@@ -106,6 +106,10 @@ class _Portable(ast.NodeTransformer):
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         return ast.parse(_DEVICE, mode="eval").body if node.value in ("cuda", "cuda:0") else node
 
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        picks_a_device = ast.unparse(node.test) == "torch.cuda.is_available()" and "'cuda'" in ast.unparse(node.body)
+        return self.visit(node.body) if picks_a_device else self.generic_visit(node)
+
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         is_about_devices = any(isinstance(each, ast.Constant) and each.value == "cuda" for each in node.comparators)
         return node if is_about_devices else self.generic_visit(node)
@@ -115,4 +119,8 @@ class _Portable(ast.NodeTransformer):
             return node
         if isinstance(node.func, ast.Attribute) and node.func.attr == "cuda" and not node.args:
             node.func.attr, node.args = "to", [ast.Constant("cuda")]
-        return self.generic_visit(node)
+        self.generic_visit(node)
+        if ast.unparse(node.func) == "torch.Generator" and (given := [*node.args, *(k.value for k in node.keywords)]):
+            # The meta device has no generators, and takes the CPU's.
+            return ast.parse(f"torch.Generator(str({ast.unparse(given[0])}).replace('meta', 'cpu'))", mode="eval").body
+        return node

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from explorer.backends.pyfile.submission import EAGER
 from explorer.formats.tasks.gpumode import gpumode_task
 from explorer.formats.tasks.kernelbench import kernelbench_task
 from explorer.formats.tasks.probing import Argument
@@ -12,14 +13,15 @@ from explorer.model.dtypes import DTYPES
 _SCALAR_TYPES = {bool: "bool", int: "long long", float: "float"}
 
 
-def starter_files(name: str, source: Path) -> tuple[str, str]:
-    """The Python definition and the CUDA source. The definition stands alone: it has its own copy of the reference."""
+def starter_files(name: str, source: Path, for_files: bool = False) -> tuple[str, str]:
+    """The Python definition and the CUDA source. The definition stands alone: it has its own copy of the reference.
+    One that is `for_files` only judges them, so it leaves the weights inside the model."""
     source = source.expanduser()
     is_in_task = source.name in ("task.yml", "reference.py") and source.with_name("task.yml").is_file()
     task = (
         gpumode_task(source.parent if is_in_task else source)
         if is_in_task or source.is_dir()
-        else kernelbench_task(source)
+        else kernelbench_task(source, takes_weights=not for_files)
     )
     tensors = [each for each in task.arguments if each.dtype]
     dtype = next((each for each in tensors if each.seen.is_floating_point()), tensors[0]).dtype
@@ -36,9 +38,11 @@ def starter_files(name: str, source: Path) -> tuple[str, str]:
     facts = {
         "name": name,
         "task": task,
+        "eager": EAGER,
+        "for_files": for_files,
         "dtype": dtype,
         "imports": sorted({"import torch", *task.imports}, key=lambda line: (line.startswith("from"), line)),
-        "imported": ", ".join([*sorted({*kinds, "Launch", "Problem"}), "ceil_div"]),
+        "imported": ", ".join([*sorted({*kinds, task.harness, "Launch", "Problem"}), "ceil_div"]),
         "declarations": {each.name: _declaration(each, dtype) for each in task.arguments},
         "parameters": [f"{_c_type(each, dtype)} {each.name}" for each in task.arguments],
         "headers": sorted({DTYPES[each.dtype or ""].header or "" for each in tensors} - {""}),
@@ -53,6 +57,8 @@ def _declaration(argument: Argument, dtype: str | None) -> str:
     if argument.kind == "Scalar":
         return f"Scalar({argument.seen!r})"
     own_dtype = [f'dtype="{argument.dtype}"'] * (argument.dtype != dtype)
+    if argument.has_several_dtypes:
+        own_dtype = [f'dtype=lambda case: harness.like(case, "{argument.name}").dtype']
     return f"{argument.kind}({', '.join(argument.dimensions + own_dtype)})"
 
 
@@ -60,4 +66,5 @@ def _c_type(argument: Argument, dtype: str | None) -> str:
     if argument.dtype is None:
         return _SCALAR_TYPES[type(argument.seen)]
     element = "scalar_t" if argument.dtype == dtype else DTYPES[argument.dtype].c_type
+    element = "void" if argument.has_several_dtypes else element
     return f"{'const ' * (argument.kind == 'Input')}{element}* __restrict__"
