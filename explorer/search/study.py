@@ -19,8 +19,11 @@ ATTEMPTS = 8  # Optuna's samplers propose repeats and illegal configs. After thi
 
 
 class Search:
-    def __init__(self, space: Space, *, sampler: str = "default", seed: int = 0, hints: Sequence[Config] = ()) -> None:
-        self.space = space
+    def __init__(
+        self, space: Space, *, sampler: str = "default", seed: int = 0, hints: Sequence[Config] = (), unsteered: int = 0
+    ) -> None:
+        """Until there are `unsteered` trials, those that follow the hints and the defaults are drawn at random."""
+        self.space, self._unsteered = space, unsteered
         with quiet_optuna():
             self.study = optuna.create_study(sampler=make_sampler(sampler, space, seed), direction="minimize")
         self._distributions = distributions(space)
@@ -55,6 +58,8 @@ class Search:
     def _opening_configs(self, hints: Sequence[Config]) -> Iterator[Config]:
         yield from (hint for hint in hints if self.space.spans(hint) and self.space.is_legal(hint))
         yield from filter(self.space.spans, self.space.untuned())
+        while len(self._taken) < self._unsteered and (config := self._draws.draw()):
+            yield config
 
     def _opener(self) -> Config | None:
         return self._force(next((config for config in self._openers if config not in self._taken), None))
