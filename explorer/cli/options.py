@@ -30,8 +30,7 @@ Results = Annotated[
 NoReport = Annotated[bool, Option("--no-report", help="Write no HTML report.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
-# A comma inside <...> belongs to a type, as in Pair<int, 2>.
-_LIST_COMMA = re.compile(r",(?![^<]*>)")
+_NESTING = {"<": 1, "(": 1, ">": -1, ")": -1}
 
 
 def assignments(flag: str, given: list[str] | None) -> dict[str, list[str]]:
@@ -40,7 +39,19 @@ def assignments(flag: str, given: list[str] | None) -> dict[str, list[str]]:
         name, equals, listed = text.partition("=")
         if not equals:
             raise InputError(f"{flag} takes NAME=VALUE or NAME=VALUE,VALUE, not {text!r}")
-        values.setdefault(name.strip(), []).extend(_LIST_COMMA.split(listed))
+        values.setdefault(name.strip(), []).extend(_split_values(listed))
+    return values
+
+
+def _split_values(listed: str) -> list[str]:
+    """A comma inside brackets belongs to a type or a tuple, as in Pair<int, Int<2>> and (128, 64)."""
+    values, depth = [""], 0
+    for character in listed:
+        depth += _NESTING.get(character, 0)
+        if character == "," and depth <= 0:
+            values.append("")
+        else:
+            values[-1] += character
     return values
 
 

@@ -1,9 +1,11 @@
 """A variant with a value for each of its parameters."""
 
+import ast
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 Value = int | float | bool | str
@@ -14,10 +16,31 @@ def plain(value: Any) -> Any:
     return value.item() if type(value).__module__ == "numpy" and value.ndim == 0 else value
 
 
+def as_value(given: Any) -> Any:
+    """A tuple is kept as its text, as a type is, so that stores, samplers and other tools' files need only scalars."""
+    return str(tuple(map(plain, given))) if isinstance(given, tuple | list) else plain(given)
+
+
+def as_declared(value: Value) -> Any:
+    """A tuple from its text, and any other value as it is."""
+    return _parsed(value) if type(value) is str and value.startswith("(") else value
+
+
+@lru_cache(maxsize=4096)
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, SyntaxError, TypeError):
+        return items if isinstance(items := ast.literal_eval(text), tuple) else text
+    return text
+
+
 @dataclass(frozen=True, eq=False)
 class Config:
     variant: str
     params: Mapping[str, Value]
+
+    def __post_init__(self) -> None:
+        if not {tuple, list}.isdisjoint(map(type, self.params.values())):
+            vars(self)["params"] = {name: as_value(value) for name, value in self.params.items()}
 
     @cached_property
     def params_json(self) -> str:
@@ -41,6 +64,8 @@ class Params:
 
     def __init__(self, values: Mapping[str, Value]) -> None:
         vars(self).update(values)
+        if str in map(type, values.values()):
+            vars(self).update({name: as_declared(value) for name, value in values.items()})
 
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from explorer.errors import InputError, match_name
 from explorer.model.case import Case
-from explorer.model.config import Config, Value, plain
+from explorer.model.config import Config, Value, as_value, plain
 from explorer.model.hardware import Hardware
 from explorer.model.plan import Illegal, Pointer, require
 from explorer.model.user_code import blaming_user_code
@@ -43,7 +43,7 @@ class Variant(ABC):
             if not (name.isidentifier() and name.isascii()):
                 raise InputError(f"variant {self.name}: the parameter name {name!r} is not a C identifier")
             if not values or not all(isinstance(value, Value) for value in values):
-                raise InputError(f"variant {self.name}: {name} needs a list of numbers, booleans or type names")
+                raise InputError(f"variant {self.name}: {name} needs a list of numbers, booleans, type names or tuples")
 
     @property
     def min_arch(self) -> int:
@@ -94,4 +94,4 @@ def distinct_values(values: Iterable[Value] | Value) -> Sequence[Value]:
     if isinstance(plain(values), Value):
         return (plain(values),)
     kind: Any = Flags if isinstance(values, Flags) else tuple
-    return kind(dict.fromkeys(map(plain, values)))  # type: ignore[arg-type]
+    return kind(dict.fromkeys(map(as_value, values)))  # type: ignore[arg-type]

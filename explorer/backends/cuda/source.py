@@ -18,6 +18,7 @@ INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*["<]([^">]+)[">]')
 MACRO_FLAG = re.compile(r"^(-[DU]|--(?:un)?define-macro)[=\s]?(\w+)(?:=(.*))?", re.MULTILINE)
 INCLUDE_FLAG = re.compile(r"^(?:-I|--include-path)[=\s]?(.+)", re.MULTILINE)
 PRE_INCLUDE_FLAG = re.compile(r"^(?:-include|--pre-include)[=\s](.+)", re.MULTILINE)
+MACRO_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|[^\n])*)", re.MULTILINE)
 GUARD_PREFIX = "EXPLORER_ONCE_"  # The include guards that replace `#pragma once` start with this.
 _ONCE = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+once\b", re.MULTILINE)
 _OPENS = re.compile(r"\s*#\s*if")
@@ -102,7 +103,7 @@ def shows_host_code(text: str) -> bool:
 
 
 def defined_macros(text: str) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", text, re.MULTILINE)))
+    return list(dict.fromkeys(name for name, _, _ in MACRO_DEFINITION.findall(text)))
 
 
 def reachable_headers(text: str, include_dirs: list[Path]) -> list[tuple[Path, str]]:

@@ -14,7 +14,7 @@ from explorer.backends.cuda.sharing import shared_opening
 from explorer.backends.cuda.source import Source, shows_host_code
 from explorer.backends.cuda.unit import Unit
 from explorer.model.case import Case, as_list
-from explorer.model.config import Params, Value, plain
+from explorer.model.config import Params, Value, as_value
 from explorer.model.hardware import DeviceKind, Hardware
 from explorer.model.plan import Plan, Step, Struct
 from explorer.model.user_code import blaming_user_code
@@ -61,7 +61,7 @@ class CudaVariant(Variant):
                 flags += shlex.split(str(value))
             else:
                 constants[name] = value
-        constants |= {name: plain(value) for name, value in plan.constants.items()}
+        constants |= {name: as_value(value) for name, value in plan.constants.items()}
         kernels = tuple(dict.fromkeys(launch.kernel for launch in plan.launches))
         variables = tuple(dict.fromkeys(symbol.name for symbol in plan.symbols))
         calls = tuple(dict.fromkeys(map(HostCall.of, plan.calls)))
