@@ -24,7 +24,7 @@ PARAMETERS = {
 }
 
 
-@problem.variant("cutlass_gemm.cu", PARAMETERS, arch="sm_90a")
+@problem.variant("cutlass_gemm.cu", PARAMETERS, arch="sm_90a", flags="-DNDEBUG")
 def collective(case, params):
     rows, columns, _ = params.tile
     require(case.m > 0 and case.n > 0 and case.k > 0, "TMA cannot describe an empty matrix")

@@ -51,9 +51,13 @@ def check(
     else:
         _print(results)
     # What the emulator cannot run is no failure, but a check in which nothing ran is no success.
-    ran = [each.outcome.status.is_right for each in results if each.outcome.status != "not_emulated"]
-    if not (ran and all(ran)):
+    if not ((ran := _rightness(results)) and all(ran)):
         raise Exit(1)
+
+
+def _rightness(results: list["CheckResult"]) -> list[bool]:
+    """Whether each was right, of those that the emulator did not leave to a GPU."""
+    return [each.outcome.status.is_right for each in results if each.outcome.status != "not_emulated"]
 
 
 def _as_json(checked: "CheckResult") -> dict[str, object]:
@@ -76,6 +80,10 @@ def _print(results: list["CheckResult"]) -> None:
     for (status, _), (first, *others) in failures.items():
         print(f"\n{status}: {first.config} on {first.case}" + (f", and {len(others)} more like it" if others else ""))
         print(textwrap.indent(first.outcome.message, "  "))
-    print(f"\n{sum(each.outcome.status.is_right for each in results)} of {len(results)} right")
+    ran = _rightness(results)
+    totals = [f"{sum(ran)} of {len(ran)} right"] * bool(ran)
+    if len(ran) < len(results):
+        totals.append(f"{len(results) - len(ran)} compiled for the GPU, and not run: check that on a GPU")
+    print("\n" + "; ".join(totals))
     if against := results[0].checked_against:
         print(weaker_check(against))

@@ -1,6 +1,5 @@
 """What several commands share: their arguments, and what they say to Ctrl-C."""
 
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager

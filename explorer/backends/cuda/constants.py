@@ -96,7 +96,9 @@ def _definitions(source: Source, name: str, value: Value, text: str) -> list[str
             return []
         kinds = set(map(type, items))
         whole = "int" if all(abs(each) < 2**31 for each in items) else "long long"
-        declaration = _ARRAY.format(element="double" if float in kinds else whole if int in kinds else "bool", text=text)
+        declaration = _ARRAY.format(
+            element="double" if float in kinds else whole if int in kinds else "bool", text=text
+        )
     if name in _preprocessor_names(source) and not (value is False and _is_switch(source, name)):
         is_scoped = _is_scoped(source, name)
         return [declaration % name, f"#define {VALUE_PREFIX}{name} {text}"] if is_scoped else [f"#define {name} {text}"]
@@ -159,7 +161,13 @@ def _blocks(code: str, test: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=256)
-def _text(source: Source, scoped: tuple[str, ...], aliases: tuple[str, ...], kernels: tuple[str, ...], tuned: frozenset[tuple[str, bool]]) -> str:
+def _text(
+    source: Source,
+    scoped: tuple[str, ...],
+    aliases: tuple[str, ...],
+    kernels: tuple[str, ...],
+    tuned: frozenset[tuple[str, bool]],
+) -> str:
     """Each scoped name is defined just before a directive, and undefined just after it."""
     marked = Source(with_aliases(with_hiding_errors(source, kernels, tuned), aliases))
     if not scoped:
