@@ -14,7 +14,9 @@ from explorer.model.hardware import EMULATED, H100, T4
 from explorer.results.index import read_index
 
 FAMILIES = {find_problem(name).family.split("/")[0]: name for name in reversed(built_in_names())}
-PROBLEMS = [*FAMILIES.values(), *(f"examples/{path.parent.name}" for path in sorted(ROOT.glob("examples/*/*.py")))]
+# One config of CUTLASS takes nvcc most of a minute, so benchmarks/launchers.py runs that example.
+EXAMPLES = sorted({path.parent.name for path in ROOT.glob("examples/*/*.py")} - {"cutlass_gemm"})
+PROBLEMS = [*FAMILIES.values(), *(f"examples/{name}" for name in EXAMPLES)]
 
 
 def load(name):
