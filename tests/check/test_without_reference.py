@@ -111,3 +111,15 @@ def test_a_problems_own_check_takes_the_place_of_the_tolerance():
     sweep(halving([SOUND, OFF_BY_ONE, OWN_RESULT, DROPS_LAST], check), exhaustive=True)
     verdicts = {mode: status != "wrong" for mode, status in statuses("mode").items()}
     assert verdicts == {SOUND: True, OFF_BY_ONE: True, OWN_RESULT: False, DROPS_LAST: False}
+
+
+def test_a_check_that_gives_no_verdict_passes_nothing():
+    with pytest.raises(ExplorerError, match="must give True, False, None or a message"):
+        sweep(halving([SOUND], "check=lambda y: (False, 'bad'), reference=lambda x: x / 2 + 1"))
+
+
+def test_tensor_core_code_with_no_reference_is_compiled_and_not_run():
+    problem = halving([SOUND])
+    Path("halve.cu").write_text(CUDA.replace("  float value", '  asm volatile("prefetch.global.L2 [%0];" :: "l"(x));\n  float value'))
+    _, out, error = run("check", problem, "--device", "cpu", "--shape", 64)
+    assert "was not run" in out and not error

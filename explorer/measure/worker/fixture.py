@@ -226,11 +226,14 @@ class Fixture:
         try:
             with blaming_user_code(f"`check` of {self.problem.name}"), deadline(_NUDGE_SECONDS + 20 * self.reference_s):
                 verdict = call({**self.arguments, **results})
-                if verdict is None or isinstance(verdict, str):
-                    return verdict or None
-                return None if verdict else "the problem's `check` refuses the results"
+                verdict = verdict.item() if hasattr(verdict, "item") else verdict
         except InputError as error:  # It may assert, or fail on a result of the wrong kind.
             return str(error)
+        if isinstance(verdict, bool):
+            return None if verdict else "the problem's `check` refuses the results"
+        if not isinstance(verdict, str | None):  # A pair such as (False, "why") must not count as true.
+            raise InputError(f"`check` of {self.problem.name} must give True, False, None or a message, not {verdict!r}")
+        return verdict or None
 
     def _mismatch(self, expected: Expected, actual: torch.Tensor) -> str | None:
         """Scales only grow, and a failure is final only after the last nudge. So no verdict depends on the order

@@ -17,7 +17,8 @@ def tie_breaks(operands: Mapping[str, Any], actual: torch.Tensor, expected: torc
             picked, wanted = actual.long().view(shape), expected.long().view(shape)
             if not all(0 <= each.min() <= each.max() < values.shape[axis] for each in (picked, wanted)):
                 continue
-            if torch.equal(values.gather(axis, picked), values.gather(axis, wanted)):
+            bits = values.view(torch.uint8) if values.itemsize == 1 else values  # torch gathers no 8-bit floats.
+            if torch.equal(bits.gather(axis, picked), bits.gather(axis, wanted)):
                 for sign in (1, -1):
                     yield {**operands, name: _favouring(values, axis, picked, sign).view(tensor.shape)}
 
