@@ -141,7 +141,9 @@ class _Importer:
     def _default(self, given: _Parameter) -> tuple[str, Any] | None:
         """Published files also have defaults that are no values."""
         default = given.default[0] if isinstance(given.default, list) and given.default else given.default
-        return next(((given.name, each) for each in self.draft.params[given.name][1:] if each == default), None)
+        return next(
+            ((given.name, each) for each in self.draft.params[given.name][1:] if default in (each, str(each))), None
+        )
 
     def _python(self, expression: Size) -> str:
         largest = {
