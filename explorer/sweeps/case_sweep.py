@@ -139,8 +139,8 @@ class CaseSweep:
             return everything
         from explorer.search.study import Search
 
-        hinted = self._hints(leaderboards)
-        return Search(self.space, sampler=self.run.sampler, seed=self.run.seed, hints=hinted)
+        hinted, voters = self._hints(leaderboards), _UNSTEERED * (self.job.problem.reference == MAJORITY)
+        return Search(self.space, sampler=self.run.sampler, seed=self.run.seed, hints=hinted, unsteered=voters)
 
     def _hints(self, leaderboards: Sequence[Leaderboard]) -> list[Config]:
         job, device, times_us = self.job, self.rows.columns["device"], self._times_us()
