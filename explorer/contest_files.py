@@ -54,6 +54,7 @@ class ContestFile:
             found = find_problem(request.problem)
         self.variant = FileVariant(file, marked, PackedProblem.of(found).open)
         self.problem = with_variant(found, self.variant)
+        # The worker calls the original's rival of that name. As the reference itself, it meets only the timed inputs.
         self.problem.rivals = {EAGER: found.reference} if found.harness and callable(found.reference) else {}
         self.stored_as = "file-" + re.sub(r"[^A-Za-z0-9_-]", "_", file.path.stem)
         self.tests: list[Case] = []  # A task's tests are only checked, and its benchmarks are timed too.

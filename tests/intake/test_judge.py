@@ -132,6 +132,7 @@ def test_a_submission_is_judged_by_its_tasks_checker_on_every_test_and_benchmark
     assert (code, judgement["right"], judgement["tests_passed"]) == (0, True, 2)
     first, second = judgement["timings"]
     assert [(each["axes"]["size"], each["options"]["spread"]) for each in (first, second)] == [(64, 1.0), (96, 2.0)]
+    assert not [each for each in first["warnings"] if "eager" in each]
     assert first["time_low_us"] <= first["time_us"] <= first["time_high_us"]
     ratios = first["eager_us"] / first["time_us"] * second["eager_us"] / second["time_us"]
     assert judgement["speedup"] == pytest.approx(ratios**0.5)

@@ -15,7 +15,7 @@ from explorer.errors import InputError
 from explorer.formats.tasks.harnesses import running_on
 from explorer.formats.tasks.nesting import cloned, listed, tensors_in
 from explorer.formats.tasks.probing import Argument, ShapeFit, Task, as_results, dimensions_of, new_name, operand
-from explorer.formats.tasks.slicing import slice_file
+from explorer.formats.tasks.slicing import DEFAULT_DEVICE, slice_file
 from explorer.model.user_code import blaming_user_code
 from explorer.paths import read_file
 
@@ -31,7 +31,10 @@ class _Reference:
 
     def __init__(self, folder: Path) -> None:
         tests, benchmarks, neighbours = _read_task(folder)
-        self.found = slice_file(neighbours.pop("reference"), _FUNCTIONS, neighbours)
+        path = neighbours.pop("reference")
+        self.found = slice_file(path, _FUNCTIONS, neighbours)
+        kernel = slice_file(path, ["ref_kernel"], neighbours).statements
+        self.names_a_device = any(DEFAULT_DEVICE in ast.unparse(each) for each in kernel)
         self.imports = list(map(ast.unparse, self.found.imports))
         self.text = "\n\n\n".join(map(ast.unparse, self.found.statements))
         functions: dict[str, Any] = {"torch": torch, "__name__": __name__}
@@ -126,7 +129,6 @@ def gpumode_task(folder: Path) -> Task:
 
     values = {key: repr(base[name]) if name in fixed else f"case.{name}" for key, name in reference.names.items()}
     values |= {"seed": "torch.initial_seed() % 2**31"} if reference.is_seeded else {}
-    names = ", ".join(each.name for each in items)
     definitions = f"""{reference.text}
 
 
@@ -140,15 +142,22 @@ harness = GpuMode(
     results={returned},
     tests={table(reference.tests)},
     benchmarks={table(reference.benchmarks)},
+    names_a_device={reference.names_a_device},
 )
-
-
-def reference({names}, case):
-    return harness.reference(case, {names})
 """
     choices = {name: list(dict.fromkeys(each[name] for each in listed_cases)) for name in options}
     benchmarks, tests = shapes(reference.benchmarks), shapes(reference.tests)
-    return Task(reference.imports, definitions, "GpuMode", arguments, axes, benchmarks, tests, choices)
+    return Task(
+        reference.imports,
+        definitions,
+        "GpuMode",
+        [each.name for each in items],
+        arguments,
+        axes,
+        benchmarks,
+        tests,
+        choices,
+    )
 
 
 def _read_task(folder: Path) -> tuple[list[Specification], list[Specification], dict[str, Path]]:

@@ -2,7 +2,7 @@
 A problem that is made from a task holds one of these, and its `inputs`, `reference` and `check` are their methods."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, Literal
@@ -41,13 +41,16 @@ class KernelBench:
         return made + [state[key] for key in self.weights.values()]
 
     def reference(self, case: Case, *operands: Any) -> Any:
-        model = self._model(case, _device_of(operands))
         if not self.weights:
-            return model(*operands)
+            return self.eager(case, *operands)
+        model = self._model(case, _device_of(operands))
         inputs, weights = operands[: -len(self.weights)], operands[-len(self.weights) :]
         buffers = dict(model.named_buffers())  # They are copied, since a layer may update its running statistics.
         pairs = zip(self.weights.values(), weights, strict=True)
         return torch.func.functional_call(model, {k: w.clone() if k in buffers else w for k, w in pairs}, inputs)
+
+    def eager(self, case: Case, *operands: Any) -> Any:
+        return self._model(case, _device_of(operands))(*operands[: len(operands) - len(self.weights)])
 
     def compiled_solution(self, case: Case) -> Any:
         """It is the same object each time, so that its model is kept."""
@@ -130,6 +133,7 @@ class GpuMode:
     results: Sequence[str]  # `ref_kernel` returns these, in order.
     tests: Sequence[Mapping[str, Any]]  # Each has a value for every axis and option.
     benchmarks: Sequence[Mapping[str, Any]]
+    names_a_device: bool = False  # `ref_kernel` then asks torch for the default one.
 
     entry_point = "custom_kernel"
 
@@ -144,9 +148,13 @@ class GpuMode:
 
     def reference(self, case: Case, *items: Any) -> dict[str, Any]:
         given = dict(zip(self.items, items, strict=True))
-        with torch.device(_device_of(items)):
-            results = zip(self.results, listed(self.ref_kernel(self._data(case, given))), strict=True)
+        results = zip(self.results, listed(self.eager(case, *items)), strict=True)
         return {name: each.reshape(given[name].shape) if name in given else each for name, each in results}
+
+    def eager(self, case: Case, *items: Any) -> Any:
+        data = self._data(case, dict(zip(self.items, items, strict=True)))
+        with torch.device(_device_of(items)) if self.names_a_device else nullcontext():  # The mode slows every op.
+            return self.ref_kernel(data)
 
     def compiled_solution(self, case: Case) -> Any:
         return torch.compile(self.ref_kernel)

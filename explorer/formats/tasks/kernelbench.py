@@ -54,10 +54,13 @@ def kernelbench_task(path: Path, takes_weights: bool) -> Task:
         shifted = {axis: reference.arguments({**reference.sizes, axis: 2 * reference.sizes[axis]}) for axis in axes}
     arguments = _arguments(base, axes)
     fit.describe(arguments)
+    operands = [each.name for each in arguments if each.kind != "Output"]
+    weights = dict(zip(operands[len(base.inputs) :], base.weights, strict=True))
     return Task(
         [*reference.imports, "import types"],
-        reference.task_text(axes) + _functions(base, arguments),
+        f"{reference.task_text(axes)}\n\nharness = KernelBench(task, weights={weights})\n",
         "KernelBench",
+        operands,
         arguments,
         axes,
         [tuple(reference.sizes[axis] for axis in axes)],
@@ -155,19 +158,6 @@ def _arguments(run: _ModelRun, axes: list[str]) -> list[Argument]:
         operand(name, value) if index < operands else Argument(name, "Output", value)
         for index, (name, value) in enumerate(zip(names[len(axes) :], run.values, strict=True))
     ]
-
-
-def _functions(run: _ModelRun, arguments: list[Argument]) -> str:
-    operands = [each.name for each in arguments if each.kind != "Output"]
-    weights = dict(zip(operands[len(run.inputs) :], run.weights, strict=True))
-    return f"""
-
-harness = KernelBench(task{f", weights={weights}" * bool(weights)})
-
-
-def reference({", ".join([*operands, "case"])}):
-    return harness.reference({", ".join(["case", *operands])})
-"""
 
 
 def _model_arguments(run: _ModelRun, shifted: dict[str, list[Any]], sizes: Sizes) -> Iterator[tuple[str, str]]:

@@ -22,7 +22,7 @@ Dimensions = list[int]  # The dimensions of all the tensors are listed end to en
 _SECONDS_TO_PROBE = 30  # The sizes that a slow reference leaves no time for are not found to be axes.
 
 # A case, the generated problem or its kernel already uses these names.
-_RESERVED = TAKEN_BY_CASE | {"torch", "task", "harness", "operands", "returned", "written", "expected"}
+_RESERVED = TAKEN_BY_CASE | {"torch", "task", "harness", "eager", "operands", "returned", "written", "expected"}
 _RESERVED |= {"Model", "get_inputs", "get_init_inputs", "ref_kernel", "generate_input"}
 _RESERVED |= {"block_size", "scalar_t", "index", "count"}
 
@@ -45,8 +45,9 @@ class Task:
     """What the starter's files are written from."""
 
     imports: list[str]
-    definitions: str  # This defines `harness`, `reference` and all that they need.
+    definitions: str  # This defines `harness` and all that it needs.
     harness: str  # This names the harness's class.
+    passed: list[str]  # The harness's reference takes these arguments.
     arguments: list[Argument]
     axes: list[str]
     shapes: list[tuple[int, ...]]

@@ -8,7 +8,7 @@ from pathlib import Path
 from explorer.backends.pyfile.python_files import HARNESS, HARNESS_STAND_IN, bound_names, parse_file
 from explorer.errors import InputError
 
-_DEVICE = "torch.get_default_device()"
+DEFAULT_DEVICE = "torch.get_default_device()"
 
 
 @dataclass
@@ -104,7 +104,7 @@ class _Portable(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
-        return ast.parse(_DEVICE, mode="eval").body if node.value in ("cuda", "cuda:0") else node
+        return ast.parse(DEFAULT_DEVICE, mode="eval").body if node.value in ("cuda", "cuda:0") else node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         picks_a_device = ast.unparse(node.test) == "torch.cuda.is_available()" and "'cuda'" in ast.unparse(node.body)
