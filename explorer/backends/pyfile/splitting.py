@@ -48,6 +48,7 @@ _IMPLIED_HEADERS = {
     "c10/util/BFloat16.h": r"::BFloat16\b",
     "ATen/core/TensorAccessor.h": r"TensorAccessor",
 }
+# This is what nvcc would have given the host code. A kernel that the cut missed must not pass for a host function.
 _HOST_OPENING = """#include <math.h>
 #include <stdlib.h>
 #include <cuda_runtime.h>
@@ -56,6 +57,9 @@ template <class A, class B, class C = std::common_type_t<A, B, int>>
 C min(A a, B b) { return b < C(a) || a != a ? b : a; }
 template <class A, class B, class C = std::common_type_t<A, B, int>>
 C max(A a, B b) { return b > C(a) || a != a ? b : a; }
+template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute attribute, int value) {
+  return cudaFuncSetAttribute((const void*)kernel, attribute, value);
+}
 #undef __global__
 #pragma GCC poison __global__
 """
@@ -101,7 +105,7 @@ def split(source: str) -> Halves:
         whole, directives = head + body, [each for each in _DIRECTIVE.findall(head + body) if "pragma" not in each]
         if _DIRECTIVE.fullmatch(whole):
             host += [whole] * (not _DEVICE_INCLUDE.match(whole))
-            device += [whole] * (not TORCH_INCLUDE.match(whole))
+            device += [whole] * (not TORCH_INCLUDE.match(whole) and "<<<" not in whole)
         elif "__global__" in head:
             if re.match(r"template\s+\w", head):  # The instances that are launched are listed later.
                 continue

@@ -33,7 +33,9 @@ from explorer.model.variant import Variant
 
 # Compile processes start with these, for their dry runs. torch's own module for extensions would start the driver.
 COMPILER_MODULES = (__name__, "torch", "setuptools", "explorer.torch_internals")
-_DRY_RUN_SECONDS = 60
+_DRY_RUN_SECONDS = 30
+_JIT_SECONDS = 180.0
+_COMPILES_WHEN_CALLED = re.compile(rb"torch\.compile|\b(triton|tilelang|helion|cutlass)\b")
 _REGISTERS_NAMES = re.compile(rb"TORCH_LIBRARY|\b(class|enum)_\s*<|custom_op|triton_op|torch\.library")
 
 
@@ -65,10 +67,10 @@ class FileVersion(Submission):
     case: Case = field(compare=False)
 
     is_cached = False
-    setup_s = 0.0
 
     def __post_init__(self) -> None:
         vars(self)["needs_own_process"] = bool(_REGISTERS_NAMES.search(self.content))
+        vars(self)["setup_s"] = _JIT_SECONDS * bool(_COMPILES_WHEN_CALLED.search(self.content))
 
     @property
     def key(self) -> str | None:
