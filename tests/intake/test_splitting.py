@@ -1,4 +1,5 @@
 import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -51,14 +52,25 @@ def output_of(*words):
 @pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
 def test_the_device_half_has_every_kernel_that_the_host_half_launches():
     halves = split(SOURCE)
-    Path("host.cpp").write_text("#include <type_traits>\n" + halves.host)
+    Path("host.cpp").write_text(halves.host)
     output_of("g++", "-std=c++17", "-c", "host.cpp", *(f"-I{each}" for each in cuda_include_dirs()))
     launched = [each for each in output_of("nm", "-uCj", "host.o").splitlines() if not each.startswith(("_", "cuda"))]
     assert len(launched) == 4 and '"k<<<1, 1>>>() // {"' in halves.host
     Path("kernels.cu").write_text(halves.device(launched))
     output_of(find_nvcc(), "-std=c++17", "-ptx", "kernels.cu")
-    entries = [line.split(".entry ")[1].rstrip("(") for line in Path("kernels.ptx").open() if ".entry" in line]
-    assert sorted(output_of("c++filt", *(each.strip("(\n") for each in entries)).splitlines()) == sorted(launched)
+    entries = re.findall(r"\.entry (\w+)", Path("kernels.ptx").read_text())
+    assert sorted(output_of("c++filt", *entries).splitlines()) == sorted(launched)
+
+
+@pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
+@pytest.mark.parametrize("call", ["min(1, 2u)", "max(1L, 2)"])
+def test_the_host_half_takes_the_calls_that_nvcc_takes(call):
+    source = f"auto f() {{ return {call}; }}\n"
+    Path("whole.cu").write_text(source)
+    Path("host.cpp").write_text(split(source).host)
+    includes = [f"-I{each}" for each in cuda_include_dirs()]
+    commands = [find_nvcc(), "-ptx", "whole.cu"], ["g++", "-fsyntax-only", "host.cpp", *includes]
+    assert {subprocess.run(each, capture_output=True).returncode == 0 for each in commands} == {"L" not in call}
 
 
 def test_an_edit_changes_only_the_halves_that_it_concerns():

@@ -19,6 +19,7 @@ _DIRECTIVE = re.compile(r"^[ \t]*#.*$", re.MULTILINE)
 _TOKEN = re.compile(r"^[ \t]*#.*$|[{}();]", re.MULTILINE)
 _SCOPE = re.compile(r"\s*(?:(?:inline\s+)?namespace\b[\w\s:]*|extern\s*\0[0-9]+\0\s*)")
 _FUNCTION_HEAD = re.compile(r"\)\s*(?:const|noexcept|\s)*(?:->[^=]*)?\Z")
+_KERNEL_QUALIFIER = re.compile(r"__global__|__(?:launch_bounds|cluster_dims|maxnreg)__\s*\([^{]*?\)(?=\s*\w)")
 _LAUNCH = re.compile(r"<<<(.*?)>>>(?=\s*\()", re.DOTALL)
 _NUMBER_DEFINITION = re.compile(
     r"\s*(?:#\s*define\s+(\w+)\s+|(?:static\s+)?const(?:expr)?\s[\w\s]*?(\w+)\s*=)[\w\s.()*/+<-]*;?"
@@ -48,15 +49,19 @@ _IMPLIED_HEADERS = {
     "c10/util/BFloat16.h": r"::BFloat16\b",
     "ATen/core/TensorAccessor.h": r"TensorAccessor",
 }
-# This is what nvcc would have given the host code. A kernel that the cut missed must not pass for a host function.
+# nvcc would have given the host code these, with just these overloads, so an ambiguous call still fails.
+# A kernel that the cut missed must not pass for a host function.
 _HOST_OPENING = """#include <math.h>
 #include <stdlib.h>
 #include <cuda_runtime.h>
 extern "C" unsigned __cudaPushCallConfiguration(dim3, dim3, size_t = 0, CUstream_st* = 0);
-template <class A, class B, class C = std::common_type_t<A, B, int>>
-C min(A a, B b) { return b < C(a) || a != a ? b : a; }
-template <class A, class B, class C = std::common_type_t<A, B, int>>
-C max(A a, B b) { return b > C(a) || a != a ? b : a; }
+#define EXPLORER_EXTREMES(R, A, B) \\
+  inline R min(A a, B b) { return (R)b < (R)a || a != a ? (R)b : (R)a; } \\
+  inline R max(A a, B b) { return (R)b > (R)a || a != a ? (R)b : (R)a; }
+#define EXPLORER_OVERLOADS(WIDE, NARROW) EXPLORER_EXTREMES(NARROW, NARROW, NARROW) \\
+  EXPLORER_EXTREMES(WIDE, WIDE, WIDE) EXPLORER_EXTREMES(WIDE, WIDE, NARROW) EXPLORER_EXTREMES(WIDE, NARROW, WIDE)
+EXPLORER_OVERLOADS(unsigned, int) EXPLORER_OVERLOADS(unsigned long, long)
+EXPLORER_OVERLOADS(unsigned long long, long long) EXPLORER_OVERLOADS(double, float)
 template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute attribute, int value) {
   return cudaFuncSetAttribute((const void*)kernel, attribute, value);
 }
@@ -111,9 +116,7 @@ def split(source: str) -> Halves:
                 continue
             has_templates |= "template" in head
             head = re.sub(r"\b(?:static|inline|__forceinline__)\b", "", head)
-            declaration = re.sub(
-                r"__global__|__(?:launch_bounds|cluster_dims|maxnreg)__\s*\([^{]*?\)(?=\s*\w)", " ", head
-            )
+            declaration = _KERNEL_QUALIFIER.sub(" ", head)
             if not (name := re.search(r"\bvoid\s+(?!__)(\w+)\s*[<(]", declaration)):
                 raise CannotSplit("a kernel's name is unclear")
             names.add(name[1])

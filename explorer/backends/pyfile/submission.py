@@ -92,14 +92,17 @@ class FileProgram(Program):
     def _first_call(self, arguments: Arguments) -> Any:
         """A file may build its extensions, and change torch's settings, at any point up to the end of this call."""
         file, harness = self._file, self._problem.harness
-        key = (file.path, file.content, *(each.read_bytes() for each in neighbours(file.path, file.content)))
+        sources = [each.read_bytes() for each in neighbours(file.path, file.content)]
+        key: tuple[object, ...] = (file.path, file.content, *sources)
+        if supplied := harness.supplied(self._case) if harness else {}:  # The module may hold on to those names.
+            key += (harness.task.__code__, self._case.shape)
         module, settings = _modules.get(key, (None, _UNTOUCHED))
         with (
             beside(file.path, file.task_home),
             cached_load_inline(self._get_extension, self._case.bound.get("device", EMULATED)),
             settings.applied(),
         ):
-            module = module or execute(file.path, file.content, harness.supplied(self._case) if harness else {})
+            module = module or execute(file.path, file.content, supplied)
             try:
                 returned = self._call_entry_point(module, arguments)
             finally:

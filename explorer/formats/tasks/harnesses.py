@@ -22,6 +22,7 @@ _WEIGHT_SEED = 42
 _TOLERANCE = Tolerance(1e-4, 1e-4)
 _MODELS_KEPT = 7  # A final has four finalists, the default, the reference and a rival.
 _GROSS_ERROR = 0.1
+_models: dict[tuple[object, ...], Any] = {}  # The one that was used last is at the end.
 
 
 @dataclass(eq=False)
@@ -32,7 +33,6 @@ class KernelBench:
     entry_point = "ModelNew"
 
     def __post_init__(self) -> None:
-        self._models: dict[tuple[object, ...], Any] = {}
         self._compiled: dict[Shape, Any] = {}
 
     def inputs(self, case: Case) -> list[Any]:
@@ -105,11 +105,11 @@ class KernelBench:
 
     def _model(self, case: Case, device: torch.device, solution: Any = None) -> Any:
         """Models are kept, since their weights are drawn on the CPU, which is slow."""
-        key = (case.shape, device, solution)
-        self._models[key] = self._models.pop(key) if key in self._models else self._build(case, device, solution)
-        if len(self._models) > _MODELS_KEPT:
-            del self._models[next(iter(self._models))]
-        return self._models[key]
+        key = (self, case.shape, device, solution)
+        _models[key] = _models.pop(key) if key in _models else self._build(case, device, solution)
+        if len(_models) > _MODELS_KEPT:
+            del _models[next(iter(_models))]
+        return _models[key]
 
     def _build(self, case: Case, device: torch.device, solution: Any = None) -> Any:
         """Equal seeds give equal weights. The model stays in training mode, as it does in the harness."""
