@@ -84,8 +84,7 @@ struct Staging {
         const int head = IsAligned ? 0 : (0 - unsigned(reinterpret_cast<size_t>(start))) / sizeof *start % chunk_size;
         const uint4 values = shifted(low[u], high[u], head);
         const bool fits = row + u * rows_at_once < height && head + (chunk + 1) * chunk_size <= width;
-        if (fits && streams_c) __stcs(reinterpret_cast<uint4*>(start + head), values);
-        if (fits && !streams_c) __stwb(reinterpret_cast<uint4*>(start + head), values);  // A plain store may be split in four.
+        if (fits) __stwb(reinterpret_cast<uint4*>(start + head), values);  // A plain store may be split in four.
       }
     }
   }

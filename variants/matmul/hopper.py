@@ -1,6 +1,6 @@
 """The plans of the two wgmma variants, which share one kernel."""
 
-from explorer import Case, Launch, Params, Plan, TensorMap, ceil_div, minimum, prefer, require
+from explorer import Case, Launch, Params, Plan, Struct, TensorMap, ceil_div, minimum, prefer, require
 
 from .launches import SLAB_K, SLAB_ROW_BYTES, Operand, Product, plan_product, staging_bytes
 from .problem import a_has_k_inner, b_has_k_inner, halves
@@ -9,17 +9,18 @@ MOST_STAGES = 32
 BARRIER_BYTES = 8 * (2 * MOST_STAGES + 4)
 SWIZZLE_PERIOD = 1024
 WGMMA_ROWS = 64
-SMS_PER_GPC = 16  # A cluster lies in one GPC, and some GPCs have no more SMs than this.
 
 _SHARED: dict[str, list[int]] = {
     "evict_b": [False, True],
-    "streams_c": [False, True],
-    "stages": [MOST_STAGES, 4, 8],
+    "stagger": [0, 159],
+    "ahead": [0, 2, 4, 8],
+    "early": [0, 1, 2, 4],
+    "stages": [MOST_STAGES, 3, 4, 6, 8],
     "splits": [1, 2, 3, 4, 8, 16, 32, 64, 128],
 }
 PERSISTENT: dict[str, list[int]] = {
     "tile_m": [128, 64],
-    "tile_n": [128, 32, 48, 64, 96, 112, 160, 192, 224, 256],
+    "tile_n": [128, 32, 48, 64, 80, 96, 112, 144, 160, 176, 192, 208, 224, 256],
     "tile_k": [64, 128],
     "cluster_m": [1, 2, 4],
     "cluster_n": [1, 2, 4],
@@ -29,8 +30,8 @@ PERSISTENT: dict[str, list[int]] = {
 }
 FEW_ROWS: dict[str, list[int]] = {
     "tile_m": [64, 8, 16, 32],
-    "tile_n": [64, 16, 32, 48, 96, 112, 128, 192, 224, 256],
-    "tile_k": [128, 64, 256],
+    "tile_n": [64, 16, 32, 48, 80, 96, 112, 128, 192, 224, 256],
+    "tile_k": [128, 64, 256, 512],
     "cluster_m": [1],
     "cluster_n": [1, 2, 4],
     "store_turns": [1],
@@ -40,8 +41,9 @@ FEW_ROWS: dict[str, list[int]] = {
 
 
 def resident_clusters(case: Case, blocks_in_each: int) -> int:
+    """A cluster lies in one GPC, so clusters of four fill only 120 of an H100's 132 SMs."""
     sms = case.device.sm_count
-    return max((sms if blocks_in_each <= 2 or sms < SMS_PER_GPC else sms - sms % SMS_PER_GPC) // blocks_in_each, 1)
+    return max((sms if blocks_in_each <= 2 else sms * 10 // 11) // blocks_in_each, 1)
 
 
 def few_rows(case: Case, params: Params) -> Plan:
@@ -54,8 +56,8 @@ def few_rows(case: Case, params: Params) -> Plan:
 def persistent(case: Case, params: Params) -> Plan:
     cluster = params.cluster_m, params.cluster_n
     require(
-        {*cluster} <= {1, 2, 4} and cluster[0] * cluster[1] <= 8,
-        "a cluster has sides of 1, 2 or 4, and 8 blocks at most",
+        {*cluster} <= {1, 2, 4} and cluster[0] * cluster[1] <= 4,
+        "a cluster has sides of 1, 2 or 4, and 4 blocks at most",
     )
     require(params.tile_m in (8, 16, 32, 64, 128), "tile_m is a power of two from 8 to 128")
     require(params.tile_n % 16 == 0 and params.tile_k % SLAB_K == 0, "tile_n is a multiple of 16, and tile_k of 64")
@@ -86,7 +88,20 @@ def persistent(case: Case, params: Params) -> Plan:
             cluster=cluster,
             block=128 * (ceil_div(params.tile_m, WGMMA_ROWS) + 1),
             shared=fixed_bytes + stages * stage_bytes,
-            args=[a, b, product.outputs, product.schedule, minimum(stages, waves * product.steps + 1), params.evict_b],
+            args=[
+                a,
+                b,
+                product.outputs,
+                product.schedule,
+                Struct(
+                    "iiiii",
+                    minimum(stages, waves * product.steps + 1),
+                    params.stagger,
+                    params.ahead,
+                    params.early,
+                    int(params.evict_b),
+                ),
+            ],
             overlap=product.overlap,
         )
 

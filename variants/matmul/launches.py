@@ -78,21 +78,22 @@ def plan_product(
         prefer(blocks * params.splits <= 3 * case.device.sm_count, "K is split only to give idle SMs work")
         splits = ceil_div(k, steps * tile_k)
         partials = Workspace("partials", 4 * splits * m * halves(case) * padded(n))
-    require(grid_m * grid_n * splits < 1 << 30, "there are too many tiles")
+    require(grid_m * grid_n * splits < 1 << 20, "there are too many tiles")
     prefer(params.tile_m * cluster[0] < 2 * m + 16 or params.tile_m * cluster[0] <= 64, "most of the tile has no rows")
     prefer(params.tile_n * cluster[1] < 2 * case.n or params.tile_n * cluster[1] <= 128, "most of it has no columns")
 
-    launches: list[Launch] = []
-    a = _aligned(case, launches, case.a, *((m, k) if a_has_k_inner(case) else (k, m)))
+    paddings: list[Struct] = []
+    a = _aligned(case, paddings, case.a, *((m, k) if a_has_k_inner(case) else (k, m)))
     if b_has_k_inner(case):
-        b, up_start = _aligned(case, launches, case.b, case.n, k), n
+        b, up_start = _aligned(case, paddings, case.b, case.n, k), n
     else:
         # The up columns must start at a whole chunk too, so each half of a row is padded by itself.
-        b, up_start = _aligned(case, launches, case.b, k * halves(case), n), padded(n)
+        b, up_start = _aligned(case, paddings, case.b, k * halves(case), n), padded(n)
         b = Operand(b.memory, (k, up_start * halves(case)), up_start * halves(case))
     outputs = Struct("PPP", case.bias, case.c, partials)
     schedule = Struct("i" * 9, m, n, k, up_start, grid_m, grid_n, minimum(params.group, grid_m), splits, steps)
     may_overlap = case.device.arch >= 90
+    launches = [_pad_rows(paddings)] if paddings else []
     launches.append(
         multiply(Product(a, b, outputs, schedule, grid_m * grid_n * splits, steps, may_overlap and bool(launches)))
     )
@@ -114,20 +115,20 @@ def add_partials(case: Case, outputs: Struct, splits: int, overlap: bool) -> Lau
     )
 
 
-def _aligned(case: Case, launches: list[Launch], tensor: Any, rows: int, width: int) -> Operand:
-    """The tensor itself if its rows are aligned. Otherwise this adds the launch that makes a padded copy."""
+def _aligned(case: Case, paddings: list[Struct], tensor: Any, rows: int, width: int) -> Operand:
+    """The tensor itself if its rows are aligned. Otherwise this adds a padded copy to those that must be made."""
     if (tensor.alignment >= 16) & (width % CHUNK == 0):
         return Operand(tensor, (rows, width), width)
     copy = Workspace(f"padded_{tensor.name}", rows * padded(width) * case.itemsize)
-    across = where(width <= 8 * PAD_UNROLL * CHUNK, 8, 32)
-    down = HELPER_BLOCK // across
-    launches.append(
-        Launch(
-            f"pad_rows<{PAD_UNROLL}>",
-            grid=(ceil_div(rows, down), ceil_div(width, across * PAD_UNROLL * CHUNK)),
-            block=(across, down),
-            args=[tensor, copy, rows, width],
-            overlap=bool(launches) and case.device.arch >= 90,
-        )
-    )
+    lanes = where(width <= 8 * PAD_UNROLL * CHUNK, 8, 32)
+    across = ceil_div(width, lanes * PAD_UNROLL * CHUNK)
+    blocks = across * ceil_div(rows * lanes, HELPER_BLOCK)
+    paddings.append(Struct("PPqiiII", tensor, copy, rows, width, lanes, across, blocks))
     return Operand(copy, (rows, padded(width)), padded(width))
+
+
+def _pad_rows(paddings: list[Struct]) -> Launch:
+    """With one operand to pad, no block reaches the second argument."""
+    blocks = sum(each.fields[-1] for each in paddings)
+    kernel = f"pad_rows<{HELPER_BLOCK}, {PAD_UNROLL}>"
+    return Launch(kernel, grid=blocks, block=HELPER_BLOCK, args=[paddings[0], paddings[-1]])

@@ -12,7 +12,6 @@ PORTABLE: dict[str, list[int]] = {
     "warps_n": [2, 4],
     "stages": [3, 2, 4],
     "group": [8],
-    "streams_c": [False],
     "splits": [1, 2, 4, 8, 16, 64],
 }
 

@@ -12,6 +12,9 @@ enum Activation { none, relu, gelu, swiglu };
 constexpr int halves = activation == swiglu ? 2 : 1;
 constexpr int tile_columns = tile_n / halves;
 
+// It is exact for a dividend under 2^20, and takes a third as long as `/`, which the first load would wait for.
+__device__ __forceinline__ int quotient(int dividend, int divisor) { return __fdividef(dividend + 0.5f, divisor); }
+
 struct Work {
   int row, column, split, first_k, steps;
 };
@@ -21,16 +24,16 @@ struct Schedule {
   int m, n, k, up_start, grid_m, grid_n, group_rows, split_count, steps_per_split;
 
   __device__ int size() const { return grid_m * grid_n * split_count; }
-  __device__ int split(unsigned index) const { return split_count > 1 ? index / (grid_m * grid_n) : 0; }
+  __device__ int split(int index) const { return split_count > 1 ? quotient(index, grid_m * grid_n) : 0; }
   __device__ int first_k(int split) const { return split * steps_per_split * tile_k; }
   __device__ int steps(int split) const { return min(steps_per_split, (k - first_k(split) + tile_k - 1) / tile_k); }
 
   // Tiles go down `group_rows` rows before they go across, so that the blocks that run together share operands in L2.
-  __device__ __forceinline__ Work work(unsigned index, int rows, int columns) const {
+  __device__ __forceinline__ Work work(int index, int rows, int columns) const {
     const int own = split(index);
-    const unsigned tile = index - own * grid_m * grid_n, per_group = group_rows * grid_n;
-    const unsigned top = tile / per_group * group_rows, in_group = tile % per_group;
-    const unsigned height = min(unsigned(group_rows), grid_m - top);
-    return {int(top + in_group % height) * rows, int(in_group / height) * columns, own, first_k(own), steps(own)};
+    const int tile = index - own * grid_m * grid_n, top = quotient(tile, group_rows * grid_n) * group_rows;
+    const int in_group = tile - top * grid_n, height = min(group_rows, grid_m - top);
+    const int across = quotient(in_group, height);
+    return {(top + in_group - across * height) * rows, across * columns, own, first_k(own), steps(own)};
   }
 };
