@@ -1,6 +1,5 @@
 // c = a @ b.T through CUTLASS's device API for Hopper. The tensor cores limit it, so what is tuned is how they are kept
 // fed: the tile that a block computes, the cluster that shares its loads, and whether consumers share a tile or take turns.
-#include <cuda_fp16.h>
 #include <cutlass/cutlass.h>
 
 #include <cutlass/epilogue/collective/collective_builder.hpp>
@@ -10,7 +9,7 @@
 
 using cutlass::layout::ColumnMajor;
 using cutlass::layout::RowMajor;
-using Element = std::conditional_t<std::is_same_v<scalar_t, __half>, cutlass::half_t, cutlass::bfloat16_t>;
+using Element = cutlass::bfloat16_t;
 constexpr int per_vector = 16 / sizeof(Element);
 
 template <int... Sizes> using Extents = cute::Shape<cute::Int<Sizes>...>;

@@ -9,7 +9,7 @@ problem = Problem(
     axes=["m", "n", "k"],
     shapes=[(4096, 4096, 4096)],
     check_shapes=[(200, 136, 72)],
-    dtypes=["bfloat16", "float16"],
+    dtypes=["bfloat16"],
     arguments={"a": Input("m", "k"), "b": Input("n", "k"), "c": Output("m", "n")},
     reference=lambda a, b: a.float() @ b.float().T,
     rivals={"cuBLAS": lambda a, b, c: torch.matmul(a, b.T, out=c)},

@@ -147,9 +147,13 @@ class TensorMap:
         dtype: object = None,
     ) -> None:
         if isinstance(tensor, Pointer):
-            sizes, dtype = tensor.shape if sizes is None else sizes, dtype or tensor.dtype
-        elif not isinstance(tensor, Workspace) or sizes is None or dtype is None:
-            raise TypeError("TensorMap takes a tensor of the case, or a Workspace with `sizes` and `dtype`")
+            dtype = dtype or tensor.dtype
+            if sizes is None and DTYPES[dtype_name(dtype)].size == DTYPES[tensor.dtype].size:
+                sizes = tensor.shape
+        if not isinstance(tensor, Pointer | Workspace) or sizes is None or dtype is None:
+            raise TypeError(
+                "TensorMap takes a tensor of the case. A Workspace, or another element size, needs `sizes` and `dtype`"
+            )
         self.tensor, self.dtype, self.swizzle = tensor, dtype_name(dtype), plain(swizzle)
         self.box, self.sizes = tuple(map(plain, box)), tuple(map(plain, sizes))
         if strides is None:

@@ -34,7 +34,10 @@ template <class Other, Sign sign, int first, int second> __global__ void k(float
 PYTHON = """
 import torch
 from explorer import Launch, Output, Problem
-problem = Problem("shapes", axes=["n"], shapes=[1], arguments={"y": Output("n")}, reference=lambda: torch.tensor([-1019.]))
+def reference():
+    return torch.tensor([-1019.0])
+
+problem = Problem("shapes", axes=["n"], shapes=[1], arguments={"y": Output("n")}, reference=reference)
 PARAMETERS = {
     "Tile": ["Shape<16, side>", "Shape<1, 1>"], "side": 31, "Count": "uint16_t", "Mode": "Sign::minus",
     "steps": [(3, 4), (2, 5)], "pair": [(9, 8)],

@@ -11,15 +11,15 @@ from functools import cache, lru_cache
 
 from explorer.backends.cuda.aliases import TEXT_PREFIX, with_aliases
 from explorer.backends.cuda.hiding import has_kernel_tuner_defaults, with_hiding_errors
+from explorer.backends.cuda.overrides import is_overridden
 from explorer.backends.cuda.source import IDENTIFIER, MACRO_DEFINITION, Source
 from explorer.errors import InputError
 from explorer.model.config import Value, as_declared
 from explorer.model.dtypes import DTYPES
 
 _TYPE_NAME = re.compile(r"[A-Za-z_:][\w:<>,*& ]*")
-_BUILT_IN_TYPE = re.compile(
-    r"(?:\b(?:const|(?:un)?signed|bool|void|size_t|scalar_t|__\w+|u?(?:char|short|int|(?:long)+|float|double)\d?)\b|[ *])+"
-)
+_NUMBER_TYPE = r"u?(?:char|short|int|long|longlong|float|double)\d?"
+_BUILT_IN_TYPE = re.compile(rf"(?:\b(?:const|(?:un)?signed|bool|void|size_t|scalar_t|__\w+|{_NUMBER_TYPE})\b|[ *])+")
 # Host code and device code can both index an array that is declared like this.
 _ARRAY = "#ifdef __CUDA_ARCH__\n__device__\n#endif\nconstexpr {element} %s[] = {{{text}}};"
 _CUDA_GLOBALS = {"min", "max", "norm", "half", "rsqrt", "saturate", "std", "cuda", "cub", "uint", "ushort", "ulong"}
@@ -48,13 +48,14 @@ def with_constants(
         elif name in source.names or name in in_kernels or name in in_types:
             text = c_text(name, value)
             headers += [f"#include <{each.header}>" for each in DTYPES.values() if each.header and each.c_type in text]
-            is_own_type = _is_own_type(source, name, value, text, in_kernels)
+            is_replaced = is_overridden(source, name)
+            is_own_type = not is_replaced and _is_own_type(source, name, value, text, in_kernels)
             is_spread = isinstance(as_declared(value), tuple) and re.search(rf"\b{name}\b(?!\s*\[)", from_plan)
-            if is_own_type or is_spread:
+            if is_replaced or is_own_type or is_spread:
                 lines.append(f"#define {TEXT_PREFIX}{name} {text}")
                 epilogue += f"#undef {name}\n#define {name} {TEXT_PREFIX}{name}\n" * (name in in_kernels)
-            if is_own_type:
-                aliases.append(name)
+            if is_replaced or is_own_type:
+                aliases += [name] * is_own_type
                 continue
             lines += _definitions(source, name, value, text)
             scoped += [name] * _is_scoped(source, name)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from explorer.backends.cuda.source import Source
 
+_REMEDY = "remove it, or give the variant override=True"
 _KERNEL_TUNER_BLOCK = re.compile(
     r"#[ \t]*(?:ifndef\s|if\s*!\s*defined)[\s(]*kernel_tuner\b(.*?)#[ \t]*e(?:ndif|l)", re.DOTALL
 )
@@ -22,7 +23,7 @@ def with_hiding_errors(source: Source, kernels: tuple[str, ...], tuned: frozense
             start = source.code.rfind("\n", 0, found.start()) + 1
             if not source.code.endswith("\\\n", 0, start):
                 line = " ".join(found[0].replace("\\", "").split())
-                errors[start] = f'#error "`{line}` hides the parameter {name} from every config: remove it"\n'
+                errors[start] = f'#error "`{line}` hides the parameter {name} from every config: {_REMEDY}"\n'
     text = source.text
     for start in sorted(errors, reverse=True):
         text = text[:start] + errors[start] + text[start:]

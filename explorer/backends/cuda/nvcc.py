@@ -23,8 +23,9 @@ from explorer.backends.cuda.variables import require_filled, unfilled
 from explorer.errors import Unavailable
 from explorer.model.trial import Status, TrialFailure
 
-# These only allow more, and published code often counts on them. A CPU build of torch lacks one generated header.
-_OPTIONS = ("-w", "--expt-relaxed-constexpr", "--extended-lambda", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE")
+WITHOUT_TORCHS_CUDA_CONFIG = "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"  # A CPU build of torch lacks that generated header.
+# These only allow more, and published code often counts on them.
+_OPTIONS = ("-w", "--expt-relaxed-constexpr", "--extended-lambda", WITHOUT_TORCHS_CUDA_CONFIG)
 # The linker drops the host code that no entry reaches, such as `main`, and with it the need for its libraries.
 _HOST_OPTIONS = (
     "-Xcompiler=-O1,-fPIC,-fvisibility=hidden,-ffunction-sections,-fdata-sections,-fno-gnu-unique,-Wno-psabi"
@@ -195,7 +196,7 @@ def _nvcc(unit: Unit, line_info: bool, folder: str, *arguments: str | Path) -> s
     named = [found for flag in unit.flags if (found := re.fullmatch(r"(?:-arch|--gpu-architecture)=sm_(\w+)", flag))]
     arch = named[-1][1] if named else unit.arch.removeprefix("sm_")
     flags = [flag for flag in unit.flags if flag not in (each[0] for each in named)]
-    # torch's headers are written for C++20 from torch 2.12 on.
+    # torch builds its own extensions as C++20.
     standard = "c++20" if any(each.parts[-2:] == ("torch", "include") for each in unit.include_dirs) else "c++17"
     options = [
         f"-gencode=arch=compute_{arch},code=sm_{arch}",

@@ -7,7 +7,7 @@ from functools import lru_cache
 from explorer.backends.cuda.constants import TOOLKIT_SWITCH, VALUE_PREFIX
 from explorer.backends.cuda.source import IDENTIFIER, Source, defined_macros, without_comments
 
-NAMESPACE = "explorer_config_"
+_NAMESPACE = "explorer_config_{}_"  # In a mangled name, digits follow it.
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|el|endif|include|define|undef)(?:\\\n|[^\n])*\n", re.MULTILINE)
 _C_DEFINITION = re.compile(r'extern\s+"C"(?=[^;{]*\{)')
 _LINE_FILE = re.compile(r'^#line \d+ "', re.MULTILINE)
@@ -27,8 +27,9 @@ def shared_opening(source: Source, prelude: str, text: str) -> str:
 
 def in_namespace(text: str, number: int) -> str:
     """File names carry the number too, so that an error shows whose it is. A C name would be the same for all."""
-    labelled = _LINE_FILE.sub(rf"\g<0>{NAMESPACE}{number}/", _C_DEFINITION.sub('extern "C++"', text))
-    return with_macros_undone(f"namespace {NAMESPACE}{number} {{\n{labelled}\n}}\n")
+    namespace, text = _NAMESPACE.format(number), _C_DEFINITION.sub('extern "C++"', text)
+    labelled = _LINE_FILE.sub(rf"\g<0>{namespace}/", f'#line 1 "constants"\n{text}')
+    return with_macros_undone(f"namespace {namespace} {{\n{labelled}\n}}\n")
 
 
 def with_macros_undone(text: str) -> str:
@@ -40,8 +41,7 @@ def with_macros_undone(text: str) -> str:
 
 def blamed(log: str) -> set[int]:
     """The numbers of the configs that a compiler's errors name."""
-    errors = (line for line in log.splitlines() if not line.startswith("ptxas info"))
-    return {int(number) for line in errors for number in re.findall(rf"{NAMESPACE}(\d+)", line)}
+    return set(map(int, re.findall(_NAMESPACE.format(r"(\d+)"), log)))
 
 
 @lru_cache(maxsize=64)

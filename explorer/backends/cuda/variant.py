@@ -10,6 +10,7 @@ from typing import Any
 from explorer.backends.cuda.builds import CudaBuild, EmulatedBuild
 from explorer.backends.cuda.constants import with_constants
 from explorer.backends.cuda.host_calls import HostCall
+from explorer.backends.cuda.overrides import is_overridden, overridden
 from explorer.backends.cuda.sharing import shared_opening
 from explorer.backends.cuda.source import Source, shows_host_code
 from explorer.backends.cuda.unit import Unit
@@ -30,6 +31,7 @@ class CudaVariant(Variant):
     plan_function: PlanFunction
     flags: Sequence[str]
     include_dirs: Sequence[Path]
+    override: bool = False
 
     @classmethod
     def declared(
@@ -43,7 +45,8 @@ class CudaVariant(Variant):
     def source(self) -> Source:
         """It is read once for a sweep, so that an edit cannot mix two versions."""
         tuned = [shlex.split(each) for values in self.params.values() if isinstance(values, Flags) for each in values]
-        return Source.read(self.path, self.include_dirs, [*self.flags, *(flag for each in tuned for flag in each)])
+        source = Source.read(self.path, self.include_dirs, [*self.flags, *(flag for each in tuned for flag in each)])
+        return overridden(source, self.params) if self.override else source
 
     def plan(self, case: Case, params: Mapping[str, Value]) -> Plan:
         super().plan(case, params)
@@ -96,11 +99,13 @@ class CudaVariant(Variant):
     def reload(self, moved: Callable[[Path], Path] = Path) -> None:
         super().reload(moved)
         self.include_dirs = list(map(moved, self.include_dirs))
-        vars(self).pop("source", None)
+        for cached in ("source", "_tuned_constants"):
+            vars(self).pop(cached, None)
 
     @cached_property
     def _tuned_constants(self) -> frozenset[tuple[str, bool]]:
-        """Each parameter that is no flag, with whether the plan's own code reads it."""
+        """Each parameter that the source could hide, with whether the plan's own code reads it."""
         code = getattr(self.plan_function, "__code__", None)
         read = (*code.co_names, *code.co_consts) if code else ()
-        return frozenset((name, name in read) for name, values in self.params.items() if not isinstance(values, Flags))
+        constants = (name for name, values in self.params.items() if not isinstance(values, Flags))
+        return frozenset((name, name in read) for name in constants if not is_overridden(self.source, name))

@@ -16,7 +16,7 @@ from explorer.backends.cuda import host_calls
 from explorer.backends.cuda.emulator import dialect
 from explorer.backends.cuda.emulator.elf import read_symbols
 from explorer.backends.cuda.messages import PLANS_NAME
-from explorer.backends.cuda.nvcc import library_include_dirs
+from explorer.backends.cuda.nvcc import WITHOUT_TORCHS_CUDA_CONFIG, library_include_dirs
 from explorer.backends.cuda.source import INCLUDE_FLAG, MACRO_FLAG, PRE_INCLUDE_FLAG
 from explorer.backends.cuda.std_headers import ALWAYS
 from explorer.backends.cuda.toolkit import cuda_include_dirs, remedy
@@ -31,7 +31,7 @@ _HERE = Path(__file__).parent
 _COMMON = ["-fPIC", "-fvisibility=hidden", "-fcf-protection=none", "-U_FORTIFY_SOURCE"]
 _DEVICE_CODE = ["-fno-exceptions", "-fno-rtti", "-nostdlib"]
 # Under another name, `main` is dropped like any function that no entry reaches.
-_HOST_CODE = ["-DEMULATOR_HOST_CODE", "-Dmain=explorer_main", "-fpermissive"]
+_HOST_CODE = ["-DEMULATOR_HOST_CODE", "-Dmain=explorer_main", "-fpermissive", WITHOUT_TORCHS_CUDA_CONFIG]
 _LIKE_A_GPU = [
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fsigned-char", "-fno-math-errno", "-Wno-narrowing"),
     *(f"-fno-builtin-{name}" for name in ("fmin", "fminf", "fmax", "fmaxf")),
