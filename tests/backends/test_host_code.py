@@ -8,7 +8,7 @@ from export.fakes import swept
 from user_files import run, searched, sweep, write_problem
 
 import explorer
-from explorer import Config, ExplorerError, Input, Launch, Output, Problem, Scalar, Struct, Workspace
+from explorer import Config, ExplorerError, Input, Launch, Output, Problem, Scalar, Struct, Workspace, Zero
 from explorer.backends.cuda import nvcc
 from explorer.build.cache import compiled
 from explorer.build.pool import CompilePool
@@ -235,7 +235,8 @@ def test_a_variable_that_nothing_fills_is_pointed_out(name):
 
 def test_a_launcher_shares_variables_with_its_plan_or_gets_a_hint(device):
     cuda = VARIABLES + "void launch() { k<<<1, 512>>>(); }"
-    sweep(define(filling(last=Call("launch")), cuda), device)
+    by_name = filling()
+    sweep(define(lambda case, params: [*by_name(case, params), Zero(case.y), Call("launch")], cuda), device)
     with pytest.raises(ExplorerError, match="a kernel reads by"):
         sweep(define(filling("by", last=Call("launch")), cuda), device)
 

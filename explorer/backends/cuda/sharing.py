@@ -9,7 +9,7 @@ from explorer.backends.cuda.source import IDENTIFIER, Source, defined_macros, wi
 
 _NAMESPACE = "explorer_config_{}_"  # In a mangled name, digits follow it.
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|el|endif|include|define|undef)(?:\\\n|[^\n])*\n", re.MULTILINE)
-_C_DEFINITION = re.compile(r'extern\s+"C"(?=[^;{]*\{)')
+_C_LINKAGE = re.compile(r'extern\s+"C"')
 _LINE_FILE = re.compile(r'^#line \d+ "', re.MULTILINE)
 
 
@@ -27,9 +27,10 @@ def shared_opening(source: Source, prelude: str, text: str) -> str:
 
 def in_namespace(text: str, number: int) -> str:
     """File names carry the number too, so that an error shows whose it is. A C name would be the same for all."""
-    namespace, text = _NAMESPACE.format(number), _C_DEFINITION.sub('extern "C++"', text)
+    namespace, text = _NAMESPACE.format(number), _C_LINKAGE.sub('extern "C++"', text)
     labelled = _LINE_FILE.sub(rf"\g<0>{namespace}/", f'#line 1 "constants"\n{text}')
-    return with_macros_undone(f"namespace {namespace} {{\n{labelled}\n}}\n")
+    # A function that is only declared now has a name that no library has. Since it is hidden, the linker says so.
+    return with_macros_undone(f'namespace [[gnu::visibility("hidden")]] {namespace} {{\n{labelled}\n}}\n')
 
 
 def with_macros_undone(text: str) -> str:

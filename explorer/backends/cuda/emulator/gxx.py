@@ -32,6 +32,7 @@ _COMMON = ["-fPIC", "-fvisibility=hidden", "-fcf-protection=none", "-U_FORTIFY_S
 _DEVICE_CODE = ["-fno-exceptions", "-fno-rtti", "-nostdlib"]
 # Under another name, `main` is dropped like any function that no entry reaches.
 _HOST_CODE = ["-DEMULATOR_HOST_CODE", "-Dmain=explorer_main", "-fpermissive", WITHOUT_TORCHS_CUDA_CONFIG]
+_HOST_CODE += ["-DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP"]  # Thrust's algorithms then run as plain C++.
 _LIKE_A_GPU = [
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv", "-fsigned-char", "-fno-math-errno", "-Wno-narrowing"),
     *(f"-fno-builtin-{name}" for name in ("fmin", "fminf", "fmax", "fmaxf")),
@@ -144,8 +145,9 @@ def _preprocess(unit: Unit, flags: list[str], has_host_code: bool) -> str:
     libraries = [f"-idirafter{folder}" for folder in library_include_dirs()] * has_host_code
     options = [*flags, "-E", "-ftrack-macro-expansion=0", *own, *_system_includes(), *libraries]
     text = _gxx(*options, "-", stdin=_wrap(unit, has_host_code))
-    if header := _GPU_LIBRARY.search(text) or _DEVICE_ONLY_HEADER.search(text):
-        raise TrialFailure(Status.NOT_EMULATED, _explain(f"it includes <{header[1]}>"))
+    for header in [*_GPU_LIBRARY.findall(text), *_DEVICE_ONLY_HEADER.findall(text)]:
+        if not (has_host_code and header.startswith("thrust/")):
+            raise TrialFailure(Status.NOT_EMULATED, _explain(f"it includes <{header}>"))
     return text
 
 
