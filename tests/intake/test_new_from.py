@@ -140,3 +140,24 @@ def test_bad_sources_write_nothing(name, text, message):
 def test_a_generated_name_is_one_that_a_problem_takes(wanted):
     name = new_name(wanted, [])
     assert Problem("p", axes=["n"], arguments={name: Output("n")}, reference=print).results == [name]
+
+
+RECURRENT = """
+import torch
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = torch.nn.GRU(4, hidden, batch_first=True)
+    def forward(self, x):
+        return self.gru(x)
+steps, hidden = 10**9, 8
+def get_inputs():
+    return [torch.rand(2, steps, 4)]
+"""
+
+
+def test_a_recurrent_model_is_not_run_step_by_step():
+    Path("reference.py").write_text(RECURRENT)
+    assert run("new", "gru", "--from", "reference.py")[0] == 0
+    problem = find_problem("gru")
+    assert [problem.tensors[name].shape(problem.case((5, 3))) for name in problem.results] == [(2, 5, 3), (1, 2, 3)]

@@ -5,7 +5,7 @@ import copy
 import inspect
 import types
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,8 +101,9 @@ class _Reference:
             task = self._task(types.SimpleNamespace(**sizes))
             arguments, inputs = list(task.get_init_inputs()), list(task.get_inputs())
             model = task.Model(*arguments)
-            if device == "meta" and any(isinstance(each, torch.nn.RNNBase) for each in model.modules()):
-                raise NotImplementedError("the meta device takes minutes to go through the steps of a sequence")
+            for layer in model.modules() if device == "meta" else ():
+                if isinstance(layer, torch.nn.RNNBase):
+                    layer.forward = partial(_in_one_step, layer)
             state = model.state_dict() if self._takes_weights else {}
             weights = {name: each for name, each in state.items() if each.is_floating_point()}
             return _ModelRun(arguments, model, inputs, weights, as_results(model(*inputs)))
@@ -112,6 +113,13 @@ class _Reference:
         names: dict[str, Any] = {"torch": torch, "types": types, "__name__": "reference"}
         exec(compile("\n".join([*self.imports, self.task_text(self.sizes)]), "<reference>", "exec"), names)
         return names["task"]
+
+
+def _in_one_step(layer: torch.nn.RNNBase, sequence: torch.Tensor, *state: Any) -> tuple[torch.Tensor, Any]:
+    """One step shows the shapes. The meta device would take minutes to go through them all."""
+    axis = int(layer.batch_first and sequence.dim() == 3)
+    output, last = type(layer).forward(layer, sequence.narrow(axis, 0, 1), *state)
+    return output.new_empty(*sequence.shape[:-1], output.shape[-1]), last
 
 
 def _sizes(statements: list[ast.stmt]) -> Iterator[tuple[str, int, Any, int]]:
