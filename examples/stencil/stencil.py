@@ -8,7 +8,8 @@ def side(case):
 
 
 def convolved(image, weights):
-    return torch.nn.functional.conv2d(image[None, None], weights[None, None], padding="same")[0, 0]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        return torch.nn.functional.conv2d(image[None, None], weights[None, None], padding="same")[0, 0]
 
 
 problem = Problem(

@@ -26,7 +26,8 @@ def doctor(results: shared.Results = None, as_json: shared.Json = False) -> None
         ("GPU", has_gpu, _gpus),
         ("torch", True, partial(_torch, has_gpu)),
         ("NVRTC", has_gpu, partial(_nvrtc, has_gpu)),
-        ("g++", False, partial(_tool, shutil.which("g++"), "--device cpu")),
+        ("nvcc", False, _nvcc),
+        ("g++", False, partial(_tool, shutil.which("g++"), "--device cpu or a source with host code")),
         ("compute-sanitizer", False, partial(_tool, find_tool("compute-sanitizer"), "check --sanitize on a GPU")),
         ("ncu", False, partial(_tool, find_tool("ncu"), "profile")),
         ("results", True, partial(_writable, paths.results_folder(results))),
@@ -90,6 +91,12 @@ def _nvrtc(has_gpu: bool) -> str:
         remedy = toolkit.torch_remedy() if is_too_old else toolkit.remedy()
         raise Unavailable(f"{failure.message.splitlines()[0]}: {remedy}") from None
     return nvrtc.identity() + f"; the driver loads its code for sm_{arch}" * has_gpu
+
+
+def _nvcc() -> str:
+    from explorer.backends.cuda import nvcc
+
+    return f"{nvcc.identity()} in {nvcc.find()}"
 
 
 def _tool(path: str | None, purpose: str) -> str:

@@ -18,7 +18,7 @@ from explorer.codegen.symbols import ExecutionPath
 from explorer.codegen.tracing import Nested, Trace, explore
 from explorer.errors import InputError
 from explorer.model.config import Config, Value
-from explorer.model.plan import Plan, ignoring_preferences, require
+from explorer.model.plan import Call, Plan, Symbol, ignoring_preferences, require
 from explorer.model.problem import Problem
 from explorer.model.trial import TrialFailure
 
@@ -105,7 +105,8 @@ class Router:
         if config.variant not in self._variants or self.problem.why_illegal(sample.bound, config):
             return
         build = self._variants[config.variant].lower(sample.bound, config.params)
-        held = [f'the step {type(step).__name__}("{step.name}")' for step in (*build.plan.calls, *build.plan.symbols)]
+        steps = (step for step in build.plan.steps if isinstance(step, Call | Symbol))
+        held = [f'the step {type(step).__name__}("{step.name}")' for step in steps]
         with suppress(TrialFailure):
             held = held or ["a source with host code"] * compiled(build).has_host_code
         if held:

@@ -17,9 +17,9 @@ from explorer.model.plan import Call, Stream, Symbol
 from explorer.model.trial import TrialFailure
 
 PROGRAM = """
-#include <iostream>
-#include <stdexcept>
-#include <vector>
+#include <sys/time.h>
+#include <exception>
+struct Negative : std::exception { const char* what() const noexcept { return "it is negative"; } };
 #define ROUND_UP(count, step) (((count) + (step) - 1) / (step))
 void only_in_another_file();
 
@@ -30,7 +30,7 @@ template <int items, class T> static __global__ void scale(const T* x, T* y, flo
 template <int items, class T>
 cudaError_t launch(const T* x, T* y, float by, int n, cudaStream_t stream, int block = 64) {
   static_assert(items != 3, "three will not do");
-  if (by < 0) throw std::domain_error("it is negative");
+  if (by < 0) throw Negative();
   if (by == 0) return cudaErrorInvalidValue;
   if (n) ::scale<items, T><<<ROUND_UP(n, block * items), block, 0, stream>>>(x, y, by, n, NULL);
   return cudaGetLastError();
@@ -45,19 +45,19 @@ extern "C" void on_the_default_stream(const float* x, float* y, float by, int n,
 }
 
 int main() {
-  std::vector<float> numbers(8);
+  timeval began;
+  gettimeofday(&began, nullptr);
   only_in_another_file();
-  std::cout << numbers[0];
 }
 """
 
 
-def define(steps, cuda=PROGRAM, params=None):
+def define(steps, cuda=PROGRAM, params=None, **keywords):
     Path("k.cu").write_text(cuda)
     arguments = {"x": Input("n"), "by": Scalar(2.0), "y": Output("n")}
     problem = Problem("k", axes=["n"], shapes=[300], arguments=arguments, reference=lambda x, by: by * x)
 
-    @problem.variant(Path("k.cu").resolve(), params)
+    @problem.variant(Path("k.cu").resolve(), params, **keywords)
     def only(case, params):
         return steps(case, params)
 
@@ -130,13 +130,15 @@ def test_configs_share_one_run_of_nvcc():
         assert [explorer.kernel(problem).using(each)(x)[0].item() for each in configs] == [5, 7, 10, 14]
 
 
-def test_a_macro_that_a_header_reads_keeps_configs_apart():
+def test_only_a_macro_that_a_header_reads_keeps_configs_apart():
     Path("library").mkdir()
     Path("library/gain.h").write_text("#if GAIN\n#endif")
-    problem = define(
-        by_launcher, '#include "library/../library/gain.h"\n#include <vector>', {"GAIN": [0, 1], "items": [1]}
+    cuda, values = "#include <gain.h>\n#if OWN\n#endif", {"GAIN": [0, 1], "OWN": [0, 1]}
+    problem = define(by_launcher, cuda, values, include_dirs=[Path("library").resolve()])
+    first, other_own, other_gain = (
+        build_of(problem, GAIN=gain, OWN=own).group for gain, own in [(0, 0), (0, 1), (1, 0)]
     )
-    assert build_of(problem, GAIN=0, items=1).group != build_of(problem, GAIN=1, items=1).group
+    assert first == other_own != other_gain
 
 
 def test_what_a_launcher_returns_or_throws_is_an_error(call_device):
@@ -158,6 +160,38 @@ def test_a_launchers_arguments_and_launches_are_checked(call_device):
 def test_a_name_that_the_source_lacks_is_pointed_out():
     with pytest.raises(TrialFailure, match="does not declare; did you mean 'launch'"):
         compiled(build_of(define(lambda case, params: Call("lanch", args=[case.x]), "void launch(float*) {}")))
+
+
+def test_a_makefiles_flags_and_any_folder_name_reach_nvcc():
+    folder = Path("a b,$(touch ran)").resolve()
+    folder.mkdir()
+    (folder / "hopper.h").write_text("#ifdef __CUDA_ARCH_FEAT_SM90_ALL\nint built = for_sm_90a;\n#endif")
+    problem = define(
+        by_name, f"#include <hopper.h>\n{PROGRAM}", flags="-O3 -arch=sm_90a -lcublas", include_dirs=[folder]
+    )
+    with pytest.raises(TrialFailure) as failure:
+        compiled(build_of(problem))
+    assert failure.value.message.startswith(f'{folder}/hopper.h(2): error: identifier "for_sm_90a"')
+    assert not Path("ran").exists()
+
+
+def test_check_says_that_tensor_core_code_compiles_and_was_not_run():
+    pytest.importorskip("cutlass_library")
+    cuda = """#include <cute/arch/mma_sm80.hpp>
+    using Mma = cute::SM80_16x8x4_F32TF32TF32F32_TN;
+    __global__ void k(float* y) { Mma::fma(y[0], y[1], y[2], y[3], 1, 2, 3, 0, 0, 0, 0); }"""
+    python = """
+    import torch
+    from explorer import Launch, Output, Problem
+    problem = Problem("cores", axes=["n"], arguments={"y": Output("n")}, reference=lambda case: torch.zeros(4))
+
+    @problem.variant("cores.cu", arch="sm_80")
+    def only(case, params):
+        return Launch("k", grid=1, block=32, args=[case.y])
+    """
+    code, out, _ = run("check", write_problem("cores", python, cuda), "--shape", 4, "--device", "cpu")
+    assert "it compiles for sm_90, and was not run" in out and "<cute/arch/mma_sm80.hpp>" in out
+    assert code == 1 and out.endswith("\n1 compiled for the GPU, and not run: check that on a GPU\n")
 
 
 def test_a_machine_without_nvcc_is_told_so(monkeypatch):

@@ -18,7 +18,9 @@ from explorer.model.plan import Plan
 from explorer.model.problem import Problem
 from explorer.model.trial import Outcome, Status, TrialFailure
 
-_FAULT_OF_THE_CONFIG = re.compile(r"static assertion failed|#error directive|ptxas\b|no such kernel|Symbol\(")
+_FAULT_OF_THE_CONFIG = re.compile(
+    r"static assertion failed|#error directive|ptxas\b|the plan (?:launches|names)|Symbol\("
+)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,13 @@ from explorer.errors import InputError
 _NOISE = r"ptxas info|\s*#pragma nv_mangled|.* bytes stack frame"
 _MAX_LINES = 30
 PLANS_NAME = "the plan's kernel name"  # Generated code that repeats a name from the plan has this as its file.
+_UNDEFINED_KERNEL = re.compile(r'__nv_name_map\(\d+\): error: .*?Input name expression was: " *([\w:]+)')
 _UNDEFINED_NAME = re.compile(
-    rf'(?:__nv_name_map\(\d+\): error: .*?Input name expression was: "[ &]*'
-    rf'|{PLANS_NAME}\(\d+\): error: identifier ")([\w:]+)'
+    rf'(?:__nv_name_map\(\d+\): error: .*?expression was: " *&|{PLANS_NAME}\(\d+\): error: identifier ") *([\w:]+)'
+)
+# A log quotes the lines around a `Call`, which the user never wrote.
+_GENERATED = re.compile(
+    r"^ .*explorer_values.*\n *\^\n?|^ *instantiation of .*explorer_(?:host|entry).*\n?", re.MULTILINE
 )
 _HIDDEN_PARAMETER = re.compile(r'^(.*\)): .*#error directive: "(.* hides the parameter .*)"', re.MULTILINE)
 _MISSING_HEADER = re.compile(r'(?:open source file "|fatal error: )([\w./]+)')
@@ -28,12 +32,14 @@ def explain(log: str, text: str) -> str:
     errors = [block for block in blocks if re.search(r"\b(error|fatal)\b ?\S* ?:", block)]
     own = [block for block in errors if "explorer_signature" not in block] or errors or blocks
     names = Source(text).names
-    if (kernel := _UNDEFINED_NAME.match(own[0])) and (name := kernel[1].rpartition(":")[2]) not in names:
+    undefined = (kernel := _UNDEFINED_KERNEL.match(own[0])) or _UNDEFINED_NAME.match(own[0])
+    if undefined and (name := undefined[1].rpartition(":")[2]) not in names:
         nearest = "".join(f"; did you mean {each!r}?" for each in difflib.get_close_matches(name, names, n=1))
-        if 'was: "&' in kernel[0] or PLANS_NAME in kernel[0]:
-            return f"the plan names {name!r}, which the source does not declare{nearest}"
-        return f"the plan launches {name!r}, and the source has no such kernel{nearest}"
-    message = re.sub(r"__nv_name_map\(\d+\)", PLANS_NAME, "\n".join(own))
+        if kernel:
+            return f"the plan launches {name!r}, and the source has no such kernel{nearest}"
+        return f"the plan names {name!r}, which the source does not declare{nearest}"
+    message = re.sub(r"__nv_name_map\(\d+\)", PLANS_NAME, _GENERATED.sub("", "\n".join(own)))
+    message = re.sub(r"\n *detected during:\s*$", "", message)
     lines = [line for line in message.splitlines() if not re.match(_NOISE, line)][:_MAX_LINES]
     if (missing := _MISSING_HEADER.search(message)) and (advice := _how_to_get(missing[1])):
         lines.insert(1, f"({advice})")

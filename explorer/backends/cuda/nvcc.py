@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from explorer.backends.cuda import host_calls, sharing
 from explorer.backends.cuda.libraries import LOADED_ON_DEMAND
@@ -31,6 +32,7 @@ _HOST_OPTIONS = (
     "-Xcompiler=-O1,-fPIC,-fvisibility=hidden,-ffunction-sections,-fdata-sections,-fno-gnu-unique,-Wno-psabi"
 )
 _LINK_OPTIONS = ("-shared", "-Wl,--gc-sections,-Bsymbolic")
+_ARCH_FLAG = re.compile(r"^(?:-arch|-code|-gencode|--gpu-architecture|--gpu-code|--generate-code)[=\n].*", re.MULTILINE)
 # nvcc has no call that gives a mangled name, but its PTX shows the name in the initialiser of a pointer.
 _NAME = "__device__ const void* {label} = (const void*)({expression});\n"
 _NAME_IN_PTX = re.compile(r"(explorer_name_\d+_\d+)E? = (?:generic\()?([\w$]+)\)?")
@@ -152,12 +154,19 @@ class _Entries:
     def binary(self, image: bytes, ptx: str, compile_ms: float) -> Binary:
         """What a host function launches is not known. So no registers are, and an unfilled variable is only a hint."""
         mangled, unit = _mangled(ptx, list(self.probes.values()), self.number), self.unit
-        kernels, variables, calls = (
-            {each: _described(self.symbols[each], mangled[self.probes[each]]) for each in subjects}
-            for subjects in (unit.kernels, unit.variables, unit.calls)
+
+        def described(subjects: Sequence[Any]) -> dict[Any, CompiledKernel]:
+            return {each: _described(self.symbols[each], mangled[self.probes[each]]) for each in subjects}
+
+        return Binary(
+            image,
+            described(unit.kernels),
+            compile_ms,
+            variables=described(unit.variables),
+            calls=described(unit.calls),
+            has_host_code=True,
+            hint=unfilled(unit, lambda: ptx),
         )
-        hint = unfilled(unit, lambda: ptx)
-        return Binary(image, kernels, compile_ms, variables=variables, calls=calls, has_host_code=True, hint=hint)
 
 
 def _probes(unit: Unit) -> str:
@@ -192,21 +201,24 @@ def _libraries(unit: Unit) -> list[str]:
 
 
 def _nvcc(unit: Unit, line_info: bool, folder: str, *arguments: str | Path) -> str:
-    # Flags that are copied from a makefile often name the architecture.
-    named = [found for flag in unit.flags if (found := re.fullmatch(r"(?:-arch|--gpu-architecture)=sm_(\w+)", flag))]
-    arch = named[-1][1] if named else unit.arch.removeprefix("sm_")
-    flags = [flag for flag in unit.flags if flag not in (each[0] for each in named)]
+    # A makefile's flags name architectures. All that counts of them is a suffix for this one, as in sm_90a.
+    given = "\n".join(unit.flags)
+    suffixed = re.search(rf"{unit.arch}[af]\b", " ".join(_ARCH_FLAG.findall(given)))
+    arch, flags = suffixed[0] if suffixed else unit.arch, filter(None, _ARCH_FLAG.sub("", given).split("\n"))
     # torch builds its own extensions as C++20.
     standard = "c++20" if any(each.parts[-2:] == ("torch", "include") for each in unit.include_dirs) else "c++17"
-    options = [
-        f"-gencode=arch=compute_{arch},code=sm_{arch}",
-        f"-std={standard}",
-        *_OPTIONS,
-        *["-lineinfo"] * line_info,
-    ]
-    options += [f"-I{each}" for each in unit.include_dirs]
-    options += [f'-Xcompiler="-idirafter{each}"' for each in library_include_dirs()]
-    return _run(folder, _program(), *options, *flags, *arguments)
+    options = [f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}", f"-std={standard}", *_OPTIONS]
+    options += [f"-I{_linked(each, folder)}" for each in unit.include_dirs]
+    options += [f"-Xcompiler=-idirafter{_linked(each, folder)}" for each in library_include_dirs()]
+    return _run(folder, _program(), *options, *["-lineinfo"] * line_info, *flags, *arguments)
+
+
+def _linked(target: Path, folder: str) -> Path:
+    """nvcc splits a path at commas and hands it to a shell, so it gets a link with a plain name."""
+    link = Path(folder, f"headers_{hashlib.sha256(bytes(target)).hexdigest()[:8]}")
+    if not link.is_symlink():
+        link.symlink_to(target.absolute())
+    return link
 
 
 def _program() -> str:
@@ -236,5 +248,7 @@ def _run(folder: str, *command: str | Path) -> str:
     )
     if done.returncode:
         log = done.stdout.replace(f"{folder}/unit.cu", "explorer_unit.cu")
+        for link in Path(folder).glob("headers_*"):
+            log = log.replace(str(link), str(link.readlink()))
         raise _Refused(log + "\nerror: it was killed by SIGKILL" * (done.returncode == -signal.SIGKILL))
     return done.stdout

@@ -138,7 +138,7 @@ class EmulatedProgram(Program):
 
     def _call(self, call: Call, arguments: PackedArguments) -> None:
         """An exception cannot pass through the host function, so a launch's failure waits until that returns."""
-        failures: list[TrialFailure] = []
+        failures: list[BaseException] = []
 
         @_Launcher
         def launch(kernel: int, closure: int, sizes: Any, shared: int) -> None:
@@ -150,7 +150,7 @@ class EmulatedProgram(Program):
                     self._launch(launched, kernel, closure)
             except Illegal as reason:
                 failures.append(TrialFailure(Status.LAUNCH_ERROR, f"{launched.kernel}: {reason}"))
-            except TrialFailure as failure:
+            except BaseException as failure:
                 failures.append(failure)
 
         ctypes.c_void_p.in_dll(self._library, "explorer_launcher").value = ctypes.cast(launch, ctypes.c_void_p).value
