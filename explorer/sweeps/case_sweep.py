@@ -156,10 +156,10 @@ class CaseSweep:
     def _search(self, proposals: Proposals, store: Store) -> None:
         pending: dict[Future[Outcome], Config] = {}
         ended: SimpleQueue[Future[Outcome]] = SimpleQueue()
-        depth = self.device.greatest_depth if self.job.budget.exhaustive else self.device.depth
         seconds, ends_at = self.job.budget.seconds, float("inf")
         try:
             while True:
+                depth = self.device.greatest_depth if self.job.budget.exhaustive else self.device.depth
                 total = self.stopping.limit() if self.stopping else self.total
                 self.observer.searching(self.job, len(self.tried), total, self.device.best_us)
                 room = (depth if total is None else min(depth, total - len(self.tried))) - len(pending)
