@@ -96,10 +96,11 @@ def reference_on_buffers(
 ) -> Callable[..., None]:
     """The user's reference takes the kernel's arguments. Those are views of the buffers, which a problem's takes."""
     sent = pickled((function, args))
-    return lambda *buffers: _run_reference(*pickle.loads(sent), dict(zip(names, buffers, strict=True)))
+    return lambda *buffers: _run_reference(sent, dict(zip(names, buffers, strict=True)))
 
 
-def _run_reference(function: Callable[..., Any], args: Mapping[str, Any], buffers: Mapping[str, Any]) -> None:
+def _run_reference(sent: bytes, buffers: Mapping[str, Any]) -> None:
+    function, args = pickle.loads(sent)
     named = {name: each.base if is_descriptor(each) else each for name, each in with_tensors(args, buffers).items()}
     if (needed := needed_names(function)) and set(needed) <= named.keys():
         taken = [name for name in inspect.signature(function).parameters if name in named]
