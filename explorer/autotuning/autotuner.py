@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 import triton
 
+from explorer.autotuning.head_start import start_servers_if_needed
 from explorer.autotuning.settings import Settings, triton_configs
 from explorer.backends.triton import internals
 from explorer.backends.triton.steps import LAUNCH_OPTIONS
@@ -34,6 +35,8 @@ class Autotuner(internals.Autotuner):
         super().__init__(kernel, names, triton_configs(configs), as_list(key), *hooks, prune_configs_by=pruning)
         self.settings = settings
         self._picks: dict[tuple[Any, ...], _Pick] = {}
+        if len(self.configs) > 1:
+            start_servers_if_needed(self.base_fn)
 
     def run(self, *args: Any, **keywords: Any) -> Any:
         named = dict(zip(self.arg_names, args))  # noqa: B905 (the keyword would cost a tenth of a microsecond)

@@ -18,6 +18,7 @@ import torch
 from filelock import FileLock
 
 from explorer.autotuning.call import Call
+from explorer.autotuning.head_start import COMPILER_MODULES
 from explorer.autotuning.memory import Memory
 from explorer.autotuning.problem import CallProblem, CallVariant, SavedInputs, default_tolerances, reference_on_buffers
 from explorer.autotuning.settings import VARIANT
@@ -45,7 +46,6 @@ from explorer.units import duration
 if TYPE_CHECKING:
     from explorer.sweeps.summary import CaseResult
 
-_COMPILER_MODULES = ("explorer.backends.triton.preload",)
 _FAULT_ADVICE = "\nThe copies hold only what the tensor arguments span, and no memory that a stored address points to."
 
 
@@ -59,9 +59,12 @@ def tune(call: Call) -> Config:
 def _tune(call: Call) -> Config:
     settings = call.tuner.settings
     timeout_s, index = settings.timeout_s, call.device.index or 0
-    spec = DeviceSpec(call.hardware.kind, index, timeout_s=timeout_s, compiler_modules=_COMPILER_MODULES)
+    spec = DeviceSpec(call.hardware.kind, index, timeout_s=timeout_s, compiler_modules=COMPILER_MODULES)
     # The device opens first, so that the worker imports torch during all that follows.
-    with closing(open_device(spec)) as device, tempfile.TemporaryDirectory(prefix="explorer-") as folder:
+    with (
+        closing(open_device(spec, keeps_worker=True)) as device,
+        tempfile.TemporaryDirectory(prefix="explorer-") as folder,
+    ):
         problem = _problem(call, Path(folder, "inputs.pt"))
         job = Job(problem, call.case, settings.budget_for(len(call.configs)), command=shlex.join(sys.orig_argv))
         with _warming_triton(call, problem) if call.device.type == "cuda" else nullcontext():
@@ -173,7 +176,7 @@ def _warming_triton(call: Call, problem: Problem) -> Iterator[None]:
             internals.LoadedKernel(compiling.result()[0])
 
     threads = [threading.Thread(target=each) for each in (build_modules, internals.hash_installation)]
-    with closing(CompilePool(*_COMPILER_MODULES, size=1)) as pool:
+    with closing(CompilePool(*COMPILER_MODULES, size=1)) as pool:
         compiling = pool.submit(build)
         for thread in threads:
             thread.start()

@@ -16,6 +16,7 @@ from user_files import environment, run, searched
 
 import explorer
 from explorer.autotuning import tuning
+from explorer.autotuning.head_start import is_likely_untuned
 from explorer.autotuning.memory import Memory
 from explorer.backends.triton.steps import with_tensors
 
@@ -75,7 +76,9 @@ def test_a_winner_serves_the_next_process_until_the_source_or_the_configs_change
         assert x.tolist() == [2] * length  # The tensor is its own output, and was doubled once.
         return kernel.best_config
 
+    assert is_likely_untuned(twice.fn)
     winner = call()
+    assert not is_likely_untuned(twice.fn) and is_likely_untuned(partial_sums.fn)
     no_tuning(monkeypatch)
     assert call() == winner
     edited = triton.jit(twice.fn)
@@ -141,7 +144,7 @@ def test_hooks_heuristics_pruning_descriptors_and_strides(call_device):
 
 @pytest.mark.gpu
 def test_torch_compile_takes_the_kernel():
-    kernel = explorer.autotune({"BLOCK": [64, 128]}, key=["length"])(twice)
+    kernel = explorer.autotune({"BLOCK": [64, 128], "FAULT": NONE}, key=["length"])(twice)
 
     @torch.compile(fullgraph=True)
     def doubled(x):
