@@ -10,16 +10,18 @@ KernelBench's scripts name it, as in level_1_problem_19_sample_0_kernel.py. `--j
 """
 
 import argparse
-import json
 import random
 import re
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+from explorer import ExplorerError, judge
 
 # The harness imports its clients for language models, which an evaluation never calls.
 HARNESS = """
@@ -51,6 +53,7 @@ KERNELS = {
   out[row * out_features + column] = sum * (sum > 0 ? 2.f : 0.2f);
 """,
 }
+ONE_AT_A_TIME = threading.Lock()
 # A task that is refused for one of these causes does not count.
 OUT_OF_SCOPE = "several GPUs|No module named|fnuz"
 
@@ -64,8 +67,11 @@ def explorer(*words: Any) -> subprocess.CompletedProcess[str]:
 
 
 def our_verdict(solution: Path, reference: Path) -> dict[str, Any]:
-    done = explorer("judge", solution, "--reference", reference, "--json")
-    return json.loads(done.stdout) if done.stdout else {"right": None, "status": "no verdict", "cause": done.stderr}
+    with ONE_AT_A_TIME:  # The judgements then share one worker.
+        try:
+            return judge(solution, reference).as_dict()
+        except ExplorerError as error:
+            return {"right": None, "status": "no verdict", "cause": str(error)}
 
 
 def harness_verdict(solution: Path, reference: Path) -> str:

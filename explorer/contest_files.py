@@ -13,7 +13,7 @@ from explorer.backends.pyfile.extensions import most_builds
 from explorer.backends.pyfile.marks import MarkedFile
 from explorer.backends.pyfile.python_files import bound_names, parse, parse_file, task_folder
 from explorer.backends.pyfile.submission import EAGER, Submission
-from explorer.backends.pyfile.variant import COMPILER_MODULES, FileVariant
+from explorer.backends.pyfile.variant import FileVariant
 from explorer.build.cache import cache_key
 from explorer.build.interface import Build
 from explorer.catalog import PackedProblem, ProblemLike, find_problem, with_variant
@@ -28,6 +28,14 @@ from explorer.model.problem import Problem
 from explorer.model.trial import Outcome
 from explorer.paths import cache_folder, read_file, write_atomically
 from explorer.sweeps.request import cases_of
+
+# Compile processes start with these, for their dry runs. torch's own module for extensions would start the driver.
+_COMPILER_MODULES = (
+    "explorer.backends.pyfile.variant",
+    "explorer.formats.tasks.harnesses",
+    "explorer.catalog",
+    "setuptools",
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +85,7 @@ class ContestFile:
 def device_for_files(spec: DeviceSpec, against: Mapping[str, Build] | None = None) -> closing[Device]:
     if spec.kind is DeviceKind.REPLAY:
         raise InputError("a file is in no recording: use --device cuda or --device cpu")
-    spec = replace(spec, most_compilers=most_builds(), compiler_modules=COMPILER_MODULES)
+    spec = replace(spec, most_compilers=most_builds(), compiler_modules=_COMPILER_MODULES)
     return closing(open_device(spec, against, keeps_worker=True))
 
 

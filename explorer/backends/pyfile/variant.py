@@ -31,8 +31,6 @@ from explorer.model.problem import Problem
 from explorer.model.trial import Outcome
 from explorer.model.variant import Variant
 
-# Compile processes start with these, for their dry runs. torch's own module for extensions would start the driver.
-COMPILER_MODULES = (__name__, "torch", "setuptools", "explorer.torch_internals")
 _DRY_RUN_SECONDS = 30
 _JIT_SECONDS = 180.0
 _COMPILES_WHEN_CALLED = re.compile(rb"torch\.compile|\b(triton|tilelang|helion|cutlass)\b")
@@ -112,6 +110,7 @@ class FileVersion(Submission):
 
         problem, case = self.open_problem(), self.case
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # The worker will print the same again.
+        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # torch then looks for a GPU without starting the driver.
         body = parse(self.path, self.content).body
         places = [each for each in body for node in ast.walk(each) if called_name(node) == "load_inline"]
         is_plain = all(isinstance(each, ast.Assign | ast.Expr) for each in places)
