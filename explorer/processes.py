@@ -90,13 +90,19 @@ class Child:
                 self._exit_code = self._wait()
 
     def kill(self) -> int:
+        self.begin_killing()
+        with self._ending:
+            if self._exit_code is None:
+                self._exit_code = self._wait()
+            return self._exit_code
+
+    def begin_killing(self) -> None:
+        """A process takes tens of milliseconds to end, so several are best told before any is waited for."""
         with self._ending:
             if self._exit_code is None:
                 for send in (os.killpg, os.kill):  # A fresh fork may not lead its group yet.
                     with suppress(ProcessLookupError):
                         send(self.pid, signal.SIGKILL)
-                self._exit_code = self._wait()
-            return self._exit_code
 
 
 class ForkServer:

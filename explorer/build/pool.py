@@ -71,8 +71,9 @@ class CompilePool:
         self._threads.shutdown(wait=False, cancel_futures=True)
         for _, future in [each for waiting in self._waiting.values() for each in list(waiting)]:
             future.cancel()
-        for child in list(self._children):
-            child.kill()
+        for end in (Child.begin_killing, Child.kill):
+            for child in list(self._children):
+                end(child)
         self._scratch.cleanup()
 
     def _artifact(self, build: Build) -> Artifact:

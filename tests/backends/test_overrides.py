@@ -6,9 +6,10 @@ import pytest
 import torch
 
 import explorer
-from explorer import Config, Launch, Output, Problem
+from explorer import Call, Config, InputError, Launch, Output, Plan, Problem
 from explorer.backends.cuda.overrides import overridden
 from explorer.backends.cuda.source import Source
+from explorer.model.hardware import H100
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ from explorer.backends.cuda.source import Source
 )
 def test_only_the_values_of_definitions_are_replaced(marked):
     parts = marked.split("@")
-    assert overridden(Source("".join(parts)), ["P"]).text == "EXPLORER_TEXT_P".join(parts[::2])
+    assert overridden(Source("".join(parts)), ("P",)).text == "EXPLORER_TEXT_P".join(parts[::2])
 
 
 def test_a_macro_a_constant_and_a_type_are_tuned(call_device):
@@ -44,10 +45,27 @@ def test_a_macro_a_constant_and_a_type_are_tuned(call_device):
     }""")
     problem = Problem("k", axes=["n"], arguments={"y": Output("n")}, reference=None)
 
-    @problem.variant(Path("k.cu").resolve(), {"TILE": 32, "steps": 3, "real": "double"}, override=True)
+    @problem.variant(Path("k.cu").resolve(), {"TILE": 32, "real": "double"}, override=True)
     def only(case, params):
-        return Launch("k<TILE>", grid=1, block=1, args=[case.y])
+        return Plan([Launch("k<TILE>", grid=1, block=1, args=[case.y])], {"steps": 3})
 
     y = torch.zeros(1, device=call_device)
-    explorer.kernel(problem).using(Config("only", {"TILE": 32, "steps": 3, "real": "double"}))(y=y)
+    explorer.kernel(problem).using(Config("only", {"TILE": 32, "real": "double"}))(y=y)
     assert y.item() == 32 * 3 + 1 + 8
+
+
+def test_a_launchers_own_constant_is_refused_without_it():
+    Path("k.cu").write_text("""
+    template <const int tile> __global__ void k(float* y) { *y = tile; }
+    void launch(float* y) {
+      constexpr int tile = 8;
+      k<tile><<<1, 1>>>(y);
+    }""")
+    problem = Problem("k", axes=["n"], arguments={"y": Output("n")}, reference=None)
+
+    @problem.variant(Path("k.cu").resolve(), {"tile": [4, 8]})
+    def only(case, params):
+        return Call("launch", args=[case.y])
+
+    with pytest.raises(InputError, match=r"k.cu.4.*hides the parameter tile.*override=True"):
+        problem.lower(problem.bind(problem.case(1), H100), Config("only", {"tile": 4})).compile()

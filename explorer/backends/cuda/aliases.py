@@ -17,9 +17,9 @@ def with_aliases(text: str, names: Collection[str]) -> str:
     if not names:
         return text
     whole = Source(text).code
-    code = _CHARACTER.sub(_blanked, _DIRECTIVE.sub(_blanked, whole))
+    code = _DIRECTIVE.sub(_blanked, whole)
     uses = {name: _use_of(name, whole) for name in names}
-    for start, end in reversed(list(_declarations(code))):
+    for start, end in reversed(list(declarations(code))):
         declaration = code[start:end]
         used = [name for name in names if uses[name].search(declaration) and not _declares(declaration, name)]
         at = end - len(declaration.lstrip())
@@ -39,9 +39,9 @@ def _declares(declaration: str, name: str) -> bool:
     return bool(re.search(rf"\b(?:class|typename|struct|using)[\s.]+{name}\b(?!\s*::)", declaration))
 
 
-def _declarations(code: str) -> Iterator[tuple[int, int]]:
+def declarations(code: str) -> Iterator[tuple[int, int]]:
     """Where each declaration starts and ends, of those that are in no class and no function."""
-    start = depth = 0
+    code, start, depth = _CHARACTER.sub(_blanked, _DIRECTIVE.sub(_blanked, code)), 0, 0
     for mark in re.finditer("[{};]", code):
         if mark[0] == "{" and not depth and _OPENS_NAMESPACE.fullmatch(code, start, mark.start()):
             start = mark.end()

@@ -18,6 +18,8 @@ from explorer.model.plan import Plan
 from explorer.model.problem import Problem
 from explorer.model.trial import Outcome, Status, TrialFailure
 
+_FAULT_OF_THE_PROBE = re.compile("explorer_signature|explorer_unit.cu")
+# nvcc would say the same.
 _FAULT_OF_THE_CONFIG = re.compile(
     r"static assertion failed|#error directive|ptxas\b|the plan (?:launches|names)|Symbol\("
 )
@@ -57,9 +59,7 @@ class CudaBuild(Build):
             try:
                 return _compile(self.unit, pooled, self.sanitized)
             except TrialFailure as failure:
-                if not self.unit.struct_members or not re.search(
-                    "explorer_signature|explorer_unit.cu", failure.message
-                ):
+                if not self.unit.struct_members or not _FAULT_OF_THE_PROBE.search(failure.message):
                     raise
             # The probe cannot open a struct with a base class or a nameless union, nor any before C++17.
             return _compile(replace(self.unit, struct_members=0), pooled, self.sanitized)

@@ -4,6 +4,8 @@ Each gets an `#error` ahead of it, which leaves it to the preprocessor to say wh
 import re
 from functools import lru_cache
 
+from explorer.backends.cuda.aliases import declarations
+from explorer.backends.cuda.overrides import is_overridden
 from explorer.backends.cuda.source import Source
 
 _REMEDY = "remove it, or give the variant override=True"
@@ -16,7 +18,7 @@ def with_hiding_errors(source: Source, kernels: tuple[str, ...], tuned: frozense
     """`tuned` holds each parameter's name, with whether the plan reads it."""
     errors = {}
     for name, is_read_by_plan in sorted(tuned):
-        if name not in source.names:
+        if name not in source.names or is_overridden(source, name):
             continue
         macros = re.finditer(rf"#[ \t]*define[ \t]+{name}\b(?!\().*", source.code)
         for found in [*macros, *_hiding_constants(source.code, name, kernels, is_read_by_plan)]:
@@ -47,7 +49,11 @@ def _hiding_constants(code: str, name: str, kernels: tuple[str, ...], is_read_by
         return []
     scopes = [(each, *_enclosing_block(code, each.start())) for each in found]
     mentions = (each.start() for each in re.finditer(rf"\b{name}\b", code))
-    is_used = any(not any(each.start() <= at < end for each, _, end in scopes) for at in mentions)
+    # A template or a function that has a parameter of this name makes no use of the config's.
+    own = re.compile(rf"[^{{;]*[<(,][\w\s]*\b(?:u?int|unsigned|long|bool|\w+_t)\s+{name}\b")
+    shadowed = [(each.start(), end) for each, _, end in scopes]
+    shadowed += [(start, end) for start, end in declarations(code) if own.match(code, start, end)]
+    is_used = any(not any(start <= at < end for start, end in shadowed) for at in mentions)
     is_used |= name in re.findall(r"\w+", " ".join(kernels))
     if is_read_by_plan:  # The launch has a use for it, unless every kernel that is launched has its own.
         heads = " ".join(head for _, head, _ in scopes)

@@ -18,7 +18,9 @@ _UNDEFINED_NAME = re.compile(
 _GENERATED = re.compile(
     r"^ .*explorer_values.*\n *\^\n?|^ *instantiation of .*explorer_(?:host|entry).*\n?", re.MULTILINE
 )
-_HIDDEN_PARAMETER = re.compile(r'^(.*\)): .*#error directive: "(.* hides the parameter .*)"', re.MULTILINE)
+_HIDDEN_PARAMETER = re.compile(
+    r'^(.*?\)|.*?:\d+):.*?#error(?: directive:)? "(.* hides the parameter .*)"', re.MULTILINE
+)
 _MISSING_HEADER = re.compile(r'(?:open source file "|fatal error: )([\w./]+)')
 _CUDA_HEADER = re.compile(r"curand|crt/|cuda_(?:fp|bf)|cuda/std/|cub/|nv/|mma\.h|cooperative_")
 _LIBRARY_HEADER = re.compile(r"cu(?:blas|sparse|solver|fft)")

@@ -1,8 +1,8 @@
-"""With `override=True`, a parameter replaces the value that the source gives its name. The file is left alone."""
+"""With `override=True`, parameters and a plan's constants replace the values that the source gives their names."""
 
 import re
-from collections.abc import Collection
 from dataclasses import replace
+from functools import lru_cache
 
 from explorer.backends.cuda.aliases import TEXT_PREFIX
 from explorer.backends.cuda.source import Source
@@ -18,7 +18,8 @@ _DEFINITIONS = (
 )
 
 
-def overridden(source: Source, names: Collection[str]) -> Source:
+@lru_cache(maxsize=64)
+def overridden(source: Source, names: tuple[str, ...]) -> Source:
     """Each value becomes a macro that the prelude defines, so a constant keeps its type and its scope."""
     text = source.text
     patterns = [(name, each.format(name=name, type=_TYPE, literal=_LITERAL)) for name in names for each in _DEFINITIONS]

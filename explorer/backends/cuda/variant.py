@@ -10,7 +10,7 @@ from typing import Any
 from explorer.backends.cuda.builds import CudaBuild, EmulatedBuild
 from explorer.backends.cuda.constants import with_constants
 from explorer.backends.cuda.host_calls import HostCall
-from explorer.backends.cuda.overrides import is_overridden, overridden
+from explorer.backends.cuda.overrides import overridden
 from explorer.backends.cuda.sharing import shared_opening
 from explorer.backends.cuda.source import Source, shows_host_code
 from explorer.backends.cuda.unit import Unit
@@ -45,8 +45,7 @@ class CudaVariant(Variant):
     def source(self) -> Source:
         """It is read once for a sweep, so that an edit cannot mix two versions."""
         tuned = [shlex.split(each) for values in self.params.values() if isinstance(values, Flags) for each in values]
-        source = Source.read(self.path, self.include_dirs, [*self.flags, *(flag for each in tuned for flag in each)])
-        return overridden(source, self.params) if self.override else source
+        return Source.read(self.path, self.include_dirs, [*self.flags, *(flag for each in tuned for flag in each)])
 
     def plan(self, case: Case, params: Mapping[str, Value]) -> Plan:
         super().plan(case, params)
@@ -65,6 +64,8 @@ class CudaVariant(Variant):
             else:
                 constants[name] = value
         constants |= {name: as_value(value) for name, value in plan.constants.items()}
+        if self.override:
+            source = overridden(source, tuple(constants))
         kernels = tuple(dict.fromkeys(launch.kernel for launch in plan.launches))
         variables = tuple(dict.fromkeys(symbol.name for symbol in plan.symbols))
         calls = tuple(dict.fromkeys(map(HostCall.of, plan.calls)))
@@ -91,7 +92,14 @@ class CudaVariant(Variant):
 
     def dependencies(self) -> list[Any]:
         headers = [(path.name, digest) for path, digest in self.source.headers + self.source.packages.stamps]
-        return [self.source.text, headers, self.plan_function, self.arch, list(self.flags)]
+        return [
+            self.source.text,
+            headers,
+            self.plan_function,
+            self.arch,
+            list(self.flags),
+            *["override"] * self.override,
+        ]
 
     def files(self) -> list[Path]:
         return [*self.source.files, *(path for path, _ in self.source.headers)]
@@ -99,13 +107,11 @@ class CudaVariant(Variant):
     def reload(self, moved: Callable[[Path], Path] = Path) -> None:
         super().reload(moved)
         self.include_dirs = list(map(moved, self.include_dirs))
-        for cached in ("source", "_tuned_constants"):
-            vars(self).pop(cached, None)
+        vars(self).pop("source", None)
 
     @cached_property
     def _tuned_constants(self) -> frozenset[tuple[str, bool]]:
-        """Each parameter that the source could hide, with whether the plan's own code reads it."""
+        """Each parameter that is no flag, with whether the plan's own code reads it."""
         code = getattr(self.plan_function, "__code__", None)
         read = (*code.co_names, *code.co_consts) if code else ()
-        constants = (name for name, values in self.params.items() if not isinstance(values, Flags))
-        return frozenset((name, name in read) for name in constants if not is_overridden(self.source, name))
+        return frozenset((name, name in read) for name, values in self.params.items() if not isinstance(values, Flags))
