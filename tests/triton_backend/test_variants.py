@@ -1,6 +1,7 @@
 """A `@triton.jit` function as a variant's source."""
 
 import pickle
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
-from user_files import ROOT, run, searched, sweep
+from user_files import ROOT, environment, run, searched, sweep
 
 import explorer
 from explorer import Config, Input, Launch, Output, Plan, Problem, Scalar, TensorMap, Workspace, Zero
@@ -145,6 +146,15 @@ def test_a_kernel_travels_with_its_helpers_and_only_an_edit_of_their_code_counts
         build.load(compiled(build), problem, case).run({"x": torch.ones(1), "y": y})
         assert y.item() == gain**2 and "helpers" not in sys.modules
     assert digests[0] == digests[1] != digests[2] and Path("imports").read_text() == "xxx"
+
+
+def test_a_compile_process_does_without_torch():
+    problem = find_problem(ROOT / "examples/rms_norm")
+    case = problem.bind(problem.case([1, 100]), EMULATED)
+    build = pickle.dumps(problem.lower(case, Config("program_per_row", {"BLOCK": 256, "num_warps": 4})))
+    program = "import pickle, sys; pickle.load(sys.stdin.buffer).compile(pooled=True); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program], input=build, env=environment()).split()
+    assert b"triton" in modules and b"torch" not in modules
 
 
 def test_a_copy_of_a_kernel_shares_tritons_cache_with_the_original():

@@ -26,12 +26,16 @@ class TritonBuild(Build):
     setup_s = 20.0  # The first load builds Triton's launcher with the C compiler.
 
     def __init__(self, steps: Sequence[Step], workspaces: Sequence[Workspace], hardware: Hardware) -> None:
-        self._steps = pickled(list(steps))  # An argument may be of a class that only the user's module has.
+        launches = [each for each in steps if isinstance(each, TritonLaunch)]
+        compiles = [
+            (each, internals.specialisation(each.source.function(), hardware.arch, each.example_args()))
+            for each in launches
+        ]
+        # An argument may be of a class that only the user's module has.
+        self._pickled = pickled((list(steps), compiles))
         self._workspaces, self._hardware = workspaces, hardware
-        compiles = [_compile_inputs(each, hardware.arch) for each in steps if isinstance(each, TritonLaunch)]
-        self._key = cache_key(
-            triton.__version__, internals.settings(), hardware.arch, hardware.shared_per_block, compiles
-        )
+        target = triton.__version__, internals.settings(), hardware.arch, hardware.shared_per_block
+        self._key = cache_key(target, [_compile_inputs(*each) for each in compiles])
 
     @staticmethod
     def compiler(hardware: Hardware) -> str:
@@ -46,18 +50,20 @@ class TritonBuild(Build):
         target = self._hardware.arch, self._hardware.shared_per_block
         if pooled:
             internals.assume_gpu(self._hardware.arch)
-        launches = [each for each in pickle.loads(self._steps) if isinstance(each, TritonLaunch)]
+        _, compiles = pickle.loads(self._pickled)
         try:
             with redirect_stdout(io.StringIO()) if pooled else nullcontext():  # A failed ptxas prints its whole input.
                 return [
-                    internals.compile_kernel(each.source.function(), *target, each.example_args(), each.options)
-                    for each in launches
+                    internals.compile_kernel(
+                        each.source.function(), *target, each.example_args(), specialised, each.options
+                    )
+                    for each, specialised in compiles
                 ]
         except Exception as error:
             raise TrialFailure(Status.COMPILE_ERROR, _message(error)) from None
 
     def load(self, artifact: list[Binary] | None, problem: Problem, case: Case) -> Program:
-        steps = pickle.loads(self._steps)
+        steps, _ = pickle.loads(self._pickled)
         if artifact is None and self._hardware.kind is DeviceKind.GPU:
             raise TrialFailure(Status.UNAVAILABLE, "TRITON_INTERPRET is set, so no kernel can run on the GPU")
         if self._hardware.kind is DeviceKind.EMULATOR:
@@ -70,12 +76,11 @@ class TritonBuild(Build):
         outcome.compile_ms = sum(each.compile_ms for each in artifact)
 
 
-def _compile_inputs(launch: TritonLaunch, arch: int) -> object:
+def _compile_inputs(launch: TritonLaunch, specialised: list[Any]) -> object:
     def spelt(value: Any) -> Any:
         value = value.value if isinstance(value, triton.language.constexpr) else value
         return KernelSource(value).digest if internals.is_decorated(value) else value
 
-    specialised = internals.specialisation(launch.source.function(), arch, launch.example_args())
     return launch.source.digest, mapped(tuple(specialised), spelt), sorted(launch.options.items())
 
 

@@ -29,7 +29,7 @@ from triton.runtime.jit import ConstexprFunction, create_function_from_signature
 from explorer.errors import InputError
 
 WARP_SIZE = 32
-hash_installation = triton_key  # The first compile of a process waits for this, which reads 400 MB.
+hash_installation = triton_key  # It reads 400 MB, once in each process that compiles or launches.
 _JIT_KEYWORDS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _NEEDS_BFLOAT16_MATHS = re.compile(
     r"\b(arith\.(?!extf|truncf|select|bitcast)|math\.|tt\.(dot|atomic|reduce|scan)).*bf16"
@@ -125,8 +125,12 @@ def define(blank: Any, definition: Definition, scope: dict[str, Any]) -> None:
 
 
 def specialisation(function: Any, arch: int, args: Sequence[Any]) -> list[tuple[Any, Any]]:
-    """All that a compile takes from the arguments: their types, the constants, and what is a multiple of 16."""
-    return _binder(function, arch)(*args)[1]
+    """All that a compile takes from the arguments: their types, the constants, and what is a multiple of 16.
+    It imports torch, so a compile process must be given the result."""
+    binders = vars(function).setdefault("_explorer_binders", {})
+    if arch not in binders:
+        binders[arch] = create_function_from_signature(function.signature, function.params, make_backend(_target(arch)))
+    return binders[arch](*args)[1]
 
 
 def settings() -> object:
@@ -135,19 +139,25 @@ def settings() -> object:
     return sorted(get_cache_invalidating_env_vars().items()), given, knobs.nvidia.ptxas_options
 
 
+def prepare_compiles() -> None:
+    """Does what a process's first compile would otherwise wait for."""
+    import_module("triton.compiler.code_generator")
+    hash_installation()
+
+
 def assume_gpu(arch: int) -> None:
     """A kernel may ask what it is compiled for, and Triton's own answer would start CUDA."""
     driver.set_active(SimpleNamespace(get_current_target=lambda: _target(arch)))
 
 
 def compile_kernel(
-    function: Any, arch: int, most_shared_bytes: int, args: Sequence[Any], options: Mapping[str, Any]
+    function: Any, arch: int, most_shared_bytes: int, args: Sequence[Any], specialised: Any, options: Mapping[str, Any]
 ) -> Binary:
     """Does what `JITFunction.run` does before its launch, with no driver."""
     began, backend = time.perf_counter(), make_backend(_target(arch))
     keywords = {**options, "instrumentation_mode": knobs.compilation.instrumentation_mode}
     keywords["debug"] = options.get("debug", function.debug) or knobs.runtime.debug
-    bound, specialised, _ = _binder(function, arch)(*args)
+    bound = dict(zip(function.arg_names, args, strict=True))
     parsed, signature, constants, attributes = function._pack_args(backend, keywords, bound, specialised, None)
     kind = import_module("triton.experimental.gluon._runtime").GluonASTSource if function.is_gluon() else ASTSource
 
@@ -254,13 +264,6 @@ def _executed(source: str | ast.Module, file: str, scope: dict[str, Any]) -> Any
     exec(compile(source, file, "exec"), scope, defined)
     (function,) = defined.values()
     return function
-
-
-def _binder(function: Any, arch: int) -> Callable[..., Any]:
-    binders = vars(function).setdefault("_explorer_binders", {})
-    if arch not in binders:
-        binders[arch] = create_function_from_signature(function.signature, function.params, make_backend(_target(arch)))
-    return binders[arch]
 
 
 @cache
