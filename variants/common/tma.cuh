@@ -7,7 +7,6 @@
 #ifdef EXPLORER_EMULATOR
 inline bool is_elected() { return threadIdx.x % 32 == 0; }
 inline void prefetch_map(const CUtensorMap&) {}
-inline void prefetch_box(const CUtensorMap&, int, int) {}
 inline unsigned long long l2_policy(bool) { return 0; }
 
 inline void copy_box(char* target, const CUtensorMap& map, int row, int column, ByteBarrier& barrier,
@@ -38,10 +37,6 @@ __device__ __forceinline__ bool is_elected() {
 
 __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-}
-
-__device__ __forceinline__ void prefetch_box(const CUtensorMap& map, int row, int column) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column), "r"(row));
 }
 
 // What is read once should be the first to leave L2.

@@ -1,28 +1,29 @@
-"""The launches around a product's own: padding its operands first, and adding up a split K afterwards."""
+"""What all variants' plans share: the grid of tiles, and the launches before and after the product's own."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from explorer import Case, Launch, Params, Plan, Struct, Workspace, ceil_div, minimum, prefer, require, where
 
+from .operands import CHUNK, Operand, operand_a, operand_b, pad_rows, rounded_up
 from .problem import ACTIVATIONS, a_has_k_inner, b_has_k_inner, columns, halves
 
-CHUNK = 8  # Sixteen bytes hold this many elements.
 SLAB_K = 64
 SLAB_ROW_BYTES = 128
-PAD_UNROLL = 4
-HELPER_BLOCK = 256
-MOST_SPLIT_BLOCKS = 1024
+ADDING_BLOCK = 256
+MOST_SPLIT_BLOCKS = 2048
+MOST_PIECES = 1 << 20  # `quotient` in tiling.cuh is exact below this.
 
 
 @dataclass(frozen=True)
-class Operand:
-    """A matrix whose rows all start at a multiple of 16 bytes."""
+class Design:
+    """What a variant decides beyond the parameters that all have."""
 
-    memory: Any
-    sizes: tuple[int, int]
-    stride: int
+    staged_rows: int
+    tile_k: int = SLAB_K
+    cluster: tuple[int, int] = (1, 1)
+    blocks_per_sm: int = 1
+    may_pad: tuple[bool, bool] = (True, True)
 
 
 @dataclass(frozen=True)
@@ -38,65 +39,47 @@ class Product:
     overlap: bool
 
 
-def padded(size: int) -> int:
-    return ceil_div(size, CHUNK) * CHUNK
-
-
-def staging_bytes(case: Case, params: Params, rows: int) -> int:
+def staging_bytes(case: Case, tile_n: int, rows: int) -> int:
     """The size of `Staging` in epilogue.cuh."""
-    chunks = params.tile_n // halves(case) // CHUNK
-    return max(rows, 16) * ((chunks + 1) | 1) * 16 + 4 * params.tile_n
+    return max(rows, 16) * ((tile_n // halves(case) // CHUNK + 1) | 1) * 16 + 4 * tile_n
 
 
-def plan_product(
-    case: Case,
-    params: Params,
-    tile_k: int,
-    staged_rows: int,
-    cluster: tuple[int, int],
-    multiply: Callable[[Product], Launch],
-) -> Plan:
-    m, n, k = case.m, columns(case), case.k
+def plan_product(case: Case, params: Params, design: Design, multiply: Callable[[Product], Launch]) -> Plan:
+    m, n, k, tile_k = case.m, columns(case), case.k, design.tile_k
+    a, b = operand_a(case, design.may_pad[0]), operand_b(case, design.may_pad[1])
     constants = {
         "tile_k": tile_k,
-        "staged_rows": staged_rows,
+        "staged_rows": design.staged_rows,
         "a_has_k_inner": a_has_k_inner(case),
         "b_has_k_inner": b_has_k_inner(case),
+        "a_is_aligned": a.is_aligned,
+        "b_is_aligned": b.is_aligned,
         "biased": case.biased,
         "activation": ACTIVATIONS.index(case.activation),
     }
-    if m * n == 0 or k == 0:
+    if (m == 0) | (n == 0) | (k == 0):
         return Plan([add_partials(case, Struct("PPP", case.bias, case.c, None), 0, overlap=False)], constants)
 
-    grid_m, grid_n = ceil_div(m, params.tile_m * cluster[0]), ceil_div(case.n, params.tile_n * cluster[1])
-    steps = ceil_div(ceil_div(k, tile_k), params.splits)
-    splits, partials = 1, None
+    height, width = params.tile_m * design.cluster[0], params.tile_n * design.cluster[1]
+    prefer(height <= 64 or height < 2 * m + 16, "most of the tile has no rows")
+    prefer(width <= 128 or width < 2 * case.n, "most of the tile has no columns")
+    grid_m, grid_n = ceil_div(m, height), ceil_div(case.n, width)
+    steps, splits, partials = ceil_div(ceil_div(k, tile_k), params.splits), 1, None
     if params.splits > 1:
         require(k > 2 * tile_k * (params.splits - 1), "each split needs two steps of K")
-        blocks = grid_m * grid_n * cluster[0] * cluster[1]
-        require(blocks * params.splits <= MOST_SPLIT_BLOCKS, "the partial sums would take too much memory")
-        prefer(blocks * params.splits <= 3 * case.device.sm_count, "K is split only to give idle SMs work")
+        blocks = grid_m * grid_n * design.cluster[0] * design.cluster[1] * params.splits
+        require(blocks <= MOST_SPLIT_BLOCKS, "the partial sums would take too much memory")
+        prefer(blocks <= 3 * design.blocks_per_sm * case.device.sm_count, "K is split only to give idle SMs work")
         splits = ceil_div(k, steps * tile_k)
-        partials = Workspace("partials", 4 * splits * m * halves(case) * padded(n))
-    require(grid_m * grid_n * splits < 1 << 20, "there are too many tiles")
-    prefer(params.tile_m * cluster[0] < 2 * m + 16 or params.tile_m * cluster[0] <= 64, "most of the tile has no rows")
-    prefer(params.tile_n * cluster[1] < 2 * case.n or params.tile_n * cluster[1] <= 128, "most of it has no columns")
+        partials = Workspace("partials", 4 * splits * m * halves(case) * rounded_up(n, CHUNK))
+    pieces = grid_m * grid_n * splits
+    require(pieces < MOST_PIECES, "there are too many tiles")
 
-    paddings: list[Struct] = []
-    a = _aligned(case, paddings, case.a, *((m, k) if a_has_k_inner(case) else (k, m)))
-    if b_has_k_inner(case):
-        b, up_start = _aligned(case, paddings, case.b, case.n, k), n
-    else:
-        # The up columns must start at a whole chunk too, so each half of a row is padded by itself.
-        b, up_start = _aligned(case, paddings, case.b, k * halves(case), n), padded(n)
-        b = Operand(b.memory, (k, up_start * halves(case)), up_start * halves(case))
+    up_start = n if b_has_k_inner(case) else b.width // halves(case)
     outputs = Struct("PPP", case.bias, case.c, partials)
     schedule = Struct("i" * 9, m, n, k, up_start, grid_m, grid_n, minimum(params.group, grid_m), splits, steps)
-    may_overlap = case.device.arch >= 90
-    launches = [_pad_rows(paddings)] if paddings else []
-    launches.append(
-        multiply(Product(a, b, outputs, schedule, grid_m * grid_n * splits, steps, may_overlap and bool(launches)))
-    )
+    launches, may_overlap = pad_rows(a, b), case.device.arch >= 90
+    launches.append(multiply(Product(a, b, outputs, schedule, pieces, steps, may_overlap and bool(launches))))
     if partials:
         launches.append(add_partials(case, outputs, splits, may_overlap))
     return Plan(launches, constants)
@@ -104,31 +87,12 @@ def plan_product(
 
 def add_partials(case: Case, outputs: Struct, splits: int, overlap: bool) -> Launch:
     lanes = where(splits > 32, 16, where(splits > 8, 4, 1))
-    threads = case.m * padded(columns(case)) // 4 * lanes
+    threads = case.m * rounded_up(columns(case), CHUNK) // 4 * lanes
     require(threads < 1 << 31, "the output is too large to have no K, or a split one")
     return Launch(
-        f"add_partials<{HELPER_BLOCK}>",
-        grid=ceil_div(threads, HELPER_BLOCK),
-        block=HELPER_BLOCK,
+        f"add_partials<{ADDING_BLOCK}>",
+        grid=ceil_div(threads, ADDING_BLOCK),
+        block=ADDING_BLOCK,
         args=[outputs, case.m, columns(case), splits, lanes],
         overlap=overlap,
     )
-
-
-def _aligned(case: Case, paddings: list[Struct], tensor: Any, rows: int, width: int) -> Operand:
-    """The tensor itself if its rows are aligned. Otherwise this adds a padded copy to those that must be made."""
-    if (tensor.alignment >= 16) & (width % CHUNK == 0):
-        return Operand(tensor, (rows, width), width)
-    copy = Workspace(f"padded_{tensor.name}", rows * padded(width) * case.itemsize)
-    lanes = where(width <= 8 * PAD_UNROLL * CHUNK, 8, 32)
-    across = ceil_div(width, lanes * PAD_UNROLL * CHUNK)
-    blocks = across * ceil_div(rows * lanes, HELPER_BLOCK)
-    paddings.append(Struct("PPqiiII", tensor, copy, rows, width, lanes, across, blocks))
-    return Operand(copy, (rows, padded(width)), padded(width))
-
-
-def _pad_rows(paddings: list[Struct]) -> Launch:
-    """With one operand to pad, no block reaches the second argument."""
-    blocks = sum(each.fields[-1] for each in paddings)
-    kernel = f"pad_rows<{HELPER_BLOCK}, {PAD_UNROLL}>"
-    return Launch(kernel, grid=blocks, block=HELPER_BLOCK, args=[paddings[0], paddings[-1]])

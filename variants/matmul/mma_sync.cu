@@ -12,27 +12,46 @@ template <bool KIsInner> __device__ __forceinline__ unsigned place_in_slab(unsig
   return row * slab_row_bytes + (inner / chunk_size ^ row % 8) * sizeof(uint4);
 }
 
-// An operand's slab has `Parts` runs of `Positions`, which start `part_stride` apart. Its rows are whole chunks.
-template <int Positions, int Parts, bool KIsInner> struct Operand {
+struct Matrix {
   const scalar_t* start;
-  long long row_stride;
-  int first, size, part_stride;
+  long long row_stride, elements;
+};
 
-  __device__ __forceinline__ void load(char* slab, int first_k, int size_k) const {
-    constexpr unsigned per_row = (KIsInner ? slab_k : Parts * Positions) / chunk_size;
-    constexpr unsigned chunks = Parts * Positions * slab_k / chunk_size;
+// An operand's slab has `Parts` runs of `Positions`, which start `part_stride` apart. Aligned rows go to shared memory
+// by cp.async. Others go through registers, where they are shifted: slower, but it spares them a padded copy.
+template <int Positions, int Parts, bool KIsInner, bool IsAligned> struct Operand {
+  static constexpr unsigned per_row = (KIsInner ? slab_k : Parts * Positions) / chunk_size;
+  static constexpr unsigned chunks = Parts * Positions * slab_k / chunk_size, each = (chunks + threads - 1) / threads;
+
+  Matrix matrix;
+  int first, size, size_k, part_stride;
+  UnalignedChunk loaded[IsAligned ? 1 : each];
+
+  // For each of this thread's chunks: its number, its places in the slab and the matrix, and how many elements exist.
+  template <class Visit> __device__ __forceinline__ void each_chunk(int first_k, Visit visit) const {
 #pragma unroll
-    for (unsigned done = 0; done < chunks; done += threads) {
-      const unsigned i = done + threadIdx.x, outer = i / per_row, inner = i % per_row * chunk_size;
+    for (unsigned own = 0; own < each; ++own) {
+      const unsigned i = own * threads + threadIdx.x, outer = i / per_row, inner = i % per_row * chunk_size;
       const unsigned position = KIsInner ? outer : inner, k = KIsInner ? inner : outer;
       const int in_part = first + position % Positions, across = position / Positions * part_stride + in_part;
       const int along = first_k + k;
-      const bool exists = in_part < size && along < size_k;
-      const long long at = KIsInner ? across * row_stride + along : along * row_stride + across;
-      if (chunks % threads == 0 || i < chunks) {
-        copy_chunk(slab + place_in_slab<KIsInner>(position, k), start + (exists ? at : 0), exists);
-      }
+      const int count = in_part >= size || along >= size_k ? 0 : KIsInner ? size_k - along : size - in_part;
+      const long long at = KIsInner ? across * matrix.row_stride + along : along * matrix.row_stride + across;
+      if (chunks % threads == 0 || i < chunks) visit(own, place_in_slab<KIsInner>(position, k), count ? at : 0, count);
     }
+  }
+
+  __device__ __forceinline__ void begin_load(char* slab, int first_k) {
+    each_chunk(first_k, [&](int own, unsigned place, long long at, int count) {
+      if constexpr (IsAligned) copy_chunk(slab + place, matrix.start + at, count);
+      else if (count) loaded[own].load(matrix.start, at, matrix.elements);
+    });
+  }
+
+  __device__ __forceinline__ void end_load(char* slab, int first_k) const {
+    each_chunk(first_k, [&](int own, unsigned place, long long at, int count) {
+      if constexpr (!IsAligned) *reinterpret_cast<uint4*>(slab + place) = loaded[own].values(matrix.start + at, count);
+    });
   }
 };
 
@@ -42,19 +61,20 @@ template <bool KIsInner> __device__ __forceinline__ const char* lane_row(const c
   return slab + place_in_slab<KIsInner>(position + (KIsInner ? row : 0), k + (KIsInner ? 0 : row));
 }
 
-__global__ void __launch_bounds__(threads) product(const scalar_t* a, long long a_stride, const scalar_t* b,
-                                                   long long b_stride, Outputs out, Schedule shape) {
+__global__ void __launch_bounds__(threads) product(Matrix a, Matrix b, Outputs out, Schedule shape) {
   extern __shared__ uint4 memory[];
   const auto stage = [&](int step) { return reinterpret_cast<char*>(memory) + step % stages * stage_bytes; };
   const Work work = shape.work(blockIdx.x, tile_m, tile_columns);
-  const Operand<tile_m, 1, a_has_k_inner> left{a, a_stride, work.row, shape.m, 0};
-  const Operand<tile_columns, halves, b_has_k_inner> right{b, b_stride, work.column, shape.n, shape.up_start};
-  const auto load = [&](int step) {
-    if (step < work.steps) {
-      left.load(stage(step), work.first_k + step * slab_k, shape.k);
-      right.load(stage(step) + a_bytes, work.first_k + step * slab_k, shape.k);
-    }
+  Operand<tile_m, 1, a_has_k_inner, a_is_aligned> left{a, work.row, shape.m, shape.k, 0};
+  Operand<tile_columns, halves, b_has_k_inner, b_is_aligned> right{b, work.column, shape.n, shape.k, shape.up_start};
+  const auto begin_load = [&](int step) {
+    const int k = work.first_k + step * slab_k;
+    if (step < work.steps) right.begin_load(stage(step) + a_bytes, k), left.begin_load(stage(step), k);
     commit_copies();
+  };
+  const auto end_load = [&](int step) {
+    const int k = work.first_k + step * slab_k;
+    if (step < work.steps) left.end_load(stage(step), k), right.end_load(stage(step) + a_bytes, k);
   };
   const int warp = threadIdx.x / warp_lanes, matrix = threadIdx.x % warp_lanes / 8;
   const int row = warp / warps_n * strips * 16, column = warp % warps_n * (tile_columns / warps_n);
@@ -62,13 +82,13 @@ __global__ void __launch_bounds__(threads) product(const scalar_t* a, long long 
   allow_dependent_launch();
   wait_for_previous_kernel();
 #pragma unroll 1
-  for (int step = 0; step < stages - 1; ++step) load(step);
+  for (int step = 0; step < stages - 1; ++step) begin_load(step), end_load(step);
   Sums<blocks> sums[strips] = {};
 #pragma unroll 1
   for (int step = 0; step < work.steps; ++step) {
     wait_for_copies<stages - 2>();
     __syncthreads();
-    load(step + stages - 1);
+    begin_load(step + stages - 1);
 #pragma unroll
     for (int k = 0; k < slab_k; k += 16) {
       unsigned of_a[strips][4], of_b[4];
@@ -89,6 +109,7 @@ __global__ void __launch_bounds__(threads) product(const scalar_t* a, long long 
         }
       }
     }
+    end_load(step + stages - 1);
   }
 
   if (shape.split_count > 1) {

@@ -1,18 +1,23 @@
 """The plan of the mma.sync variant, for sm_80 and later."""
 
-from explorer import Case, Launch, Params, Plan, ceil_div, require
+from typing import Any
 
-from .launches import SLAB_K, SLAB_ROW_BYTES, Product, plan_product, staging_bytes
+from explorer import Case, Launch, Params, Plan, Struct, ceil_div, prefer, require
+
+from .launches import SLAB_ROW_BYTES, Design, Product, plan_product, staging_bytes
+from .operands import a_is_aligned, b_is_aligned
 from .problem import a_has_k_inner
 
-PORTABLE: dict[str, list[int]] = {
+MAY_PAD = {"both": (True, True), "a": (True, False), "b": (False, True), "neither": (False, False)}
+PORTABLE: dict[str, list[Any]] = {
     "tile_m": [128, 16, 32, 64, 256],
     "tile_n": [128, 64, 256],
     "warps_m": [2, 1, 4],
     "warps_n": [2, 4],
     "stages": [3, 2, 4],
+    "pads": list(MAY_PAD),
     "group": [8],
-    "splits": [1, 2, 4, 8, 16, 64],
+    "splits": [1, 2, 3, 4, 6, 8, 16, 32, 64],
 }
 
 
@@ -23,20 +28,23 @@ def portable(case: Case, params: Params) -> Plan:
     require(a_has_k_inner(case) or params.tile_m % 64 == 0, "tile_m is a multiple of 64 where a is transposed")
     require(rows * width <= 64 * 64 and params.warps_m * params.warps_n <= 8, "a warp's sums must fit in registers")
     require(params.stages >= 2, "one stage loads while another is multiplied")
+    require(params.pads in MAY_PAD, "pads is both, a, b or neither")
+    for may_pad, is_aligned in zip(MAY_PAD[params.pads], (a_is_aligned, b_is_aligned), strict=True):
+        prefer(may_pad or is_aligned(case) == 0, "an aligned operand is never padded anyway", slowdown=1)
     stage_bytes = (params.tile_m + params.tile_n) * SLAB_ROW_BYTES
 
     def multiply(product: Product) -> Launch:
-        a, b = product.a, product.b
+        matrices = [Struct("Pqq", each.memory, each.width, each.rows * each.width) for each in (product.a, product.b)]
         return Launch(
             "product",
             grid=product.pieces,
             block=32 * params.warps_m * params.warps_n,
-            shared=max(params.stages * stage_bytes, staging_bytes(case, params, params.tile_m)),
-            args=[a.memory, a.stride, b.memory, b.stride, product.outputs, product.schedule],
+            shared=max(params.stages * stage_bytes, staging_bytes(case, params.tile_n, params.tile_m)),
+            args=[*matrices, product.outputs, product.schedule],
             overlap=product.overlap,
         )
 
-    return plan_product(case, params, SLAB_K, params.tile_m, (1, 1), multiply)
+    return plan_product(case, params, Design(params.tile_m, blocks_per_sm=4, may_pad=MAY_PAD[params.pads]), multiply)
 
 
 def portable_default(case: Case) -> dict[str, int]:

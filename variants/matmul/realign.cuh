@@ -16,12 +16,57 @@ __device__ __forceinline__ uint4 shifted(uint4 low, uint4 high, int first) {
   return {words[0], words[1], words[2], words[3]};
 }
 
-// An operand, and where its copy goes. Each row of that is padded with zeros to whole chunks.
+// L2 also fetches the rest of the 256 bytes around it, which the next step of K will want.
+__device__ __forceinline__ uint4 load_with_neighbours(const uint4* address) {
+#ifdef EXPLORER_EMULATOR
+  return *address;
+#else
+  uint4 chunk;
+  asm volatile("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(chunk.x), "=r"(chunk.y), "=r"(chunk.z), "=r"(chunk.w)
+               : "l"(address));
+  return chunk;
+#endif
+}
+
+// A chunk that starts at any element of a tensor. It is read as the two aligned chunks around it.
+struct UnalignedChunk {
+  uint4 low, high;
+
+  __device__ __forceinline__ static int shift(const scalar_t* start) {
+    return reinterpret_cast<size_t>(start) / sizeof *start % chunk_size;
+  }
+
+  __device__ __forceinline__ void load(const scalar_t* tensor, long long at, long long size) {
+    at -= shift(tensor + at);
+    if (at >= 0 && at + 2 * chunk_size <= size) {
+      const uint4* pair = reinterpret_cast<const uint4*>(tensor + at);
+      low = load_with_neighbours(pair), high = __ldg(pair + 1);
+      return;
+    }
+    // Whole chunks would reach outside the tensor, so its elements are shifted in one by one.
+    low = high = {};
+#pragma unroll 1
+    for (long long i = at; i < at + 2 * chunk_size; ++i) {
+      const unsigned next = i >= 0 && i < size ? bits_as<unsigned short>(tensor[i]) : 0;
+      low = shifted(low, high, 1), high = shifted(high, {next, 0, 0, 0}, 1);
+    }
+  }
+
+  // Elements past the first `count` belong to the next row, and become zeros.
+  __device__ __forceinline__ uint4 values(const scalar_t* start, int count) const {
+    const auto kept = [&](unsigned pair, int i) { return count > i + 1 ? pair : count > i ? pair & 0xffff : 0; };
+    const uint4 all = shifted(low, high, shift(start));
+    return count >= chunk_size ? all : uint4{kept(all.x, 0), kept(all.y, 2), kept(all.z, 4), kept(all.w, 6)};
+  }
+};
+
+// An operand, and where its copy goes. Each row of that is padded with zeros to `chunks`.
 struct Padding {
-  const unsigned short* from;
+  const scalar_t* from;
   uint4* to;
   long long rows;
-  int columns, lanes_per_row;
+  int columns, chunks, lanes_per_row;
   unsigned blocks_per_row, blocks;
 };
 
@@ -29,34 +74,21 @@ struct Padding {
 template <int BlockSize, int Unroll> __global__ void __launch_bounds__(BlockSize) pad_rows(Padding a, Padding b) {
   allow_dependent_launch();
   const bool is_a = blockIdx.x < a.blocks;
-  const auto [from, to, rows, columns, lanes, blocks_per_row, _] = is_a ? a : b;
+  const auto [from, to, rows, columns, chunks, lanes, blocks_per_row, _] = is_a ? a : b;
   const unsigned block = blockIdx.x - (is_a ? 0 : a.blocks);
-  const long long row = 1ll * (block / blocks_per_row) * (BlockSize / lanes) + threadIdx.x / lanes, start = row * columns;
-  if (row >= rows) return;
-  const int chunks = (columns + chunk_size - 1) / chunk_size;
+  const long long row = 1ll * (block / blocks_per_row) * (BlockSize / lanes) + threadIdx.x / lanes;
   const int first = block % blocks_per_row * lanes * Unroll + threadIdx.x % lanes;
-  const int shift = (reinterpret_cast<size_t>(from) / sizeof *from + start) % chunk_size;
-  uint4 low[Unroll], high[Unroll];
+  if (row >= rows) return;
+  UnalignedChunk loaded[Unroll] = {};
 #pragma unroll
   for (int u = 0; u < Unroll; ++u) {
     const int column = (first + u * lanes) * chunk_size;
-    const long long at = start + column - shift;
-    if (column >= columns) continue;
-    if (at >= 0 && at + 2 * chunk_size <= rows * columns) {
-      low[u] = reinterpret_cast<const uint4*>(from + at)[0], high[u] = reinterpret_cast<const uint4*>(from + at)[1];
-    } else {  // Whole chunks would reach outside the tensor.
-      unsigned short edge[2][chunk_size];
-#pragma unroll
-      for (int i = 0; i < 2 * chunk_size; ++i) edge[i / 8][i % 8] = at + i >= 0 && at + i < rows * columns ? from[at + i] : 0;
-      low[u] = bits_as<uint4>(edge[0]), high[u] = bits_as<uint4>(edge[1]);
-    }
+    if (column < columns) loaded[u].load(from, row * columns + column, rows * columns);
   }
 #pragma unroll
   for (int u = 0; u < Unroll; ++u) {
-    const int chunk = first + u * lanes, left = columns - chunk * chunk_size;
-    if (left <= 0) continue;
-    const auto kept = [&](unsigned pair, int i) { return left > i + 1 ? pair : left > i ? pair & 0xffff : 0; };
-    const uint4 values = shifted(low[u], high[u], shift);
-    __stwb(to + row * chunks + chunk, uint4{kept(values.x, 0), kept(values.y, 2), kept(values.z, 4), kept(values.w, 6)});
+    const int chunk = first + u * lanes;
+    const uint4 values = loaded[u].values(from + row * columns, columns - chunk * chunk_size);
+    if (chunk < chunks) __stwb(to + row * chunks + chunk, values);
   }
 }

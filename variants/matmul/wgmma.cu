@@ -38,20 +38,16 @@ struct Sharers {
   unsigned mask;
   unsigned long long policy;
 
-  // Calls `visit(offset in the slab, row, column)` for each box of this block's slice.
-  template <int Positions, bool KIsInner, class Visit>
-  __device__ __forceinline__ void each_box(int first, int k, Visit visit) const {
+  template <int Positions, bool KIsInner>
+  __device__ __forceinline__ void load(char* slab, const CUtensorMap& map, int first, int k, ByteBarrier& full) const {
     const int skipped = unsigned((KIsInner ? Positions : slab_k) * index) >> (count >> 1);  // The count is 1, 2 or 4.
-    if constexpr (KIsInner) visit(skipped * slab_row_bytes, first + skipped, k);
+    slab += skipped * slab_row_bytes;
+    if constexpr (KIsInner) copy_box(slab, map, first + skipped, k, full, mask, policy);
 #pragma unroll
     for (int i = 0; i < Positions / 64 * !KIsInner; ++i) {
-      visit(skipped * slab_row_bytes + i * panel_bytes, k + skipped, first + 64 * i);
+      copy_box(slab + i * panel_bytes, map, k + skipped, first + 64 * i, full, mask, policy);
     }
   }
-};
-
-struct Loading {
-  int ring_size, k_shift, steps_ahead, steps_early, b_is_read_once;
 };
 
 // The grid is (blocks along M, blocks along N, clusters), and a cluster is one layer of it.
@@ -71,88 +67,39 @@ struct Tiles {
 
 __device__ __forceinline__ int cluster_blocks() { return gridDim.x * gridDim.y; }
 
-struct Producer {
-  const CUtensorMap &a, &b;
-  Tiles tiles;
-  Loading loading;
-  Sharers of_a, of_b;
-  Work work;
-  int first_step;
-
-  __device__ __forceinline__ Producer(const CUtensorMap& a, const CUtensorMap& b, Tiles tiles, Loading loading)
-      : a(a), b(b), tiles(tiles), loading(loading) {
-    const unsigned first_of_each_column = gridDim.x == 1 ? 0xffff : gridDim.x == 2 ? 0x5555 : 0x1111;
-    const unsigned same_row = (first_of_each_column & ((1 << cluster_blocks()) - 1)) << blockIdx.x;
-    const unsigned same_column = ((1 << gridDim.x) - 1) << blockIdx.y * gridDim.x;
-    of_a = {int(gridDim.y), int(blockIdx.y), gridDim.y > 1 ? same_row : 0, l2_policy(false)};
-    of_b = {int(gridDim.x), int(blockIdx.x), gridDim.x > 1 ? same_column : 0, l2_policy(loading.b_is_read_once)};
-    begin(blockIdx.z);
-  }
-
-  // Blocks that all start at the same K would all ask one slice of L2 for the same lines of A.
-  __device__ __forceinline__ void begin(int index) {
-    work = tiles.work(index);
-    first_step = (unsigned(index) * loading.k_shift & 255) * work.steps >> 8;
-  }
-
-  __device__ __forceinline__ int k_of(int step) const {
-    step += first_step;
-    return work.first_k + (step < work.steps ? step : step - work.steps) * tile_k;
-  }
-
-  template <class Visit> __device__ __forceinline__ void each_box_of_b(int k, Visit visit) const {
-#pragma unroll
-    for (int half = 0; half < halves; ++half) {
-      of_b.each_box<tile_columns, b_has_k_inner>(half * tiles.shape.up_start + work.column, k, [&](int at, int y, int x) {
-        visit(a_bytes + half * tile_columns * slab_row_bytes + at, y, x);
-      });
-    }
-  }
-
-  __device__ __forceinline__ void prefetch(int step, bool a_too) const {
-#pragma unroll
-    for (int k = 0; k < tile_k; k += slab_k) {
-      each_box_of_b(k_of(step) + k, [&](int, int y, int x) { prefetch_box(b, y, x); });
-      if (a_too) of_a.each_box<tile_m, a_has_k_inner>(work.row, k_of(step) + k, [&](int, int y, int x) { prefetch_box(a, y, x); });
-    }
-  }
-
-  __device__ __forceinline__ void load(int step, char* stage, ByteBarrier& full) const {
-    full.expect(stage_bytes);
-#pragma unroll
-    for (int i = 0; i < slabs_per_stage; ++i, stage += slab_bytes) {
-      const int k = k_of(step) + i * slab_k;
-      each_box_of_b(k, [&](int at, int y, int x) { copy_box(stage + at, b, y, x, full, of_b.mask, of_b.policy); });
-      of_a.each_box<tile_m, a_has_k_inner>(work.row, k, [&](int at, int y, int x) {
-        copy_box(stage + at, a, y, x, full, of_a.mask, of_a.policy);
-      });
-    }
-  }
-
-  __device__ __forceinline__ void run(Shared& shared) {
-    Ring ring{loading.ring_size};
-    wait_for_previous_kernel();
-    tiles.each([&](int index) {
-      if (index != blockIdx.z) begin(index);
-      int prefetched = ring.size;
+__device__ __forceinline__ void produce(Shared& shared, const CUtensorMap& a, const CUtensorMap& b, Tiles tiles,
+                                        Work work, Ring ring) {
+  const unsigned first_of_each_column = gridDim.x == 1 ? 0xffff : gridDim.x == 2 ? 0x5555 : 0x1111;
+  const unsigned same_row = (first_of_each_column & ((1 << cluster_blocks()) - 1)) << blockIdx.x;
+  const unsigned same_column = ((1 << gridDim.x) - 1) << blockIdx.y * gridDim.x;
+  const Sharers of_a{int(gridDim.y), int(blockIdx.y), gridDim.y > 1 ? same_row : 0, l2_policy(false)};
+  const Sharers of_b{int(gridDim.x), int(blockIdx.x), gridDim.x > 1 ? same_column : 0, l2_policy(tiles.shape.grid_m == 1)};
+  wait_for_previous_kernel();
+  tiles.each([&](int index) {
+    if (index != blockIdx.z) work = tiles.work(index);
 #pragma unroll 1
-      for (int step = 0; step < work.steps; ++step, ring.advance()) {
-        if (ring.lap) {
-          if (loading.steps_ahead) {
-#pragma unroll 1
-            for (; prefetched < min(step + loading.steps_ahead, work.steps); ++prefetched) prefetch(prefetched, false);
-          }
-          shared.empty[ring.stage].wait_in_block(ring.lap - 1);
-        }
-        load(step, shared.stage(ring.stage), shared.full[ring.stage]);
-      }
-    });
-    // The block's shared memory must last until the others have arrived at its barriers.
-    for (int i = 0; cluster_blocks() > 1 && i < ring.size; ++i, ring.advance()) {
+    for (int step = 0; step < work.steps; ++step, ring.advance()) {
       if (ring.lap) shared.empty[ring.stage].wait_in_block(ring.lap - 1);
+      ByteBarrier& full = shared.full[ring.stage];
+      full.expect(stage_bytes);
+#pragma unroll
+      for (int i = 0; i < slabs_per_stage; ++i) {
+        char* slab = shared.stage(ring.stage) + i * slab_bytes;
+        const int k = work.first_k + step * tile_k + i * slab_k;
+#pragma unroll
+        for (int half = 0; half < halves; ++half) {
+          char* part = slab + a_bytes + half * tile_columns * slab_row_bytes;
+          of_b.load<tile_columns, b_has_k_inner>(part, b, half * tiles.shape.up_start + work.column, k, full);
+        }
+        of_a.load<tile_m, a_has_k_inner>(slab, a, work.row, k, full);
+      }
     }
+  });
+  // The block's shared memory must last until the others have arrived at its barriers.
+  for (int i = 0; cluster_blocks() > 1 && i < ring.size; ++i, ring.advance()) {
+    if (ring.lap) shared.empty[ring.stage].wait_in_block(ring.lap - 1);
   }
-};
+}
 
 __device__ __forceinline__ void consume(Shared& shared, float* partials, Tiles tiles, Ring ring, int warp) {
   const int lane = threadIdx.x % warp_lanes;
@@ -213,48 +160,34 @@ __device__ __forceinline__ void store(Shared& shared, const Outputs& out, Tiles 
   });
 }
 
-// Every warp calls this once, when it has set up its share of the barriers.
-__device__ __forceinline__ void wait_for_barriers() {
-  __syncwarp();
-  if (cluster_blocks() > 1) {
-    share_barriers();
-  } else {  // __syncthreads would need one call site for all warps.
-#ifdef EXPLORER_EMULATOR
-    emulator::barrier_sync(1, warps * warp_lanes);
-#else
-    asm volatile("bar.sync 1, %0;" ::"n"(warps * warp_lanes) : "memory");
-#endif
-  }
-  allow_dependent_launch();
-}
-
 __global__ void __launch_bounds__(warps * warp_lanes, 1)
     product(const __grid_constant__ CUtensorMap a, const __grid_constant__ CUtensorMap b, Outputs out,
-            const __grid_constant__ Schedule shape, Loading loading) {
+            const __grid_constant__ Schedule shape, int ring_size) {
   extern __shared__ Shared memory[];
   Shared& shared = memory[0];
+  const Tiles tiles{shape};
   // The shuffle tells the compiler that a warp agrees on this, so descriptors stay in uniform registers.
-  const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_lanes, 0);
-  if (warp == warps - 1) {
-    Producer producer(a, b, Tiles{shape}, loading);
-    if (is_elected()) {
-#pragma unroll 1
-      for (int step = 0; step < min(loading.steps_early, producer.work.steps); ++step) producer.prefetch(step, true);
-    }
-    wait_for_barriers();
-    if (is_elected()) producer.run(shared);
-    return;
-  }
-  // A warp sets up one barrier at a time, so they share the work.
-  if (is_elected()) {
+  const int warp = __shfl_sync(whole_warp, threadIdx.x / warp_lanes, 0), producer = warps - 1;
+  Work first{};
+  if (warp == producer) {
+    first = tiles.work(blockIdx.z);
+  } else if (is_elected()) {  // A warp sets up one barrier at a time, so the others share that work.
     if (warp == 0) prefetch_map(b), prefetch_map(a);
     if (warp < turns) shared.staged[warp].init(warps_per_turn), shared.stored[warp].init(storer_warps);
 #pragma unroll 1
-    for (int i = warps - 2 - warp; i < loading.ring_size; i += warps - 1) {
+    for (int i = producer - 1 - warp; i < ring_size; i += producer) {
       shared.full[i].init(), shared.empty[i].init(consumer_warps * cluster_blocks());
     }
   }
-  wait_for_barriers();
-  if (warp < consumer_warps) consume(shared, out.partials, Tiles{shape}, Ring{loading.ring_size}, warp);
-  else if (shape.split_count == 1) store(shared, out, Tiles{shape}, threadIdx.x - consumer_warps * warp_lanes);
+  if (cluster_blocks() > 1) share_barriers();
+  else __syncthreads();
+  allow_dependent_launch();
+
+  if (warp == producer) {
+    if (is_elected()) produce(shared, a, b, tiles, first, Ring{ring_size});
+  } else if (warp < consumer_warps) {
+    consume(shared, out.partials, tiles, Ring{ring_size}, warp);
+  } else if (shape.split_count == 1) {
+    store(shared, out, tiles, threadIdx.x - consumer_warps * warp_lanes);
+  }
 }
