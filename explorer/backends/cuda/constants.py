@@ -79,7 +79,7 @@ def c_text(name: str, value: Value) -> str:
         return repr(value)
     if isinstance(value, str) and _TYPE_NAME.fullmatch(value):
         return DTYPES[value].c_type if value in DTYPES else value
-    raise InputError(f"{name}={value!r} is not a finite number, a boolean, the name of a type or a tuple of those")
+    raise InputError(f"{name}={value!r} is not a finite number, a boolean or the name of a type")
 
 
 def _is_own_type(source: Source, name: str, value: Value, text: str, in_kernels: list[str]) -> bool:
