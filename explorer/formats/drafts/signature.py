@@ -15,12 +15,9 @@ from explorer.model.dtypes import DTYPES
 _ELEMENT_BITS = 20  # The guessed axes make tensors of about 2^20 elements.
 _BLOCK_SIZES = [256, 64, 128, 512, 1024]
 _BLOCK_SIZE = re.compile(r"(?i)_*k?(block_?(size|dim)|(n|num)?_?threads(_?per_?block)?)(_?x)?")
-_QUALIFIER = re.compile(
-    r"\b(const|volatile|struct|restrict|__restrict_*|__grid_constant__|signed|std::|::)(?![a-z_])|std::"
-)
-_ATTRIBUTE = re.compile(
-    r"\b__(launch_bounds|cluster_dims|attribute|maxnreg)__\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
-)
+_QUALIFIER = re.compile(r"\b(const|volatile|struct|signed|restrict|__restrict(__)?|__grid_constant__)\b|\bstd::")
+_PARENTHESES = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # They may nest three deep.
+_ATTRIBUTE = re.compile(rf"\b__(launch_bounds|cluster_dims|attribute|maxnreg)__\s*{_PARENTHESES}")
 _DTYPES = {
     **{each.c_type.removeprefix("signed "): name for name, each in DTYPES.items()},
     **{f"{sign}{name}_t": name for name in ("int8", "int16", "int32", "int64") for sign in ("", "u")},
@@ -92,11 +89,11 @@ def _functions(code: str) -> Iterator[_Function]:
         elif mark[0] == "}" and scopes:
             head, body_start = scopes.pop()
             outer = [re.search(r"\b(?:namespace\s*([\w:]*)|extern)\s*$", each) for each, _ in scopes]
-            found = re.search(r"(\w+)\s*\(((?:[^()]|\([^()]*\))*)\)\s*(?:noexcept\s*)?$", head) if all(outer) else None
+            found = re.search(rf"(\w+)\s*({_PARENTHESES})\s*(?:noexcept\s*)?$", head) if all(outer) else None
             if found and "__device__" not in head:
                 template = re.search(r"\btemplate\s*<((?:[^<>]|<(?:[^<>]|<[^<>]*>)*>)*)>", head)
                 name = "::".join([*(each[1] for each in outer if each and each[1]), found[1]])
-                parameters = [each for each in _split(found[2]) if each != "void"]
+                parameters = [each for each in _split(found[2][1:-1]) if each != "void"]
                 body = code[body_start : mark.start()]
                 yield _Function(name, "__global__" in head, _split(template[1] if template else ""), parameters, body)
         start = mark.end()
@@ -173,16 +170,12 @@ def _add_argument(draft: Draft, function: _Function, name: str, text: str, dtype
 
 def _use(name: str, body: str) -> str:
     """A pointer that is only ever indexed shows whether it is read or written. Any other may be both."""
-    index = r"\s*\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
-    uses = re.findall(
-        rf"(&\s*|\+\+|--)?(?<![\w.])(?<!->){name}\b({index})?(?=\s*(\.\w+)?\s*(=(?!=)|[-+*/%&|^]=|<<=|>>=|\+\+|--)?)",
-        body,
-    )
-    ways = {
-        "InPlace" if before or not indexed else {"=": "Output", "": "Input"}.get(after, "InPlace")
-        for before, indexed, _, after in uses
-    }
-    return "InPlace" if len(ways) > 1 else next(iter(ways), "Input")
+    mention, index = rf"(?<![\w.])(?<!->){name}\b", r"\s*\[(?:[^\[\]]|\[[^\[\]]*\])*\](?:\.\w+)?\s*"
+    count = len(re.findall(mention, body))
+    if count and count == len(re.findall(rf"{mention}{index}=(?!=)", body)):
+        return "Output"
+    is_changed = re.search(rf"(&|\+\+|--)\s*{mention}|{mention}{index}(\+\+|--|([-+*/%&|^]|<<|>>)?=(?!=))", body)
+    return "InPlace" if is_changed or count > len(re.findall(rf"{mention}\s*\[", body)) else "Input"
 
 
 def _add_constant_memory(draft: Draft, code: str, body: str, types: dict[str, str]) -> None:
