@@ -6,6 +6,7 @@ a random sample of that space. The best of the space comes from an exhaustive sw
 
 import ast
 import json
+import math
 import os
 import random
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -20,6 +22,8 @@ from unittest.mock import patch
 
 import torch
 import triton
+import triton.testing
+from filelock import FileLock
 
 import explorer
 
@@ -97,38 +101,51 @@ def loaded(path: Path, name: str, autotune: Any, only: Any = None, **more: Any) 
     return module
 
 
-def first_call(path: Path, name: str, tuner: str) -> None:
+class Turns:
+    """Triton's tuners run side by side, on a core each. They take turns to time, and the waits do not count."""
+
+    def __init__(self, lock: Path) -> None:
+        self.lock, self.waited_s, self.ends = FileLock(lock), 0.0, list[float]()
+
+    def now(self) -> float:
+        return time.perf_counter() - self.waited_s
+
+    def do_bench(self, call: Callable[[], None], **keywords: Any) -> Any:
+        try:
+            call()  # This compiles, as the first call in Triton's timer otherwise would.
+            torch.cuda.synchronize()
+            began = time.perf_counter()
+            with self.lock.acquire(poll_interval=0.005):
+                self.waited_s += time.perf_counter() - began
+                return triton.testing.do_bench(call, **keywords)
+        finally:
+            self.ends.append(self.now())
+
+
+def first_call(path: Path, name: str, tuner: str, lock: Path) -> None:
     """This is the child. It starts early, and measures when a line on its input gives it Triton's result."""
-    kernel_name = TRIALS[name].kernel
     torch.zeros(1, device="cuda")
     print(flush=True)
-    theirs = json.loads(input())
-    module = loaded(path, name, explorer.autotune if tuner == "explorer" else triton.autotune)
+    theirs, turns = json.loads(input()), Turns(lock)
+    autotune = explorer.autotune if tuner == "explorer" else partial(triton.autotune, do_bench=turns.do_bench)
+    module = loaded(path, name, autotune)
     call, expected = workload(name, module)
-    kernel, ends = getattr(module, kernel_name), []
-    if tuner == "triton" and name != "softmax":
-        timer = kernel.do_bench
-        kernel.do_bench = lambda *args, **keywords: _noting(ends, timer, *args, **keywords)
+    kernel = getattr(module, TRIALS[name].kernel)
     torch.cuda.synchronize()
-    began = time.perf_counter()
+    began = turns.now()
     result = call()
     torch.cuda.synchronize()
-    found: dict[str, Any] = {"seconds": time.perf_counter() - began, "configs": len(getattr(kernel, "configs", [0]))}
-    torch.testing.assert_close(result, expected(), rtol=1e-2, atol=1e-7 if name == "softmax" else 1e-2)
+    found: dict[str, Any] = {"seconds": turns.now() - began}
+    print(f"{name}: {tuner}'s first call took {found['seconds']:.1f} s", file=sys.stderr, flush=True)
+    with turns.lock:
+        torch.testing.assert_close(result, expected(), rtol=1e-2, atol=1e-7 if name == "softmax" else 1e-2)
     if hasattr(kernel, "best_config"):
         found |= {"winner": kernel.configs.index(kernel.best_config), "config": str(kernel.best_config)}
-    if tuner == "triton" and ends:  # The first config also pays for Triton's start.
+    if ends := turns.ends:  # The first config also pays for Triton's start.
         found["seconds_per_config"] = (ends[-1] - ends[0]) / (len(ends) - 1)
     if tuner == "explorer":
         found |= compared(path, name, call, found["winner"], theirs.get("winner"))
     print(json.dumps(found), flush=True)
-
-
-def _noting(ends: list[float], timer: Any, *args: Any, **keywords: Any) -> Any:
-    try:
-        return timer(*args, **keywords)
-    finally:
-        ends.append(time.perf_counter())
 
 
 def compared(path: Path, name: str, ours: Callable[[], Any], winner: int, rival: int | None) -> dict[str, Any]:
@@ -142,7 +159,7 @@ def compared(path: Path, name: str, ours: Callable[[], Any], winner: int, rival:
         ours = workload(name, loaded(path, name, triton.autotune, [winner]))[0]
     theirs = workload(name, loaded(path, name, triton.autotune, [rival]))[0]
     found: dict[str, Any] = {"us": race({"ours": ours, "rival": theirs}, rounds=96), "same": winner == rival}
-    if name == "matmul":
+    if name == "matmul":  # At this size the GPU keeps up with the host.
         tuners = {"explorer": explorer.autotune, "triton": triton.autotune}
         calls = {each: workload(name, loaded(path, name, tuners[each], [0, 1]), 128)[0] for each in tuners}
         found["host_us"] = host_times(calls)
@@ -150,53 +167,62 @@ def compared(path: Path, name: str, ours: Callable[[], Any], winner: int, rival:
 
 
 def start(path: Path, name: str, tuner: str, folder: Path) -> subprocess.Popen[str]:
-    folder.mkdir()
-    empty = {each: str(folder / each) for each in ("TRITON_CACHE_DIR", "EXPLORER_CACHE", "EXPLORER_DATA")}
-    environment = os.environ | empty | {"EXPLORER_RESULTS": str(folder / "results")}
-    command = [sys.executable, "-m", __spec__.name, "--child", str(path), name, tuner]
+    variables = "TRITON_CACHE_DIR", "EXPLORER_CACHE", "EXPLORER_DATA", "EXPLORER_RESULTS"
+    environment = os.environ | {each: str(folder / name / tuner / each) for each in variables}
+    command = [sys.executable, "-m", __spec__.name, "--child", str(path), name, tuner, str(folder / "gpu.lock")]
     return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def finish(child: subprocess.Popen[str], given: dict[str, Any]) -> dict[str, Any]:
-    output = child.communicate(json.dumps(given) + "\n")[0]
-    if child.returncode:
-        sys.exit("a measurement failed")
-    return json.loads(output.splitlines()[-1])
+def release(child: subprocess.Popen[str], given: dict[str, Any]) -> None:
+    print(json.dumps(given), file=child.stdin, flush=True)
+
+
+def result_of(child: subprocess.Popen[str]) -> dict[str, Any]:
+    return json.loads(child.stdout.readline() or sys.exit("a measurement failed"))
+
+
+def report(name: str, ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    """It is True if a target was missed."""
+    speedup, ratio = theirs["seconds"] / ours["seconds"], ours["us"]["ours"] / ours["us"]["rival"]
+    print(name)
+    print(f"  first call  {ours['seconds']:.1f} s, Triton's {theirs['seconds']:.1f} s: {speedup:.1f}x sooner")
+    print(f"  winner      {ours['us']['ours']:.1f} µs, {ratio:.3f} of the rival's{', the same' * ours['same']}")
+    print(f"    ours      {ours['config']}\n    Triton's  {theirs.get('config', 'none')}")
+    if each_s := theirs.get("seconds_per_config"):
+        print(f"  Triton takes {each_s:.3f} s for each config")
+    if host := ours.get("host_us", {}):
+        print(f"  host time   {host['explorer']:.1f} µs, Triton's {host['triton']:.1f} µs")
+    sys.stdout.flush()
+    is_slower = ratio > MOST_OVER_BEST and not ours["same"]
+    return speedup < TRIALS[name].least_speedup or is_slower or host.get("explorer", 0) > host.get("triton", 0)
 
 
 def main(tutorials: Path, names: list[str]) -> int:
-    missed, triton_56 = False, dict[str, Any]()
-    names = [each for each in TRIALS if each in names or (each == "matmul-56" and "matmul-large" in names)]
     with tempfile.TemporaryDirectory() as folder:
-        runs = [(name, tuner) for name in names for tuner in ("triton", "explorer")]
-        children = {
-            run: start(tutorials.resolve() / TRIALS[run[0]].file, *run, Path(folder, "-".join(run)))
-            for run in runs
-            if run != ("matmul-large", "triton")
-        }
-        for child in children.values():
+
+        def started(tuner: str, some: list[str]) -> dict[str, subprocess.Popen[str]]:
+            return {name: start(tutorials.resolve() / TRIALS[name].file, name, tuner, Path(folder)) for name in some}
+
+        tritons, ours = (
+            started("triton", [each for each in names if each != "matmul-large"]),
+            started("explorer", names),
+        )
+        for child in (*tritons.values(), *ours.values()):
             child.stdout.readline()
-        for name in names:
-            if name == "matmul-large":
-                theirs = {"seconds": triton_56["seconds_per_config"] * len(whole_space()), "config": "not run"}
-            else:
-                theirs = finish(children[name, "triton"], {})
-                triton_56 = triton_56 or theirs
-            ours = finish(children[name, "explorer"], theirs)
-            speedup, ratio = theirs["seconds"] / ours["seconds"], ours["us"]["ours"] / ours["us"]["rival"]
-            print(f"{name}, {ours['configs']} configs")
-            print(f"  first call  {ours['seconds']:.1f} s, Triton's {theirs['seconds']:.1f} s: {speedup:.1f}x sooner")
-            print(f"  winner      {ours['us']['ours']:.1f} µs, {ratio:.3f} of the rival's{', the same' * ours['same']}")
-            print(f"    ours      {ours['config']}\n    Triton's  {theirs.get('config', 'as written')}", flush=True)
-            missed |= speedup < TRIALS[name].least_speedup or (ratio > MOST_OVER_BEST and not ours["same"])
-            if host := ours.get("host_us"):
-                print(f"  host time   {host['explorer']:.1f} µs, Triton's {host['triton']:.1f} µs", flush=True)
-                missed |= host["explorer"] > host["triton"]
+        for child in tritons.values():
+            release(child, {})
+        theirs = {name: result_of(child) for name, child in tritons.items()}
+        each_s = theirs.get("matmul-56", {}).get("seconds_per_config", math.nan)
+        theirs["matmul-large"], missed = {"seconds": each_s * len(whole_space())}, False
+        for name, child in ours.items():
+            release(child, theirs[name])
+            missed |= report(name, result_of(child), theirs[name])
+            child.wait()
     return missed
 
 
 if __name__ == "__main__":
     if sys.argv[1] == "--child":
-        first_call(Path(sys.argv[2]), *sys.argv[3:])
+        first_call(Path(sys.argv[2]), sys.argv[3], sys.argv[4], Path(sys.argv[5]))
     else:
         sys.exit(main(Path(sys.argv[1]), sys.argv[2:] or list(TRIALS)))
