@@ -25,10 +25,11 @@ from explorer import ExplorerError, judge
 
 # The harness imports its clients for language models, which an evaluation never calls.
 HARNESS = """
-import pathlib, sys, unittest.mock
+import importlib.util, pathlib, sys, unittest.mock
 root, reference, solution = map(pathlib.Path, sys.argv[1:])
 sys.path.insert(0, str(root / "src"))
-sys.modules.update({name: unittest.mock.MagicMock() for name in ("dotenv", "openai", "litellm")})
+unused = ("dotenv", "openai", "litellm", "requests", "tqdm")
+sys.modules.update({name: unittest.mock.MagicMock() for name in unused if not importlib.util.find_spec(name)})
 from kernelbench.eval import eval_kernel_against_ref
 result = eval_kernel_against_ref(reference.read_text(), solution.read_text(), build_dir=f"build_{solution.stem}")
 print("right" if result and result.correctness else f"refused: {str(result and result.metadata)[-300:]!r}")
