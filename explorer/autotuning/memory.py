@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from explorer.backends.triton.steps import View, is_descriptor
+from explorer.backends.triton.steps import View, is_descriptor, mapped
 from explorer.model.dtypes import DTYPES
 from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import TAKEN_BY_CASE
@@ -80,6 +80,9 @@ class Memory:
         offset, reinterpreted = tensor.data_ptr() - self.buffers[name].origin, "" if tensor is value else value.dtype
         layout = tuple(tensor.shape), tensor.stride()
         return View(name, dtype_text(tensor), offset, MAX_ALIGNMENT, *layout, str(reinterpreted))
+
+    def stand_ins(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: mapped(arg, self.stand_in) for name, arg in args.items()}
 
     def _holder(self, tensor: torch.Tensor) -> str:
         """A hook or a heuristic may pass on a part of an argument."""

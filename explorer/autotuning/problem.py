@@ -4,31 +4,98 @@ import inspect
 import pickle
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from explorer.autotuning.memory import tensors_in
+from explorer.autotuning.memory import Memory, tensors_in
 from explorer.autotuning.settings import VARIANT
 from explorer.backends.triton.builds import TritonBuild
 from explorer.backends.triton.source import pickled
-from explorer.backends.triton.steps import is_descriptor, with_tensors
+from explorer.backends.triton.steps import Hook, is_descriptor, mapped, with_tensors
+from explorer.catalog import defined_in
 from explorer.errors import InputError, match_name
+from explorer.model.arguments import InPlace
 from explorer.model.case import Case
 from explorer.model.config import Config, Value
+from explorer.model.fingerprint import senders_digests
 from explorer.model.hardware import Hardware
 from explorer.model.plan import MAX_ALIGNMENT, require
-from explorer.model.problem import Problem
+from explorer.model.problem import MAJORITY, Problem
 from explorer.model.space import Space
-from explorer.model.user_code import needed_names
+from explorer.model.user_code import blaming_user_code, needed_names
 from explorer.model.variant import Variant
+
+if TYPE_CHECKING:
+    from explorer.autotuning.call import Call
 
 # Sound configs round their intermediate values differently, and Triton multiplies float32 as TF32.
 _TOLERANCES = {"float64": 1e-9, "float32": 2e-3, "float16": 1e-2, "bfloat16": 3e-2}
 _TOLERANCES |= dict.fromkeys(["float8_e4m3fn", "float8_e5m2"], 3e-2)
 _UNMOVED = 1 / 16  # Results this near to what their tensors held before could pass with no kernel run.
 _FACTORS = (0.9, 0.8, 0.55, 0.65, 0.37)  # No product of the first few is the next, so a stale product fails too.
+
+
+def problem_of(call: "Call", inputs_file: Path) -> Problem:
+    """The call's tensors are saved to the file, which must last as long as the sweep."""
+    tuner, settings, case, args = call.tuner, call.tuner.settings, call.case, call.args
+    resets = tuner.reset_to_zero or tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+    if resets or any(each.pre_hook for each in call.configs.values()):  # Hooks may write to what they are given.
+        originals = Memory(args)
+        args = with_tensors(originals.stand_ins(args), originals.copy(call.device))
+    memory, with_first = Memory(args), {**args, **next(iter(call.configs.values())).all_kwargs()}
+    if resets:
+        tuner.pre_hook(with_first)
+    torch.save(memory.copy("cpu"), inputs_file)
+    if resets:
+        tuner.post_hook(with_first, exception=None)
+    pickled_once = cache(pickled)
+
+    def build(config: Config, hardware: Hardware) -> TritonBuild:
+        chosen, steps = call.configs[config], list[Any]()
+        # A hook may change a descriptor, so each config gets its own.
+        named = {name: mapped(arg, lambda value: value) for name, arg in args.items()} | chosen.all_kwargs()
+        with blaming_user_code(f"launching {case.problem} with {config}"):
+            if chosen.pre_hook:
+                chosen.pre_hook(dict(named))
+                steps.append(Hook(pickled_once(chosen.pre_hook), memory.stand_ins(named)))
+            return TritonBuild([*steps, call.kernel.launch(call.grid, named, memory.stand_in)], [], hardware)
+
+    reference: Any = MAJORITY
+    if settings.reference:
+        with blaming_user_code("sending `reference` to the worker"):
+            reference = _reference_on_buffers(settings.reference, memory.stand_ins(args), list(memory.buffers))
+    # Nothing says which tensors the kernel writes. So each is InPlace, and is optional in order to have no floor.
+    arguments = {
+        name: InPlace(
+            *buffer.shape,
+            dtype=buffer.dtype,
+            optional=True,
+            checked=not any(parameter in settings.unchecked for parameter, _ in buffer.tensors),
+        )
+        for name, buffer in memory.buffers.items()
+    }
+    dtypes = {name: buffer.dtype for name, buffer in memory.buffers.items()}
+    nbytes = sum(buffer.end - buffer.start for buffer in memory.buffers.values())
+    problem = CallProblem(
+        case.problem,
+        axes=list(case.axes),
+        arguments=arguments,
+        reference=reference,
+        dtypes=[case.dtype],
+        options=case.options,
+        inputs=SavedInputs(inputs_file),
+        awkward={},
+        tolerance=_default_tolerances(dtypes) if settings.tolerance is None else settings.tolerance,
+        bytes_moved=lambda case: nbytes,
+    )
+    path = Path(inspect.getfile(call.kernel.function.fn))
+    problem.variants[VARIANT] = CallVariant(path, dict.fromkeys(call.configs), build)
+    senders_digests[problem] = {VARIANT: call.digest}  # The usual digest would differ with each call's tensors.
+    defined_in[problem] = str(path.resolve() if path.is_file() else Path.cwd())
+    return problem
 
 
 class CallVariant(Variant):
@@ -52,7 +119,7 @@ class CallVariant(Variant):
         return TritonBuild.compiler(hardware)
 
     def dependencies(self) -> list[Any]:
-        return []  # The digest is given, since it must be the same for every call with this key.
+        return []  # `problem_of` gives the digest.
 
     def __getstate__(self) -> dict[str, Any]:
         """Lowering runs the caller's closures, so the worker knows only the configs that have been lowered."""
@@ -91,7 +158,7 @@ class SavedInputs:
         return torch.load(self.path, weights_only=True, mmap=True)
 
 
-def reference_on_buffers(
+def _reference_on_buffers(
     function: Callable[..., Any], args: Mapping[str, Any], names: list[str]
 ) -> Callable[..., None]:
     """The user's reference takes the kernel's arguments. Those are views of the buffers, which a problem's takes."""
@@ -114,7 +181,7 @@ def _run_reference(sent: bytes, buffers: Mapping[str, Any]) -> None:
         target.copy_(result.reshape(target.shape))
 
 
-def default_tolerances(dtypes: Mapping[str, str]) -> dict[str, float]:
+def _default_tolerances(dtypes: Mapping[str, str]) -> dict[str, float]:
     """They follow the narrowest float of the call, since a wide result is often made from narrow values.
     An 8-bit float keeps its usual tolerance, which is wider still."""
     widest = max(_TOLERANCES.get(each, 0.0) for each in dtypes.values())

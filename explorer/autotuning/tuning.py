@@ -1,43 +1,31 @@
 """Sweeps a call's configs on copies of its tensors, and remembers the winner."""
 
 import hashlib
-import inspect
 import shlex
 import sys
 import tempfile
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from filelock import FileLock
 
 from explorer.autotuning.call import Call
 from explorer.autotuning.head_start import COMPILER_MODULES
-from explorer.autotuning.memory import Memory
-from explorer.autotuning.problem import CallProblem, CallVariant, SavedInputs, default_tolerances, reference_on_buffers
-from explorer.autotuning.settings import VARIANT
+from explorer.autotuning.problem import problem_of
 from explorer.backends.triton import internals
-from explorer.backends.triton.builds import TritonBuild
-from explorer.backends.triton.source import pickled
-from explorer.backends.triton.steps import Hook, mapped, with_tensors
 from explorer.build.pool import CompilePool
-from explorer.catalog import defined_in
 from explorer.errors import ExplorerError
 from explorer.measure.device import Device, DeviceSpec
 from explorer.measure.opening import open_device
-from explorer.model.arguments import InPlace
 from explorer.model.config import Config
-from explorer.model.fingerprint import senders_digests
-from explorer.model.hardware import Hardware
 from explorer.model.problem import MAJORITY, NoMajority, Problem
 from explorer.model.trial import Status, differing_output
-from explorer.model.user_code import blaming_user_code
 from explorer.paths import cache_folder, results_folder
 from explorer.sweeps.proposals import give_head_start
 from explorer.sweeps.request import Job
@@ -65,8 +53,9 @@ def _tune(call: Call) -> Config:
         closing(open_device(spec, keeps_worker=True)) as device,
         tempfile.TemporaryDirectory(prefix="explorer-") as folder,
     ):
-        problem = _problem(call, Path(folder, "inputs.pt"))
-        job = Job(problem, call.case, settings.budget_for(len(call.configs)), command=shlex.join(sys.orig_argv))
+        problem = problem_of(call, Path(folder, "inputs.pt"))
+        command = shlex.join(["python", Path(sys.argv[0]).name])  # Reports are shared, and arguments may be private.
+        job = Job(problem, call.case, settings.budget_for(len(call.configs)), command=command)
         with _warming_triton(call, problem) if call.device.type == "cuda" else nullcontext():
             give_head_start(job, device)
             try:
@@ -105,65 +94,6 @@ def _sweep(job: Job, device: Device, timeout_s: float) -> "CaseResult":
     return result
 
 
-def _problem(call: Call, inputs_file: Path) -> Problem:
-    tuner, settings, case, args = call.tuner, call.tuner.settings, call.case, call.args
-    resets = tuner.reset_to_zero or tuner.user_defined_pre_hook or tuner.user_defined_post_hook
-    if resets or any(each.pre_hook for each in call.configs.values()):  # Hooks may write to what they are given.
-        originals = Memory(args)
-        args = with_tensors(_stand_ins(args, originals), originals.copy(call.device))
-    memory, with_first = Memory(args), {**args, **next(iter(call.configs.values())).all_kwargs()}
-    if resets:
-        tuner.pre_hook(with_first)
-    torch.save(memory.copy("cpu"), inputs_file)
-    if resets:
-        tuner.post_hook(with_first, exception=None)
-    pickled_once = cache(pickled)
-
-    def build(config: Config, hardware: Hardware) -> TritonBuild:
-        chosen, steps = call.configs[config], list[Any]()
-        # A hook may change a descriptor, so each config gets its own.
-        named = {name: mapped(arg, lambda value: value) for name, arg in args.items()} | chosen.all_kwargs()
-        with blaming_user_code(f"launching {case.problem} with {config}"):
-            if chosen.pre_hook:
-                chosen.pre_hook(dict(named))
-                steps.append(Hook(pickled_once(chosen.pre_hook), _stand_ins(named, memory)))
-            return TritonBuild([*steps, call.kernel.launch(call.grid, named, memory.stand_in)], [], hardware)
-
-    reference: Any = MAJORITY
-    if settings.reference:
-        with blaming_user_code("sending `reference` to the worker"):
-            reference = reference_on_buffers(settings.reference, _stand_ins(args, memory), list(memory.buffers))
-    # Nothing says which tensors the kernel writes. So each is InPlace, and is optional in order to have no floor.
-    arguments = {
-        name: InPlace(
-            *buffer.shape,
-            dtype=buffer.dtype,
-            optional=True,
-            checked=not any(parameter in settings.unchecked for parameter, _ in buffer.tensors),
-        )
-        for name, buffer in memory.buffers.items()
-    }
-    dtypes = {name: buffer.dtype for name, buffer in memory.buffers.items()}
-    nbytes = sum(buffer.end - buffer.start for buffer in memory.buffers.values())
-    problem = CallProblem(
-        case.problem,
-        axes=list(case.axes),
-        arguments=arguments,
-        reference=reference,
-        dtypes=[case.dtype],
-        options=case.options,
-        inputs=SavedInputs(inputs_file),
-        awkward={},
-        tolerance=default_tolerances(dtypes) if settings.tolerance is None else settings.tolerance,
-        bytes_moved=lambda case: nbytes,
-    )
-    path = Path(inspect.getfile(call.kernel.function.fn))
-    problem.variants[VARIANT] = CallVariant(path, dict.fromkeys(call.configs), build)
-    senders_digests[problem] = {VARIANT: call.digest}
-    defined_in[problem] = str(path.resolve() if path.is_file() else Path.cwd())
-    return problem
-
-
 @contextmanager
 def _warming_triton(call: Call, problem: Problem) -> Iterator[None]:
     """A first launch hashes Triton and builds two C modules. That happens here while the worker starts, and the
@@ -185,14 +115,9 @@ def _warming_triton(call: Call, problem: Problem) -> Iterator[None]:
         thread.join()
 
 
-def _stand_ins(args: Mapping[str, Any], memory: Memory) -> dict[str, Any]:
-    return {name: mapped(arg, memory.stand_in) for name, arg in args.items()}
-
-
-def _advice(problem: Problem, outputs: Any) -> str:
-    return (
+def _advice(problem: Problem, outputs: Sequence[str]) -> str:
+    advice = (
         "If that rightly depends on the config, as partial sums and random numbers do, leave it out with "
         f"`unchecked={[name.rstrip('_') for name in outputs]}`. If it is rounding, give a wider `tolerance`."
-        + " `reference=` says which configs are right."
-        * (problem.reference == MAJORITY)
     )
+    return f"{advice} `reference=` says which configs are right." if problem.reference == MAJORITY else advice

@@ -179,7 +179,7 @@ def test_copies_keep_values_alignment_and_overlap(layouts):
         for number, (dtype, size, stride, offset) in enumerate(layouts)
     }
     buffers = Memory(args)
-    copies = with_tensors({name: buffers.stand_in(each) for name, each in args.items()}, buffers.copy("cpu"))
+    copies = with_tensors(buffers.stand_ins(args), buffers.copy("cpu"))
     for name, tensor in args.items():
         assert tensor.data_ptr() % 16 == copies[name].data_ptr() % 16
         for changed in (tensor, copies[name]):

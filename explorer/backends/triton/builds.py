@@ -23,8 +23,6 @@ from explorer.model.trial import Outcome, Status, TrialFailure
 
 
 class TritonBuild(Build):
-    setup_s = 20.0  # The first load builds Triton's launcher with the C compiler.
-
     def __init__(self, steps: Sequence[Step], workspaces: Sequence[Workspace], hardware: Hardware) -> None:
         launches = [each for each in steps if isinstance(each, TritonLaunch)]
         compiles = [

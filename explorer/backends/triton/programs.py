@@ -21,8 +21,10 @@ from explorer.model.hardware import Hardware
 from explorer.model.plan import Number, Workspace, Zero
 from explorer.model.trial import Status, TrialFailure
 from explorer.model.user_code import failing_the_trial
+from explorer.processes import deadline
 
 Step = TritonLaunch | Zero | Hook
+_LOAD_SECONDS = 60  # A first load builds Triton's launcher with the C compiler.
 _SCRATCH = "Triton's scratch"  # A kernel keeps there the descriptors that it makes.
 _loaded: dict[tuple[int, str], LoadedKernel] = {}  # The key is a context and a binary's hash.
 
@@ -88,7 +90,7 @@ class InterpretedProgram(Program):
 class _KernelLaunch:
     def __init__(self, launch: TritonLaunch, binary: Binary) -> None:
         key = int(checked(api().cuCtxGetCurrent())), binary.hash
-        with failing_the_trial(f"loading {launch.source.name}"):
+        with failing_the_trial(f"loading {launch.source.name}"), deadline(_LOAD_SECONDS):
             self.kernel = _loaded[key] = _loaded.get(key) or LoadedKernel(binary)
         self.grid, self.shared_bytes = launch.grid, binary.shared_bytes
         self.scratch_bytes = math.prod(launch.grid) * binary.scratch_bytes_per_program
