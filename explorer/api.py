@@ -14,6 +14,7 @@ from explorer.backends.cuda.driver import gpu_count
 from explorer.backends.pyfile.submission import read_submissions
 from explorer.catalog import ProblemLike, find_problem
 from explorer.errors import ExplorerError, InputError, match_name
+from explorer.measure import idle_worker
 from explorer.measure.device import DeviceSpec
 from explorer.measure.opening import open_device
 from explorer.model.case import as_list
@@ -77,6 +78,8 @@ def sweep(
     percent = None if within is None else parse_percentage("within", within)
     folder, rivals = results_folder(results), read_submissions(as_list(against))
     finished = []
+    if fresh:
+        idle_worker.end()  # Its inputs are made again too.
     with ExitStack() as stack:
         opened = None
         if scheduler is None and gpus == 1:  # The worker starts first, to import torch while the user's file does.

@@ -34,25 +34,29 @@ def keep(child: Child, spec: DeviceSpec, state: Any, nbytes: int) -> None:
         if nbytes > MOST_IDLE_BYTES and not _is_held:
             state = child.call("release")
         child.call("has_stale_modules")  # This notes the modules as they are now.
-        with _lock:
-            _end(*_waiting)
-            _waiting.append(waiting := _Waiting(child, _surroundings(spec), state))
+        end()
+        _waiting.append(waiting := _Waiting(child, _surroundings(spec), state))
         if not _is_held:
-            timer = threading.Timer(IDLE_SECONDS, _end_if_waiting, [waiting])
+            timer = threading.Timer(IDLE_SECONDS, end, [waiting])
             timer.daemon = True
             timer.start()
 
 
 def take(spec: DeviceSpec) -> tuple[Child | None, Any]:
     """The waiting worker and its state, if a new worker would be no different."""
-    with _lock:
-        for waiting in list(_waiting):
-            with suppress(ChildDied):
-                if waiting.surroundings == _surroundings(spec) and not waiting.child.call("has_stale_modules"):
-                    _waiting.clear()
-                    return waiting.child, waiting.state
-            _end(waiting)
+    with _lock, suppress(ChildDied):
+        for child, surroundings, state in _waiting:
+            if surroundings == _surroundings(spec) and not child.call("has_stale_modules"):
+                _waiting.clear()
+                return child, state
+    end()
     return None, None
+
+
+def end(only: _Waiting | None = None) -> None:
+    with _lock:
+        while _waiting and (only is None or _waiting[0] is only):
+            _waiting.pop().child.kill()
 
 
 @contextmanager
@@ -64,8 +68,7 @@ def held() -> Iterator[None]:
         yield
     finally:
         _is_held = False
-        with _lock:
-            _end(*_waiting)
+        end()
 
 
 def _surroundings(spec: DeviceSpec) -> tuple[object, ...]:
@@ -76,14 +79,3 @@ def _surroundings(spec: DeviceSpec) -> tuple[object, ...]:
         dict(os.environ),
         list(sys.path),
     )
-
-
-def _end_if_waiting(waiting: _Waiting) -> None:
-    with _lock:
-        _end(*(each for each in _waiting if each is waiting))
-
-
-def _end(*ending: _Waiting) -> None:
-    for waiting in ending:
-        waiting.child.kill()
-        _waiting.clear()

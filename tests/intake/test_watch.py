@@ -2,7 +2,7 @@ import json
 from contextlib import contextmanager
 from pathlib import Path
 
-from user_files import doubling, start
+from user_files import doubling, start, sweep
 
 FILE = """
 import time, torch
@@ -10,7 +10,6 @@ class Model(torch.nn.Module):
     def forward(self, x):
         return 2 * x
 def get_inputs():
-    print("making inputs", file=open("log", "a"))
     return [torch.rand(100)]
 A = 0  # tune: 1, 2, 3
 B = 0  # tune: 1, 2
@@ -63,3 +62,19 @@ def test_a_problem_is_swept_again_when_its_kernel_is_saved():
         assert failed["verdict"] == "failed" and "nonsense" in failed["cause"]
         edit("twice.cu", "nonsense", "")
         assert update()["previous_us"]
+
+
+def test_a_second_sweep_keeps_the_inputs_unless_they_may_differ():
+    def times_made(**keywords):
+        sweep("twice", **keywords)
+        return len(Path("made").read_text())
+
+    doubling()
+    note = "open('made', 'a').write('.' * (torch.initial_seed() == 1))"  # That set stays in memory.
+    edit("twice.py", "    import torch\n", f"    import torch\n    {note}\n")
+    first = times_made()
+    edit("twice.cu", "__global__", "static __global__")
+    assert times_made() == first > 0
+    assert (after_fresh := times_made(fresh=True)) > first
+    edit("twice.py", "2 * x", "x + x")
+    assert times_made() > after_fresh

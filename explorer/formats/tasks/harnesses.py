@@ -47,7 +47,8 @@ class KernelBench:
         inputs, weights = operands[: -len(self.weights)], operands[-len(self.weights) :]
         buffers = dict(model.named_buffers())  # They are copied, since a layer may update its running statistics.
         pairs = zip(self.weights.values(), weights, strict=True)
-        return torch.func.functional_call(model, {k: w.clone() if k in buffers else w for k, w in pairs}, inputs)
+        state = {key: weight.clone() if key in buffers else weight for key, weight in pairs}
+        return torch.func.functional_call(model, state, inputs)
 
     def eager(self, case: Case, *operands: Any) -> Any:
         return self._model(case, _device_of(operands))(*operands[: len(operands) - len(self.weights)])
@@ -83,8 +84,8 @@ class KernelBench:
         if any(each.isnan().any() for each in expected.values()):
             return "the reference gives NaN, so KernelBench refuses every solution"
         if _mismatch(list(rerun(TorchSettings().applied()).values()), expected):
-            cause = "it draws random numbers, as dropout does in training mode, so KernelBench refuses every solution"
-            return f"{fault}. The reference differs from itself: {cause}"
+            cause = "as one with dropout does in training mode, so KernelBench refuses every solution"
+            return f"{fault}. The reference differs from itself, {cause}"
         if not _mismatch(results, rerun(TorchSettings(cudnn_tf32=False).applied())):
             return f"{fault}. It would be right if the reference ran without cuDNN's TF32, which KernelBench leaves on"
         return fault
@@ -106,6 +107,8 @@ class KernelBench:
     def _model(self, case: Case, device: torch.device, solution: Any = None) -> Any:
         """Models are kept, since their weights are drawn on the CPU, which is slow."""
         key = (self, case.shape, device, solution)
+        if any(other[0] is not self for other in _models):  # The worker has gone on to this problem.
+            _models.clear()
         _models[key] = _models.pop(key) if key in _models else self._build(case, device, solution)
         if len(_models) > _MODELS_KEPT:
             del _models[next(iter(_models))]
