@@ -20,7 +20,7 @@ PARAMETERS = {
     "tile": [(128, 256, 64), (256, 128, 64), (128, 192, 64), (128, 128, 64), (64, 256, 64), (128, 128, 128)],
     "cluster": [(2, 1, 1), (1, 2, 1), (1, 1, 1)],
     "Schedule": ["Cooperative", "Pingpong"],
-    "swizzle": [1, 4],
+    "tile_swizzle": [1, 4],  # The source never mentions this name, so its values share a build.
 }
 
 
@@ -33,5 +33,5 @@ def collective(case, params):
         require(rows % 128 == 0, "two consumers share a tile, with 64 rows or more each")
     else:
         require(rows * columns <= 128 * 128, "one consumer's registers must hold the whole tile")
-    args = [case.a, case.b, case.c, case.m, case.n, case.k, case.device.sm_count, params.swizzle, Stream]
+    args = [case.a, case.b, case.c, case.m, case.n, case.k, case.device.sm_count, params.tile_swizzle, Stream]
     return Call("run_gemm<Extents<tile>, Extents<cluster>, Schedule>", args=args)
