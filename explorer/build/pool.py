@@ -8,6 +8,7 @@ import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from functools import cache, partial
 
 from explorer.build.cache import cached, compiled, kept
@@ -19,7 +20,8 @@ from explorer.processes import Child, ChildDied, ChildTimedOut, deadline, fork_s
 
 COMPILE_SECONDS = 300
 _KEPT_IN_MEMORY = 1024
-_MOST_TOGETHER = 8
+# One CUTLASS kernel takes nvcc 3 GB, so a share is a pair until its group has proved to be quick.
+_PAIR, _MOST_TOGETHER, _QUICK_S = 2, 8, 15
 _GATHERING_S = 0.03  # A group's builds are shared out once none has come for this long.
 # Otherwise glibc hands NVRTC's memory back after each compile, and the next one takes 2,000 page faults.
 _KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(256 << 20), "MALLOC_MMAP_THRESHOLD_": str(32 << 20)}
@@ -30,6 +32,15 @@ def compiler_count() -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,3}", given):
         raise InputError(f"EXPLORER_COMPILERS must be a number of processes, not {given!r}")
     return int(given)
+
+
+Share = list[tuple[Build, Future[Artifact]]]
+
+
+@dataclass
+class _Group:
+    waiting: Share = field(default_factory=list)
+    most_together: int = _PAIR
 
 
 class CompilePool:
@@ -45,7 +56,7 @@ class CompilePool:
         # A compile process that is killed cannot clear up after itself.
         self._scratch = tempfile.TemporaryDirectory(prefix="explorer-", ignore_cleanup_errors=True)
         self._recent: OrderedDict[str, Future[Artifact]] = OrderedDict()
-        self._waiting: dict[Hashable, list[tuple[Build, Future[Artifact]]]] = defaultdict(list)
+        self._groups: dict[Hashable, _Group] = defaultdict(_Group)
         self._taken: set[Future[Artifact]] = set()  # These have left a group's queue, and are not done yet.
         self._sharing_out = threading.Lock()
 
@@ -60,8 +71,8 @@ class CompilePool:
                 self._recent[key] = self._threads.submit(self._artifact, build)
             else:
                 self._recent[key] = Future()
-                self._waiting[group].append((build, self._recent[key]))
-                self._threads.submit(self._compile_share, self._waiting[group])
+                self._groups[group].waiting.append((build, self._recent[key]))
+                self._threads.submit(self._compile_share, self._groups[group])
             if len(self._recent) > _KEPT_IN_MEMORY:
                 self._recent.popitem(last=False)
         return self._recent[key]
@@ -69,7 +80,7 @@ class CompilePool:
     def close(self) -> None:
         self._closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for _, future in [each for waiting in self._waiting.values() for each in list(waiting)]:
+        for _, future in [each for group in self._groups.values() for each in list(group.waiting)]:
             future.cancel()
         for end in (Child.begin_killing, Child.kill):
             for child in list(self._children):
@@ -79,10 +90,10 @@ class CompilePool:
     def _artifact(self, build: Build) -> Artifact:
         return cached(build.key or "") or self._compile(build)
 
-    def _compile_share(self, waiting: list[tuple[Build, Future[Artifact]]]) -> None:
-        share = self._take_share(waiting)
+    def _compile_share(self, group: _Group) -> None:
+        share = self._take_share(group)
         fresh = [build for build, _ in share if cached(build.key or "") is None]
-        together = cache(lambda: self._compile_together(fresh) if len(fresh) > 1 else {})
+        together = cache(lambda: self._compile_together(fresh, group) if len(fresh) > 1 else {})
         for build, future in share:
             try:
                 future.set_result(together().get(build.key) or self._artifact(build))
@@ -90,20 +101,25 @@ class CompilePool:
                 future.set_exception(error)
             self._taken.discard(future)
 
-    def _compile_together(self, builds: list[Build]) -> dict[str | None, Artifact]:
+    def _compile_together(self, builds: list[Build], group: _Group) -> dict[str | None, Artifact]:
+        began = time.monotonic()
         try:
-            return self._call("compile_together", builds)
+            made = self._call("compile_together", builds)
         except (ChildDied, ChildTimedOut):  # Each is now compiled alone, which shows whose fault that was.
             return {}
+        if made and time.monotonic() - began < _QUICK_S:
+            group.most_together = _MOST_TOGETHER
+        return made
 
-    def _take_share(self, waiting: list[tuple[Build, Future[Artifact]]]) -> list[tuple[Build, Future[Artifact]]]:
+    def _take_share(self, group: _Group) -> Share:
         """A share is as large as it can be with no process left idle."""
-        seen = 0
-        while seen < len(waiting) < self.size * _MOST_TOGETHER:
+        waiting, seen = group.waiting, 0
+        while seen < len(waiting) < self.size * group.most_together:
             seen = len(waiting)
             time.sleep(_GATHERING_S)
         with self._sharing_out:
-            count = min(max(round((len(waiting) + len(self._taken)) / self.size), 1), _MOST_TOGETHER, len(waiting))
+            even = round((len(waiting) + len(self._taken)) / self.size)
+            count = min(max(even, 1), group.most_together, len(waiting))
             share = [each for each in waiting[:count] if each[1].set_running_or_notify_cancel()]
             del waiting[:count]
             self._taken.update(future for _, future in share)

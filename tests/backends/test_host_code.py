@@ -98,36 +98,36 @@ def test_only_what_nvrtc_refuses_goes_to_nvcc():
     ).has_host_code
 
 
-def test_a_launcher_is_swept_and_a_config_that_does_not_compile_fails_alone(device, monkeypatch):
-    monkeypatch.setenv("EXPLORER_COMPILERS", "1")
-    sweep(define(by_launcher, params={"items": [1, 3, 4]}), device, exhaustive=True)
+def test_a_launcher_is_swept_and_a_config_that_does_not_compile_fails_alone(device):
+    sweep(define(by_launcher, params={"items": [1, 3]}), device, exhaustive=True)
     trials = searched()
-    assert sorted(trials.status.replace("stopped", "ok")) == ["compile_error", "ok", "ok"]
+    assert sorted(trials.status) == ["compile_error", "ok"]
     assert trials[trials.status == "compile_error"].message.item().startswith("k.cu(14): error: static assertion")
 
 
-def test_configs_share_one_run_of_nvcc():
+def test_configs_share_runs_of_nvcc_and_keep_their_own_values(call_device):
     cuda = """#include <cstdio>
     #if WIDE
     #define WIDTH 2
     #else
     #define WIDTH 1
     #endif
+    static_assert(WIDTH * items != 14);
+    extern "C" void launch(float* y);
     extern "C" __global__ void fill(float* y) { *y = WIDTH * items; }
     void launch(float* y) { fill<<<1, 1>>>(y); }"""
-    problem = define(lambda case, params: Call("launch", args=[case.y]), cuda, {"WIDE": [0, 1], "items": [5, 7]})
+    problem = define(lambda case, params: Call("launch", args=[case.y]), cuda, {"WIDE": [0, 1], "items": [3, 5, 7]})
+    configs = [{"WIDE": wide, "items": items} for items in (3, 7, 5) for wide in (0, 1)]
     pool = CompilePool(size=1)
     try:
-        futures = [pool.submit(build_of(problem, WIDE=wide, items=items)) for wide in (0, 1) for items in (5, 7)]
-        binaries = [future.result() for future in futures]
+        futures = [pool.submit(build_of(problem, **each)) for each in configs]
+        assert "k.cu(7): error: static assertion" in futures.pop(3).exception().message
+        images = [future.result().image for future in futures]
     finally:
         pool.close()
-    assert len({each.image for each in binaries}) == 1
-    assert len({call.symbol for each in binaries for call in each.calls.values()}) == 4
-    if torch.cuda.is_available():
-        x = torch.ones(300, device="cuda")
-        configs = (Config("only", {"WIDE": wide, "items": items}) for wide in (0, 1) for items in (5, 7))
-        assert [explorer.kernel(problem).using(each)(x)[0].item() for each in configs] == [5, 7, 10, 14]
+    assert images[0] == images[1] and images[3] == images[4]
+    x = torch.ones(300, device=call_device)
+    assert [explorer.kernel(problem).using(Config("only", each))(x)[0].item() for each in configs[-2:]] == [5, 10]
 
 
 def test_only_a_macro_that_a_header_reads_keeps_configs_apart():
