@@ -85,6 +85,8 @@ class LiveDevice(Device):
         outcome: Future[Outcome] = Future()
         build, opened = self._build(config), self._opened
         compiling = self._pool.submit(build)
+        if build.group is not None:  # Each compiler then takes two builds at once.
+            self.depth = 2 * self._pool.size + 4
 
         def run() -> None:
             if outcome.set_running_or_notify_cancel():

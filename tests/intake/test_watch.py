@@ -70,7 +70,7 @@ def test_a_second_sweep_keeps_the_inputs_unless_they_may_differ():
         return len(Path("made").read_text())
 
     doubling()
-    note = "open('made', 'a').write('.' * (torch.initial_seed() == 1))"  # That set stays in memory.
+    note = "open('made', 'a').write('.' * ((torch.initial_seed(), case.length) == (1, 1000)))"  # It is resident.
     edit("twice.py", "    import torch\n", f"    import torch\n    {note}\n")
     first = times_made()
     edit("twice.cu", "__global__", "static __global__")
