@@ -193,8 +193,7 @@ def _described(symbol: str, probe: str) -> CompiledKernel:
 
 def _libraries(unit: Unit) -> list[str]:
     """Wheels have the runtime only under its full name. torch's copy is used in its place if that is loaded."""
-    top = Path(_about("--dryrun -E -x cu /dev/null", r"#\$ TOP=(.*)")).resolve()
-    runtimes = [each for folder in ("lib", "lib64") for each in (top / folder).glob("libcudart.so.[0-9][0-9]")]
+    runtimes = [each for folder in ("lib", "lib64") for each in (_home() / folder).glob("libcudart.so.[0-9][0-9]")]
     runtime = [str(runtimes[0]), f"-Wl,-rpath,{runtimes[0].parent}"] if runtimes else ["-lcudart"]
     own = [flag for flag in unit.flags if re.match("-[lL].", flag) and flag != "-lineinfo"]
     return [*runtime, *(flag for flag in own if flag[2:] not in ("cudart", *LOADED_ON_DEMAND))]
@@ -209,7 +208,9 @@ def _nvcc(unit: Unit, line_info: bool, folder: str, *arguments: str | Path) -> s
     standard = "c++20" if any(each.parts[-2:] == ("torch", "include") for each in unit.include_dirs) else "c++17"
     options = [f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}", f"-std={standard}", *_OPTIONS]
     options += [f"-I{_linked(each, folder)}" for each in unit.include_dirs]
-    options += [f"-Xcompiler=-idirafter{_linked(each, folder)}" for each in library_include_dirs()]
+    # If nvcc's own headers were named here too, g++ would move them behind those of another version.
+    others = (each for each in library_include_dirs() if each.resolve() != (_home() / "include").resolve())
+    options += [f"-Xcompiler=-idirafter{_linked(each, folder)}" for each in others]
     return _run(folder, _program(), *options, *["-lineinfo"] * line_info, *flags, *arguments)
 
 
@@ -226,6 +227,11 @@ def _program() -> str:
         advice = remedy() if wanted_version()[0] > 12 else "install the CUDA toolkit, since CUDA 12's wheels lack it"
         raise Unavailable(f"a source with host code needs nvcc: {advice}")
     return program
+
+
+def _home() -> Path:
+    """The program on the PATH may be a script that runs nvcc, so nvcc itself is asked."""
+    return Path(_about("--dryrun -E -x cu /dev/null", r"#\$ _HERE_=(.*)")).resolve().parent
 
 
 @cache
