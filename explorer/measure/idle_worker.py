@@ -28,10 +28,10 @@ _is_held = False
 
 
 def keep(child: Child, spec: DeviceSpec, state: Any, nbytes: int) -> None:
-    """`state` says what the worker has open, and `nbytes` how large that is. The caller's own work needs the GPU's
-    memory too, so large inputs are freed, and the worker ends if no sweep comes."""
+    """`state` says what the worker has open, if that can serve again, and `nbytes` how large it is. The caller
+    needs the GPU's memory too, so large inputs are freed, and the worker ends if no sweep comes."""
     with suppress(ChildDied):
-        if nbytes > MOST_IDLE_BYTES and not _is_held:
+        if state is None or (nbytes > MOST_IDLE_BYTES and not _is_held):
             state = child.call("release")
         child.call("has_stale_modules")  # This notes the modules as they are now.
         end()

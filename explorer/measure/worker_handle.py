@@ -77,7 +77,8 @@ class WorkerHandle:
         if self._child and not (self._spec.sanitizer or self._sole_build) and self._in_use.acquire(blocking=False):
             if self._spec.kind is not DeviceKind.GPU or driver.is_shareable(self._spec.index):
                 child, self._child, self._closed = self._child, None, True
-                idle_worker.keep(child, self._spec, (self._opening, self._digest, self._opened, self._void), nbytes)
+                state = (self._opening, self._digest, self._opened, self._void)
+                idle_worker.keep(child, self._spec, state if self._digest else None, nbytes)
             self._in_use.release()
 
     def _call(self, method: str, *args: Any, may_retry: bool = True) -> Any:

@@ -126,6 +126,14 @@ def test_a_convolution_is_right_against_itself_and_tf32_is_named():
     assert "TF32" in explorer.judge("exact.py").cause
 
 
+@pytest.mark.gpu
+def test_an_unchecked_cuda_error_fails_its_own_file_and_not_the_next():
+    runtime = "__import__('ctypes').CDLL('libcudart.so.' + torch.version.cuda.split('.')[0])"
+    judgement = judge_model(f"{runtime}.cudaSetDevice(999); return y", device="cuda")
+    assert judgement.status == "launch_error" and "invalid device" in judgement.cause
+    assert judge_model("return y", device="cuda")
+
+
 def test_a_submission_is_judged_by_its_tasks_checker_on_every_test_and_benchmark(device):
     code, out, _ = run("judge", write_task("-ref_kernel(data)"), "--device", device, "--json")
     judgement = json.loads(out)

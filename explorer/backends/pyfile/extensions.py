@@ -1,5 +1,6 @@
 """`load_inline`, with builds that are cached by their content. torch only writes each build's sources and commands."""
 
+import ctypes
 import importlib.util
 import inspect
 import os
@@ -74,6 +75,22 @@ def load_extension(folder: Path, name: str, is_python_module: bool) -> Any:
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def take_cuda_error() -> str | None:
+    """A launch that fails leaves its error in the runtime that torch shares. Unless that is taken, torch raises it at
+    its own next launch."""
+    error = _runtime().cudaGetLastError()
+    return _runtime().cudaGetErrorString(error).decode() if error else None
+
+
+@cache
+def _runtime() -> ctypes.CDLL:
+    import torch
+
+    runtime = ctypes.CDLL(f"libcudart.so.{str(torch.version.cuda).partition('.')[0]}")  # torch has loaded it.
+    runtime.cudaGetErrorString.restype = ctypes.c_char_p
+    return runtime
 
 
 def _setting(arguments: dict[str, Any], has_gpu: bool) -> str:

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from explorer.backends.pyfile.compiling import BUILD_SECONDS
-from explorer.backends.pyfile.extensions import cached_load_inline, load_extension
+from explorer.backends.pyfile.extensions import cached_load_inline, load_extension, take_cuda_error
 from explorer.backends.pyfile.python_files import beside, bound_names, execute, neighbours, parse, parse_file
 from explorer.backends.pyfile.settings import TorchSettings, settings_of_loaded_files
 from explorer.build.interface import Arguments, Artifact, Build, Program
@@ -68,17 +68,18 @@ class FileProgram(Program):
         self.weights = self._copied.keys()
 
     def run(self, arguments: Arguments, stream: int = 0) -> Any:
-        with failing_the_trial(self._file.name):
-            if self._call and self._settings and all(arguments[name] is each for name, each in self._copied.items()):
-                with nullcontext() if self._settings == _UNTOUCHED else self._settings.applied():
-                    returned = self._call(arguments)
-            else:
-                returned = self._first_call(arguments)
+        written = arguments[self._results[0]]
+        try:
+            with failing_the_trial(self._file.name):
+                returned = self._call_with_settings(arguments)
+        finally:
+            error = take_cuda_error() if written.is_cuda else None
+        if error:
+            raise TrialFailure(Status.LAUNCH_ERROR, f"a launch or another CUDA call failed unchecked: {error}")
         if self._is_in_harness:
             if returned is None:
                 raise TrialFailure(Status.WRONG, "it returns None, and the harness checks what is returned")
             return returned
-        written = arguments[self._results[0]]
         keeps_an_axis = len(self._results) == 1 and hasattr(returned, "squeeze") and returned.shape != written.shape
         if keeps_an_axis and returned.squeeze().shape == written.squeeze().shape:
             return returned.reshape(written.shape)
@@ -88,6 +89,12 @@ class FileProgram(Program):
         if self._settings:
             settings_of_loaded_files.remove(self._settings)
         self._settings = None
+
+    def _call_with_settings(self, arguments: Arguments) -> Any:
+        if self._call and self._settings and all(arguments[name] is each for name, each in self._copied.items()):
+            with nullcontext() if self._settings == _UNTOUCHED else self._settings.applied():
+                return self._call(arguments)
+        return self._first_call(arguments)
 
     def _first_call(self, arguments: Arguments) -> Any:
         """A file may build its extensions, and change torch's settings, at any point up to the end of this call."""
