@@ -26,7 +26,8 @@ def race(calls: Calls, rounds: int = 16) -> dict[str, float]:
     """The median µs of each call: interleaved, L2 cold, the host kept ahead of the device."""
     for call in calls.values():
         call()
-    samples = interleaved(gpu().time, gpu().idle, [(lambda: None, call) for call in calls.values()], rounds)
+    with gpu().turn():
+        samples = interleaved(gpu().time, gpu().idle, [(lambda: None, call) for call in calls.values()], rounds)
     return dict(zip(calls, map(statistics.median, samples), strict=True))
 
 

@@ -15,7 +15,7 @@ from explorer.runtime.choice import forget_choices
 @pytest.fixture
 def always_ours(monkeypatch):
     """Small calls would go to torch."""
-    monkeypatch.setattr(routes, "is_expected_to_win", lambda case, is_dense: True)
+    monkeypatch.setattr(routes, "is_expected_to_win", lambda *call: True)
     forget_choices()
     yield
     forget_choices()

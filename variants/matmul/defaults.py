@@ -42,7 +42,8 @@ def persistent_default(case: Case) -> dict[str, int]:
 
 def _fastest(case: Case, tiles: Tiles, clusters: Sequence[tuple[int, int]]) -> dict[str, int]:
     names = "tile_m", "tile_n", "tile_k", "cluster_m", "cluster_n", "store_turns", "splits"
-    return dict(zip(names, min(_estimates(case, tiles, clusters))[1:], strict=True))
+    fastest = min(_estimates(case, tiles, clusters), default=())  # None fits an older GPU's shared memory.
+    return dict(zip(names, fastest[1:], strict=False))
 
 
 def _estimates(case: Case, tiles: Tiles, clusters: Sequence[tuple[int, int]]) -> Iterator[tuple[Any, ...]]:

@@ -3,7 +3,7 @@
 from explorer import Case, Launch, Params, Plan, TensorMap, ceil_div, minimum, prefer, require
 
 from .launches import SLAB_K, SLAB_ROW_BYTES, Design, Product, plan_product, staging_bytes
-from .operands import Operand, rounded_up
+from .operands import Operand, copying_pays, rounded_up
 from .problem import a_has_k_inner, b_has_k_inner, halves
 
 MOST_STAGES = 32
@@ -74,6 +74,7 @@ def persistent(case: Case, params: Params) -> Plan:
         (params.tile_n // halves(case), b_has_k_inner(case), cluster[0]),
     )
     require(all(can_slice(*side) for side in sides), "a slice is a multiple of 8 rows, or of 64 columns of a matrix")
+    prefer(copying_pays(case), "a padded copy of b would take longer than the product")
     fixed_bytes, stage_bytes, fitting = shared_memory(case, params.tile_m, params.tile_n, params.tile_k, turns)
     stages = min(params.stages, fitting)
     require(stages >= 2, "two stages must fit in shared memory")

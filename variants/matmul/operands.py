@@ -34,14 +34,19 @@ def b_is_aligned(case: Case) -> bool:
     return (case.b.alignment >= 16) & ((case.k if b_has_k_inner(case) else columns(case)) % CHUNK == 0)
 
 
+def copying_pays(case: Case) -> bool:
+    """With few rows, a large b that is not aligned is better shifted in registers."""
+    return b_is_aligned(case) | (case.m > 64) | (case.n * case.k < 1 << 24)
+
+
 def operand_a(case: Case, may_pad: bool) -> Operand:
     rows, width = (case.m, case.k) if a_has_k_inner(case) else (case.k, case.m)
     return _operand(case, case.a, rows, width, 1, bool(a_is_aligned(case)), may_pad)
 
 
 def operand_b(case: Case, may_pad: bool) -> Operand:
-    sizes = (case.n, case.k, 1) if b_has_k_inner(case) else (case.k, columns(case), halves(case))
-    return _operand(case, case.b, *sizes, bool(b_is_aligned(case)), may_pad)
+    rows, width, parts = (case.n, case.k, 1) if b_has_k_inner(case) else (case.k, columns(case), halves(case))
+    return _operand(case, case.b, rows, width, parts, bool(b_is_aligned(case)), may_pad)
 
 
 def _operand(case: Case, tensor: Any, rows: int, width: int, parts: int, is_aligned: bool, may_pad: bool) -> Operand:

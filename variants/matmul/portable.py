@@ -5,10 +5,11 @@ from typing import Any
 from explorer import Case, Launch, Params, Plan, Struct, ceil_div, prefer, require
 
 from .launches import SLAB_ROW_BYTES, Design, Product, plan_product, staging_bytes
-from .operands import a_is_aligned, b_is_aligned
+from .operands import a_is_aligned, b_is_aligned, copying_pays
 from .problem import a_has_k_inner
 
 MAY_PAD = {"both": (True, True), "a": (True, False), "b": (False, True), "neither": (False, False)}
+SMALL_TILES = (16, 1, 4), (32, 2, 2), (64, 2, 4)  # Each is tile_m, warps_m and warps_n.
 PORTABLE: dict[str, list[Any]] = {
     "tile_m": [128, 16, 32, 64, 256],
     "tile_n": [128, 64, 256],
@@ -47,8 +48,17 @@ def portable(case: Case, params: Params) -> Plan:
     return plan_product(case, params, Design(params.tile_m, blocks_per_sm=4, may_pad=MAY_PAD[params.pads]), multiply)
 
 
-def portable_default(case: Case) -> dict[str, int]:
-    if case.m <= 32 and a_has_k_inner(case):
-        return {"tile_m": 32, "tile_n": 64, "stages": 4}
-    is_small = min(case.m, case.n) <= 64 or ceil_div(case.m, 128) * ceil_div(case.n, 128) < case.device.sm_count
-    return {"tile_m": 64, "tile_n": 64, "stages": 4} if is_small else {}
+def portable_default(case: Case) -> dict[str, Any]:
+    if min(case.m, case.n) > 64 and ceil_div(case.m, 128) * ceil_div(case.n, 128) >= case.device.sm_count:
+        return {}
+    tile_m, warps_m, warps_n = next(
+        each for each in SMALL_TILES if each[0] == 64 or (case.m <= each[0] and a_has_k_inner(case))
+    )
+    tiles = ceil_div(case.m, tile_m) * ceil_div(case.n, 64)
+    splits = max(
+        each
+        for each in PORTABLE["splits"]
+        if each == 1 or (tiles * each <= 8 * case.device.sm_count and case.k >= 384 * each)
+    )
+    pads = "both" if copying_pays(case) else "a"
+    return {"tile_m": tile_m, "tile_n": 64, "warps_m": warps_m, "warps_n": warps_n, "pads": pads, "splits": splits}

@@ -54,7 +54,7 @@ def in_float32(a: Any, b: Any, bias: Any, case: Case) -> Any:
 problem = Problem(
     "matmul",
     axes=["m", "n", "k"],
-    shapes=[(4096, 4096, 4096)],
+    shapes=[(16, 4096, 4096)],
     dtypes=["bfloat16", "float16"],
     # A layout has a letter for a and one for b: t where that matrix is stored transposed. A Linear layer's is nt.
     options={"layout": ["nt", "nn", "tn", "tt"], "biased": [False, True], "activation": ACTIVATIONS},

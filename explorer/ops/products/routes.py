@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from explorer.errors import InputError
-from explorer.model.case import Case
-from explorer.runtime.choice import Choice, ChoiceCache
+from explorer.ops.products.expectations import is_expected_to_win
+from explorer.runtime.choice import ChoiceCache, tuned_configs
 from explorer.runtime.kernel import is_emulating, kernel
 from explorer.runtime.memory import allocator
 
@@ -20,6 +20,9 @@ _routes = ChoiceCache()
 class Route(NamedTuple):
     run: Callable[[Tensor, Tensor, Tensor | None], Tensor] | None  # It is None for torch.
     reason: str
+
+
+_BY_CUBLAS = Route(None, "torch: cuBLAS is expected to be as fast")
 
 
 def activate(sums: Tensor, activation: str | None) -> Tensor:
@@ -61,51 +64,56 @@ def _choose(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
         return Route(None, "torch: the kernels take float16 or bfloat16 on a GPU, a 2-D weight and a 1-D bias")
     if not (x.numel() and weight.numel()):
         return Route(None, "torch: a tensor is empty")
-    (n, k), is_flipped = (
-        weight.shape,
-        [each.dim() == 2 and not each.is_contiguous() and each.T.is_contiguous() for each in (x, weight)],
-    )
-    m, layout = x.numel() // k, "nt"[is_flipped[0]] + "tn"[is_flipped[1]]
-    is_dense = [flipped or each.is_contiguous() for flipped, each in zip(is_flipped, (x, weight), strict=True)]
-    options = {"layout": layout, "biased": bias is not None, "activation": activation or "none"}
-    # A launcher reads only shapes and addresses from these, so a copy's stand-in needs no values.
-    a, b = (
-        (each.T if flipped else each.view(-1, k)) if dense else each.new_empty(each.numel() // k, k)
-        for each, flipped, dense in zip((x, weight), is_flipped, is_dense, strict=True)
-    )
-    operands, product = (a, b, None if bias is None else bias.contiguous()), kernel("matmul")
+    (n, k), (order_x, order_weight) = weight.shape, map(_order, (x, weight))
+    m, layout = x.numel() // k, ("t" if order_x == "columns" else "n") + ("n" if order_weight == "columns" else "t")
+    is_hopper = x.is_cpu or torch.cuda.get_device_capability(x.device) == (9, 0)
+    is_dense, address = bool(order_x and order_weight), x.data_ptr() | weight.data_ptr()
+    is_expected = is_hopper and is_expected_to_win(m, n, k, layout, activation, address, is_dense)
+    # Choosing a config takes a millisecond, which a call that goes to torch anyway should not wait for.
+    if not is_expected and not (is_dense and (m, n, k) in _swept_shapes()):
+        return _BY_CUBLAS
+
+    product, operands = kernel("matmul"), (_stored(x), _stored(weight), None if bias is None else bias.contiguous())
+    keywords = {
+        "m": m,
+        "n": n,
+        "k": k,
+        "layout": layout,
+        "biased": bias is not None,
+        "activation": activation or "none",
+    }
     try:
-        case, choice = product.choose(*operands, m=m, n=n, k=k, **options)
+        _, choice = product.choose(*operands, **keywords)
     except InputError as error:
         return Route(None, f"torch: {error}")
-    if doubt := _why_torch(case, choice, all(is_dense)):
-        return Route(None, f"torch: {doubt}")
-    launch = product.specialise(*operands, m=m, n=n, k=k, **options).run
+    if is_dense and (best := choice.best) and best.time_us and (theirs := best.rivals_us.get("torch")):
+        if theirs < best.time_us:
+            return Route(None, f"torch: it was measured at {theirs:.1f} µs, and the best config at {best.time_us:.1f}")
+    elif not is_expected:
+        return _BY_CUBLAS
+    launch = product.specialise(*operands, **keywords).run
     allocate = allocator((*x.shape[:-1], n // 2 if activation == "swiglu" else n), x.dtype, x.device)
-    copies_x, copies_weight = (not dense for dense in is_dense)
 
     def run(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         result = allocate()
-        x, weight = x.contiguous() if copies_x else x, weight.contiguous() if copies_weight else weight
+        x, weight = x if order_x else x.contiguous(), weight if order_weight else weight.contiguous()
         launch(x, weight, None if bias is None else bias.contiguous(), result)
         return result
 
     return Route(run, str(choice))
 
 
-def _why_torch(case: Case, choice: Choice, is_dense: bool) -> str | None:
-    if is_dense and (best := choice.best) and best.time_us and (theirs := best.rivals_us.get("torch")):
-        return (
-            f"it was measured at {theirs:.1f} µs, and the best config at {best.time_us:.1f}"
-            if theirs < best.time_us
-            else None
-        )
-    return None if is_expected_to_win(case, is_dense) else "cuBLAS is expected to be as fast"
+def _order(tensor: Tensor) -> str | None:
+    """Whether the tensor is stored by rows or by columns. It is None for one that must be copied."""
+    return "rows" if tensor.is_contiguous() else "columns" if tensor.dim() == 2 and tensor.T.is_contiguous() else None
 
 
-def is_expected_to_win(case: Case, is_dense: bool) -> bool:
-    if case.device.arch != 90:
-        return False
-    rows = case.m if case.layout[0] == "t" else case.k, case.k if case.layout[1] == "t" else case.n, case.n
-    is_misaligned = any(size % 8 for size in rows) or min(case.a.alignment, case.b.alignment) < 16
-    return is_misaligned and 2 * case.m * case.n * case.k >= 1e8
+def _stored(tensor: Tensor) -> Tensor:
+    """The matrix that the kernel is given."""
+    return tensor.T if _order(tensor) == "columns" else tensor.contiguous().view(-1, tensor.shape[-1])
+
+
+def _swept_shapes() -> set[tuple[int, ...]]:
+    if (shapes := _routes.get("swept shapes")) is None:
+        shapes = _routes["swept shapes"] = {tuple(best.shape) for best in tuned_configs() if best.problem == "matmul"}
+    return shapes
