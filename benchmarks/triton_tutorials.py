@@ -1,12 +1,11 @@
 """`explorer.autotune` beside `triton.autotune` on Triton's own tutorials, each in a new process with empty caches.
 Run: python -m benchmarks.triton_tutorials TRITON/python/tutorials [TRIAL...]
 
-Triton would take minutes over the large space. Its time there is estimated from its time for the 56 configs, which are
-a random sample of that space. The best of the space comes from an exhaustive sweep."""
+Triton would take minutes over the large space, so it gets four disjoint random samples of 56 configs. Their time is a
+lower bound, and gives an estimate. The best of the space comes from an exhaustive sweep."""
 
 import ast
 import json
-import math
 import os
 import random
 import subprocess
@@ -36,6 +35,7 @@ SPACE = {
     "num_warps": [4, 8],
 }
 SAMPLE = 56
+SAMPLES = ["matmul-56", "sample-2", "sample-3", "sample-4"]
 MOST_OVER_BEST = 1.01
 
 
@@ -52,6 +52,10 @@ TRIALS = {
     "attention": Trial("06-fused-attention.py", "_attn_fwd"),
     "softmax": Trial("02-fused-softmax.py", "softmax_kernel"),
 }
+
+
+def trial(name: str) -> Trial:
+    return TRIALS["matmul-56" if name in SAMPLES else name]
 
 
 def whole_space() -> list[triton.Config]:
@@ -88,8 +92,12 @@ def loaded(path: Path, name: str, autotune: Any, only: Any = None, **more: Any) 
     """`only` has the places of the configs to keep."""
 
     def with_configs(configs: Any, **keywords: Any) -> Any:
-        if name in ("matmul-56", "matmul-large"):
-            configs = whole_space() if name == "matmul-large" else random.Random(0).sample(whole_space(), SAMPLE)
+        if name == "matmul-large":
+            configs = whole_space()
+        elif name in SAMPLES:
+            configs = random.Random(0).sample(whole_space(), SAMPLE * len(SAMPLES))[SAMPLES.index(name) * SAMPLE :][
+                :SAMPLE
+            ]
         return autotune(configs if only is None else [configs[each] for each in only], **keywords, **more)
 
     module = tutorial(path, with_configs)
@@ -130,7 +138,7 @@ def first_call(path: Path, name: str, tuner: str, lock: Path) -> None:
     autotune = explorer.autotune if tuner == "explorer" else partial(triton.autotune, do_bench=turns.do_bench)
     module = loaded(path, name, autotune)
     call, expected = workload(name, module)
-    kernel = getattr(module, TRIALS[name].kernel)
+    kernel = getattr(module, trial(name).kernel)
     torch.cuda.synchronize()
     began = turns.now()
     result = call()
@@ -142,7 +150,7 @@ def first_call(path: Path, name: str, tuner: str, lock: Path) -> None:
     if hasattr(kernel, "best_config"):
         found |= {"winner": kernel.configs.index(kernel.best_config), "config": str(kernel.best_config)}
     if ends := turns.ends:  # The first config also pays for Triton's start.
-        found["seconds_per_config"] = (ends[-1] - ends[0]) / (len(ends) - 1)
+        found |= {"later_seconds": ends[-1] - ends[0], "later_configs": len(ends) - 1}
     if tuner == "explorer":
         found |= compared(path, name, call, found["winner"], theirs.get("winner"))
     print(json.dumps(found), flush=True)
@@ -188,8 +196,11 @@ def report(name: str, ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
     print(f"  first call  {ours['seconds']:.1f} s, Triton's {theirs['seconds']:.1f} s: {speedup:.1f}x sooner")
     print(f"  winner      {ours['us']['ours']:.1f} µs, {ratio:.3f} of the rival's{', the same' * ours['same']}")
     print(f"    ours      {ours['config']}\n    Triton's  {theirs.get('config', 'none')}")
-    if each_s := theirs.get("seconds_per_config"):
-        print(f"  Triton takes {each_s:.3f} s for each config")
+    if name == "matmul-large":
+        whole_s = theirs["seconds"] / theirs["configs"] * len(whole_space())
+        print(
+            f"    Triton ran {theirs['configs']} of {len(whole_space())} configs. All would take about {whole_s:.0f} s."
+        )
     if host := ours.get("host_us", {}):
         print(f"  host time   {host['explorer']:.1f} µs, Triton's {host['triton']:.1f} µs")
     sys.stdout.flush()
@@ -201,19 +212,19 @@ def main(tutorials: Path, names: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
 
         def started(tuner: str, some: list[str]) -> dict[str, subprocess.Popen[str]]:
-            return {name: start(tutorials.resolve() / TRIALS[name].file, name, tuner, Path(folder)) for name in some}
+            return {name: start(tutorials.resolve() / trial(name).file, name, tuner, Path(folder)) for name in some}
 
-        tritons, ours = (
-            started("triton", [each for each in names if each != "matmul-large"]),
-            started("explorer", names),
-        )
+        own = [each for each in names if each != "matmul-large"] + SAMPLES * ("matmul-large" in names)
+        tritons, ours = started("triton", list(dict.fromkeys(own))), started("explorer", names)
         for child in (*tritons.values(), *ours.values()):
             child.stdout.readline()
         for child in tritons.values():
             release(child, {})
         theirs = {name: result_of(child) for name, child in tritons.items()}
-        each_s = theirs.get("matmul-56", {}).get("seconds_per_config", math.nan)
-        theirs["matmul-large"], missed = {"seconds": each_s * len(whole_space())}, False
+        samples, missed = [theirs[each] for each in SAMPLES if each in theirs], False
+        theirs["matmul-large"] = {
+            what: sum(each[f"later_{what}"] for each in samples) for what in ("seconds", "configs")
+        }
         for name, child in ours.items():
             release(child, theirs[name])
             missed |= report(name, result_of(child), theirs[name])
