@@ -67,7 +67,7 @@ def custom_kernel(data):
 def judge_model(statement, result=RESULT, device="cpu"):
     Path("reference.py").write_text(REFERENCE.format(result))
     Path("solution.py").write_text(SOLUTION.format(statement))
-    return explorer.judge("solution.py", "reference.py", device=device, timeout=3 if "while" in statement else 30)
+    return explorer.judge("solution.py", "reference.py", device=device, timeout=1 if "while" in statement else 30)
 
 
 def write_task(expression):
@@ -78,7 +78,7 @@ def write_task(expression):
     return "task/mine/submission.py"
 
 
-def test_kernelbench_solutions_get_the_harness_verdict_or_a_stricter_one(device):
+def test_kernelbench_solutions_get_the_harness_verdict_or_a_stricter_one():
     verdicts = {
         "return y": ("ok", ""),
         "return y + 9e-5": ("ok", ""),
@@ -93,7 +93,7 @@ def test_kernelbench_solutions_get_the_harness_verdict_or_a_stricter_one(device)
         "__import__('ctypes').string_at(0)": ("crashed", "SIGSEGV"),
     }
     for statement, (status, cause) in verdicts.items():
-        judgement = judge_model(statement, device=device)
+        judgement = judge_model(statement)
         assert (judgement.status, bool(judgement)) == (status, status == "ok"), statement
         assert cause in judgement.cause
 

@@ -4,7 +4,9 @@ from unittest.mock import patch
 
 import torch
 from export.fakes import export, swept
-from user_files import run
+from user_files import doubling, run
+
+from explorer.catalog import find_problem
 
 REFERENCE = """
 import torch
@@ -48,11 +50,12 @@ def test_an_export_draws_the_references_weights_and_takes_only_its_inputs():
     assert x == "x" and len(passed) == 3 and all(map(torch.equal, passed, weights))
 
 
-def test_the_sum_keeps_its_axis_as_kernelbenchs_does():
-    shapes = {}
-    for name in ("sum_dim1", "mean_dim1"):
-        swept(name, (4, 64, 8))
-        names = names_of(export(name, "--format", "kernelbench")[0])
-        names["_run"] = lambda x: x[:, 0]
-        shapes[name] = names["ModelNew"](1)(torch.zeros(4, 64, 8)).shape
-    assert shapes == {"sum_dim1": (4, 1, 8), "mean_dim1": (4, 8)}
+def test_keepdim_keeps_the_axis_as_kernelbenchs_sum_does():
+    arguments = find_problem("sum_dim1").model_arguments
+    assert "keepdim" not in find_problem("mean_dim1").model_arguments
+    source = Path(f"{doubling()}.py")
+    source.write_text(source.read_text().replace("inputs=tiny", f"model_arguments={arguments}"))
+    swept("twice", (1000,))
+    names = names_of(export("twice", "--format", "kernelbench")[0])
+    names["_run"] = lambda x: x.sum(1)
+    assert names["ModelNew"](1)(torch.zeros(4, 64, 8)).shape == (4, 1, 8)

@@ -71,7 +71,7 @@ class PowerHungry(Device):
 @pytest.fixture
 def gpu(monkeypatch):
     device = PowerHungry()
-    monkeypatch.setattr(api, "open_device", lambda *_: device)
+    monkeypatch.setattr(api, "open_device", lambda *_, **__: device)
     Path("copy.cu").write_text("__global__ void copy() {}")
     Path("copier.py").write_text(PYTHON)
     yield device
