@@ -92,7 +92,8 @@ def met(what: str, seconds: float, target: float) -> bool:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        os.environ.update(EXPLORER_CACHE=f"{folder}/cache", EXPLORER_DATA=f"{folder}/data", PYTHONPATH=str(ROOT))
+        os.environ.update(EXPLORER_CACHE=f"{folder}/cache", EXPLORER_DATA=f"{folder}/data")
+        os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
         shutil.copytree(ROOT / "examples" / "my_softmax", ".", dirs_exist_ok=True)
         tutorial = ["my_softmax", "--shape", "4096,4096"], Path("my_softmax.cu"), "(long long)blockIdx.x * packs"
         results = [
