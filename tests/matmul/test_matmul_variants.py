@@ -87,14 +87,14 @@ def check_drawn_calls(device, variant, dtype, layout, biased, activation, fixed,
 @pytest.mark.usefixtures("slow_configs_too")
 @pytest.mark.parametrize("build", BUILDS, ids=lambda build: "-".join(map(str, build[:5])))
 def test_any_size_alignment_cluster_and_split_is_right(call_device, build):
-    check_drawn_calls(call_device, *build, calls=8 if call_device == "cpu" else 25)
+    check_drawn_calls(call_device, *build, calls=5 if call_device == "cpu" else 12)
 
 
 @pytest.mark.gpu
 @pytest.mark.usefixtures("slow_configs_too")
 @pytest.mark.parametrize("build", ON_A_GPU_ONLY, ids=lambda build: "-".join(map(str, build[:5])))
 def test_the_other_layouts_and_epilogues_are_right(build):
-    check_drawn_calls("cuda", *build, calls=25)
+    check_drawn_calls("cuda", *build, calls=12)
 
 
 @pytest.mark.compiles

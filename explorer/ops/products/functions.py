@@ -4,12 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from explorer.errors import InputError
 from explorer.ops.dispatch import is_plain
 from explorer.ops.products.registered import registered
-from explorer.ops.products.routes import by_torch, is_served, route
+from explorer.ops.products.routes import by_torch, is_left_to_torch, is_served, route
 
 _ACTIVATIONS = None, "relu", "gelu", "swiglu"
 
@@ -18,7 +19,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
     """`activation(x @ weight.T + bias)`. With "swiglu", the weight holds the gate's rows and then as many up rows."""
     if activation is not None:
         _check_activation(weight, activation)
-    if not _are_ordinary(x, weight, bias):
+    if not _are_ordinary(x, weight, bias) or (not is_dynamo_compiling() and is_left_to_torch(x, weight, activation)):
         return by_torch(x, weight, bias, activation)
     x, weight, bias = _autocast(x, weight, bias)
     if is_plain(x) and is_plain(weight) and (bias is None or is_plain(bias)):

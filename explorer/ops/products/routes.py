@@ -14,7 +14,7 @@ from explorer.runtime.kernel import is_emulating, kernel
 from explorer.runtime.memory import allocator
 
 HALVES = torch.bfloat16, torch.float16
-_routes = ChoiceCache()
+_routes, _left_to_torch = ChoiceCache(), ChoiceCache()
 
 
 class Route(NamedTuple):
@@ -48,6 +48,11 @@ def is_served(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     )
 
 
+def is_left_to_torch(x: Tensor, weight: Tensor, activation: str | None) -> bool:
+    """Whether an earlier call with these sizes went to cuBLAS. Most calls end here, so it asks little of the tensors."""
+    return (x.shape, x.stride(), weight.shape, weight.stride(), activation) in _left_to_torch
+
+
 def route(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Route:
     key = _traits(x), _traits(weight), bias is not None and _traits(bias), activation
     if (found := _routes.get(key)) is None:
@@ -71,6 +76,8 @@ def _choose(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
     is_expected = is_hopper and is_expected_to_win(m, n, k, layout, activation, address, is_dense)
     # Choosing a config takes a millisecond, which a call that goes to torch anyway should not wait for.
     if not is_expected and not (is_dense and (m, n, k) in _swept_shapes()):
+        if address % 16 == 0:
+            _left_to_torch[x.shape, x.stride(), weight.shape, weight.stride(), activation] = True
         return _BY_CUBLAS
 
     product, operands = kernel("matmul"), (_stored(x), _stored(weight), None if bias is None else bias.contiguous())
