@@ -29,7 +29,7 @@ __device__ inline void share_barriers() {
 #endif
 }
 
-// An mbarrier in shared memory. A phase ends when enough threads have arrived, and the bytes that they expect have come.
+// An mbarrier in shared memory. A phase ends when enough threads have arrived, and the expected bytes have come.
 // Call `init` from one thread and then `sync_cluster` before any other use.
 class alignas(8) ByteBarrier {
  public:

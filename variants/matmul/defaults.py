@@ -10,9 +10,9 @@ from .hopper import CLUSTERS, SPLITS, WGMMA_ROWS, can_slice, resident_clusters, 
 from .launches import SLAB_K
 from .problem import a_has_k_inner, b_has_k_inner, halves
 
-# These are in µs. They are a least-squares fit to some 5,000 timings on an H100, and its pick is some 5% off the best.
-PER_SLAB_OF_A_CONSUMERS_COLUMN = 1.07e-3
-PER_ROW_FROM_L2 = 1.6e-5  # All SMs share this rate.
+# These are in µs, from a least-squares fit to timings on an H100. The model's pick is about 5% off the best.
+PER_COLUMN_MULTIPLIED = 1.07e-3  # This is for 64 rows and one slab.
+PER_ROW_FROM_L2 = 1.6e-5  # A row is one of a slab's. All SMs share this rate.
 PER_ROW_INTO_AN_SM = 8.1e-4
 LOAD_LATENCY = 0.92
 PER_STAGE = 0.153
@@ -57,7 +57,7 @@ def _estimates(case: Case, tiles: Tiles, clusters: Sequence[tuple[int, int]]) ->
             continue
         slabs_per_stage = tile_k // SLAB_K
         own_limits = (
-            PER_SLAB_OF_A_CONSUMERS_COLUMN * tile_n * ceil_div(tile_m, WGMMA_ROWS),
+            PER_COLUMN_MULTIPLIED * tile_n * ceil_div(tile_m, WGMMA_ROWS),
             PER_ROW_INTO_AN_SM * (tile_m + tile_n),
             LOAD_LATENCY / (stages - 1) / slabs_per_stage,
             PER_STAGE / slabs_per_stage,

@@ -41,7 +41,7 @@ struct Staging {
 #pragma unroll
       for (int half = 0; half < halves; ++half) {
         const auto& own = sums[half * Blocks / halves + j];
-        const float2 added = biased ? *reinterpret_cast<float2*>(bias + half * tile_columns + column + 8 * j) : float2{};
+        const float2 added = reinterpret_cast<float2*>(bias + half * tile_columns + column)[4 * j];
 #pragma unroll
         for (int i = 0; i < 4; ++i) values[half][i] = biased ? own[i] + (i % 2 ? added.y : added.x) : own[i];
       }
@@ -130,7 +130,8 @@ __device__ __forceinline__ void store_partials(const Sums<Blocks>& sums, float* 
 template <int BlockSize>
 __global__ void __launch_bounds__(BlockSize) add_partials(Outputs out, int m, int n, int split_count, int lanes) {
   const unsigned thread = blockIdx.x * BlockSize + threadIdx.x, item = thread / lanes, width = padded(n);
-  const int row = item / (width / 4), column = item % (width / 4) * 4, first_split = row < m ? thread % lanes : split_count;
+  const int row = item / (width / 4), column = item % (width / 4) * 4;
+  const int first_split = row < m ? thread % lanes : split_count;
   const auto add = [](float4 a, float4 b) { return float4{a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; };
   float values[halves][4];
 #pragma unroll

@@ -101,7 +101,8 @@ __global__ void __launch_bounds__(threads) product(Matrix a, Matrix b, Outputs o
       for (int j = 0; j < blocks; j += 2) {
         const int own = j + matrix / 2;
         const int position = own / (blocks / halves) * tile_columns + column + own % (blocks / halves) * 8;
-        load_matrices<b_has_k_inner>(of_b, lane_row<b_has_k_inner>(stage(step) + a_bytes, position, k + matrix % 2 * 8));
+        const char* slab = stage(step) + a_bytes;
+        load_matrices<b_has_k_inner>(of_b, lane_row<b_has_k_inner>(slab, position, k + matrix % 2 * 8));
 #pragma unroll
         for (int i = 0; i < strips; ++i) {
           multiply(sums[i][j], of_a[i], of_b[0], of_b[1]);

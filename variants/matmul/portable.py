@@ -31,7 +31,7 @@ def portable(case: Case, params: Params) -> Plan:
     require(params.stages >= 2, "one stage loads while another is multiplied")
     require(params.pads in MAY_PAD, "pads is both, a, b or neither")
     for may_pad, is_aligned in zip(MAY_PAD[params.pads], (a_is_aligned, b_is_aligned), strict=True):
-        prefer(may_pad or is_aligned(case) == 0, "an aligned operand is never padded anyway", slowdown=1)
+        prefer(may_pad or not is_aligned(case), "an aligned operand is never padded anyway", slowdown=1)
     stage_bytes = (params.tile_m + params.tile_n) * SLAB_ROW_BYTES
 
     def multiply(product: Product) -> Launch:

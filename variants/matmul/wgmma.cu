@@ -73,7 +73,8 @@ __device__ __forceinline__ void produce(Shared& shared, const CUtensorMap& a, co
   const unsigned same_row = (first_of_each_column & ((1 << cluster_blocks()) - 1)) << blockIdx.x;
   const unsigned same_column = ((1 << gridDim.x) - 1) << blockIdx.y * gridDim.x;
   const Sharers of_a{int(gridDim.y), int(blockIdx.y), gridDim.y > 1 ? same_row : 0, l2_policy(false)};
-  const Sharers of_b{int(gridDim.x), int(blockIdx.x), gridDim.x > 1 ? same_column : 0, l2_policy(tiles.shape.grid_m == 1)};
+  const bool b_is_read_once = tiles.shape.grid_m == 1;
+  const Sharers of_b{int(gridDim.x), int(blockIdx.x), gridDim.x > 1 ? same_column : 0, l2_policy(b_is_read_once)};
   wait_for_previous_kernel();
   tiles.each([&](int index) {
     if (index != blockIdx.z) work = tiles.work(index);
@@ -134,7 +135,9 @@ __device__ __forceinline__ void consume(Shared& shared, float* partials, Tiles t
     wait_for_products<0>(sums);
     release(previous);
 
-    if (tiles.shape.split_count > 1) return store_partials(sums, partials, tiles.shape, tiles.work(index), 16 * warp, 0);
+    if (tiles.shape.split_count > 1) {
+      return store_partials(sums, partials, tiles.shape, tiles.work(index), 16 * warp, 0);
+    }
     const unsigned turn = unsigned(warp) / warps_per_turn, row = unsigned(warp) % warps_per_turn * 16;
     shared.stored[turn].wait_in_block(tiles_done++);
     if (tile_m >= 64 || row < tile_m) shared.staging.put(sums, row, 0);
