@@ -58,7 +58,7 @@ class Autotuner(internals.Autotuner):
         return _WarmedKernel(self, self.fn.warmup(*args, **keywords), keywords)
 
     def _pick(self, key: tuple[Any, ...], args: Sequence[Any], keywords: dict[str, Any]) -> _Pick:
-        from explorer.autotuning.call import Call
+        from explorer.autotuning.call import TritonCall
 
         named = dict(zip(self.arg_names, args, strict=False))
         given = named | {name: each for name, each in keywords.items() if name not in ("grid", "warmup")}
@@ -67,7 +67,7 @@ class Autotuner(internals.Autotuner):
             raise self._conflict(constants, given)
         config, is_final, launch = self.configs[0], True, self.fn.run
         if len(self.configs) > 1 or self.settings.reference:
-            call = Call(self, given, keywords["grid"], internals.pruned_configs(self, named, keywords))
+            call = TritonCall(self, given, keywords["grid"], internals.pruned_configs(self, named, keywords))
             config, is_final = _choose(call)
             if all(each.is_cpu for each in call.tensors):
                 launch = call.kernel.interpret

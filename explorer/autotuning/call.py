@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _DIGEST_LENGTH = 20
 
 
-class Call:
+class TritonCall:
     def __init__(self, tuner: "Autotuner", args: Mapping[str, Any], grid: Any, candidates: list[Any]) -> None:
         """`args` holds the caller's arguments and options by name."""
         self.tuner, self.grid, self.kernel = tuner, grid, Kernel(tuner.fn)

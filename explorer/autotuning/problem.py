@@ -29,7 +29,7 @@ from explorer.model.user_code import blaming_user_code, needed_names
 from explorer.model.variant import Variant
 
 if TYPE_CHECKING:
-    from explorer.autotuning.call import Call
+    from explorer.autotuning.call import TritonCall
 
 # Sound configs round their intermediate values differently, and Triton multiplies float32 as TF32.
 _TOLERANCES = {"float64": 1e-9, "float32": 2e-3, "float16": 1e-2, "bfloat16": 3e-2}
@@ -38,7 +38,7 @@ _UNMOVED = 1 / 16  # Results this near to what their tensors held before could p
 _FACTORS = (0.9, 0.8, 0.55, 0.65, 0.37)  # No product of the first few is the next, so a stale product fails too.
 
 
-def problem_of(call: "Call", inputs_file: Path) -> Problem:
+def problem_of(call: "TritonCall", inputs_file: Path) -> Problem:
     """The call's tensors are saved to the file, which must last as long as the sweep."""
     tuner, settings, case, args = call.tuner, call.tuner.settings, call.case, call.args
     resets = tuner.reset_to_zero or tuner.user_defined_pre_hook or tuner.user_defined_post_hook

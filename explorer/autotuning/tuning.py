@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import torch
 from filelock import FileLock
 
-from explorer.autotuning.call import Call
+from explorer.autotuning.call import TritonCall
 from explorer.autotuning.head_start import COMPILER_MODULES
 from explorer.autotuning.problem import problem_of
 from explorer.backends.triton import internals
@@ -37,14 +37,14 @@ if TYPE_CHECKING:
 _FAULT_ADVICE = "\nThe copies hold only what the tensor arguments span, and no memory that a stored address points to."
 
 
-def tune(call: Call) -> Config:
+def tune(call: TritonCall) -> Config:
     """Of the processes of one job that meet a key together, one tunes and the others take its winner."""
     name = hashlib.sha256(f"{call.digest} {call.case} {call.hardware.name}".encode()).hexdigest()[:16]
     with FileLock(cache_folder() / "locks" / f"autotune-{name}.lock"):
         return call.stored_winner() or _tune(call)
 
 
-def _tune(call: Call) -> Config:
+def _tune(call: TritonCall) -> Config:
     settings = call.tuner.settings
     timeout_s, index = settings.timeout_s, call.device.index or 0
     spec = DeviceSpec(call.hardware.kind, index, timeout_s=timeout_s, compiler_modules=COMPILER_MODULES)
@@ -95,7 +95,7 @@ def _sweep(job: Job, device: Device, timeout_s: float) -> "CaseResult":
 
 
 @contextmanager
-def _warming_triton(call: Call, problem: Problem) -> Iterator[None]:
+def _warming_triton(call: TritonCall, problem: Problem) -> Iterator[None]:
     """A first launch hashes Triton and builds two C modules. That happens here while the worker starts, and the
     worker then finds the modules in Triton's cache."""
     build = problem.lower(problem.bind(call.case, call.hardware), next(iter(call.configs)))

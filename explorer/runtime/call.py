@@ -15,14 +15,14 @@ from explorer.model.problem import Problem
 
 
 @dataclass(frozen=True)
-class Call:
+class CheckedCall:
     case: Case
     device: torch.device
     arguments: dict[str, Any]  # They are in declared order, with None for an output that is yet to be made.
     alignments: dict[str, int]
 
 
-def read_call(problem: Problem, operands: tuple[Any, ...], keywords: Mapping[str, Any]) -> Call:
+def read_call(problem: Problem, operands: tuple[Any, ...], keywords: Mapping[str, Any]) -> CheckedCall:
     arguments = _arguments(problem, operands, keywords)
     tensors = {name: arguments[name] for name in problem.tensors if arguments[name] is not None}
     if not tensors:
@@ -39,7 +39,9 @@ def read_call(problem: Problem, operands: tuple[Any, ...], keywords: Mapping[str
             raise InputError(f"{name} has the shape {tuple(tensor.shape)}, and {case} takes {declared.shape(case)}")
         if tensor.layout != torch.strided or not tensor.is_contiguous():
             raise InputError(f"{name} is not contiguous: pass {name}.contiguous()")
-    return Call(case, device, arguments, {name: alignment_of(tensor.data_ptr()) for name, tensor in tensors.items()})
+    return CheckedCall(
+        case, device, arguments, {name: alignment_of(tensor.data_ptr()) for name, tensor in tensors.items()}
+    )
 
 
 def _arguments(problem: Problem, operands: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from explorer.model.problem import Problem
 from explorer.model.space import NEAREST_LOOKED_AT
 from explorer.model.trial import TrialFailure
 from explorer.results.index import swept_file
-from explorer.runtime.call import Call, read_call
+from explorer.runtime.call import CheckedCall, read_call
 from explorer.runtime.choice import Choice, ChoiceCache, choices, forget_choices
 from explorer.runtime.launcher import Launcher
 from explorer.runtime.prepared import PreparedCall, traits
@@ -98,10 +98,10 @@ class Kernel:
         """A launcher for calls with the same shapes, dtypes, device and alignments. It checks nothing more."""
         return self._launcher(read_call(self.problem, operands, keywords))
 
-    def _launcher(self, call: Call) -> Launcher:
+    def _launcher(self, call: CheckedCall) -> Launcher:
         return self._first_usable(self._bound(call), call.device)
 
-    def _bound(self, call: Call) -> Case:
+    def _bound(self, call: CheckedCall) -> Case:
         if call.device.type == "cuda":
             hardware = driver.describe(call.device.index)
         elif call.device.type == "cpu" and _emulating:

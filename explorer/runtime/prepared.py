@@ -8,7 +8,7 @@ import torch
 from explorer.errors import InputError
 from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import Problem
-from explorer.runtime.call import Call
+from explorer.runtime.call import CheckedCall
 from explorer.runtime.launcher import Launcher
 from explorer.runtime.memory import allocator
 
@@ -22,7 +22,7 @@ def traits(value: Any) -> Any:
 
 
 class PreparedCall:
-    def __init__(self, problem: Problem, call: Call, launcher: Launcher, given: list[str]) -> None:
+    def __init__(self, problem: Problem, call: CheckedCall, launcher: Launcher, given: list[str]) -> None:
         """`given` names what the caller passes, in order. `run` appends the defaults and the new outputs to those."""
         tensors = {name: value for name, value in call.arguments.items() if isinstance(value, torch.Tensor)}
         made = {name: problem.tensors[name] for name in problem.results if name not in tensors}

@@ -232,7 +232,9 @@ class Fixture:
         if isinstance(verdict, bool):
             return None if verdict else "the problem's `check` refuses the results"
         if not isinstance(verdict, str | None):  # A pair such as (False, "why") must not count as true.
-            raise InputError(f"`check` of {self.problem.name} must give True, False, None or a message, not {verdict!r}")
+            raise InputError(
+                f"`check` of {self.problem.name} must give True, False, None or a message, not {verdict!r}"
+            )
         return verdict or None
 
     def _mismatch(self, expected: Expected, actual: torch.Tensor) -> str | None:
