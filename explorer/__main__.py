@@ -11,7 +11,7 @@ _INTERRUPTED = 130
 def main() -> None:
     # A command is mostly imports, whose objects all survive: searching them for cycles took up to 40% of its time.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         _start_worker_early(sys.argv[1:])
         from explorer.cli import app
@@ -22,6 +22,11 @@ def main() -> None:
             raise
         sys.stdout.flush()
         os._exit(_INTERRUPTED)  # All is stored by now, and Python would wait for background imports.
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # Triton would print its frozen objects as leaks.
+        gc.freeze()
 
 
 def _start_worker_early(words: list[str]) -> None:

@@ -18,7 +18,14 @@ from explorer.errors import InputError, did_you_mean, match_name
 from explorer.model.fingerprint import is_old_digest, variant_functions
 from explorer.model.named_files import source_files
 from explorer.model.problem import Family, Problem
-from explorer.model.reloading import BYTECODE_CHECK, edited_modules, hide_namesakes, reload_edited, user_modules
+from explorer.model.reloading import (
+    BYTECODE_CHECK,
+    eager_imports,
+    edited_modules,
+    hide_namesakes,
+    reload_edited,
+    user_modules,
+)
 from explorer.model.user_code import blaming_user_code, is_user_file
 from explorer.model.variant import Variant
 from explorer.paths import VARIANTS, cache_folder, read_file, write_atomically
@@ -193,8 +200,9 @@ def _load_file(path: Path) -> tuple[list[Problem | Family], dict[Path, bytes]]:
     sys.path.insert(0, str(path.parent))
     sys.meta_path.insert(0, BYTECODE_CHECK)
     try:
-        reload_edited(path, content)
-        module = _execute(f"explorer_problem_{hashlib.sha256(bytes(path)).hexdigest()[:12]}", path, content)
+        with eager_imports():
+            reload_edited(path, content)
+            module = _execute(f"explorer_problem_{hashlib.sha256(bytes(path)).hexdigest()[:12]}", path, content)
     finally:
         sys.meta_path.remove(BYTECODE_CHECK)
         # Forget the modules beside it, so that an edit is seen next time and two problems may each have a `helpers`.

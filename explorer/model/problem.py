@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from explorer.errors import InputError, match_name
 from explorer.model.arguments import Scalar, Tensor
@@ -26,7 +26,6 @@ from explorer.model.work import UNIT, Work
 if TYPE_CHECKING:
     from explorer.build.interface import Build
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 TAKEN_BY_CASE = {each.name for each in fields(Case)} | {*vars(Case), "case", "device"}
 MAJORITY = "majority"
@@ -156,7 +155,7 @@ class Problem:
         if not self.results:
             raise InputError(f"{self.name} needs an Output or an InPlace argument")
 
-    def variant(
+    def variant[Function: Callable[..., Any]](
         self,
         source: Any,
         params: Mapping[str, Iterable[Value] | Value] | None = None,

@@ -32,6 +32,7 @@ def reachable(root: Any) -> Iterator[Any]:
     stack = [root]
     while stack:
         value = stack.pop()
+        value = value.resolve() if type(value).__name__ == "lazy_import" else value
         if id(value) in seen:
             yield f"as {seen[id(value)][0]}"
             continue
@@ -171,10 +172,11 @@ def _array_bytes(array: Any) -> bytes:
 
 
 def _is_written(member: Any) -> bool:
-    """It is False for the methods that a dataclass or a named tuple generates."""
+    """It is False for the methods that a dataclass or a named tuple generates, and for what evaluates annotations."""
     if not isinstance(member, FunctionType | staticmethod) or not is_users(method := inspect.unwrap(member)):
         return False
-    return not method.__code__.co_qualname.startswith(("__create_fn__", "<lambda>"))
+    name = method.__code__.co_qualname
+    return not (name.startswith(("__create_fn__", "<lambda>")) or name.endswith("__annotate__"))
 
 
 def _is_special(name: str) -> bool:

@@ -4,7 +4,8 @@ import importlib
 import marshal
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -89,3 +90,23 @@ def _check_bytecode(name: str, path: Any = None, target: object = None) -> None:
 
 # It goes at the head of `sys.meta_path`, and finds nothing itself.
 BYTECODE_CHECK: Any = SimpleNamespace(find_spec=_check_bytecode)
+
+
+@contextmanager
+def eager_imports() -> Iterator[None]:
+    """A `lazy import` of a module beside a problem must run while that folder is on the path."""
+    if not hasattr(sys, "set_lazy_imports_filter"):  # The GPU tests also run under Python 3.12.
+        yield
+        return
+
+    def stays_lazy(importer: str | None, *_: object) -> bool:
+        """Libraries rely on theirs to break import cycles."""
+        file = getattr(sys.modules.get(importer or ""), "__dict__", {}).get("__file__")
+        return not (file and is_user_file(file))
+
+    before = sys.get_lazy_imports_filter()
+    sys.set_lazy_imports_filter(stays_lazy)
+    try:
+        yield
+    finally:
+        sys.set_lazy_imports_filter(before)

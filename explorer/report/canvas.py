@@ -61,7 +61,7 @@ class Canvas:
     def add_dots(self, points: Sequence[tuple[float, float]], series: int, subjects: Sequence[Subject]) -> None:
         pixels = self._place(points)
         _, distinct = np.unique(np.round(np.divide(pixels, DOT_PITCH)), axis=0, return_index=True)
-        self.dots.append((series, [(pixels[index], subjects[index]) for index in distinct]))
+        self.dots.append((series, [(pixels[index], subjects[index]) for index in distinct.tolist()]))
 
     def add_curve(self, points: Sequence[tuple[float, float]], series: int, subjects: Sequence[Subject]) -> None:
         self.add_line(points, f"c{series % COLOURS}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, cast
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from explorer.results.schema import Row
     from explorer.results.standing import Standing
 
-T = TypeVar("T", bound="Best | Failures")
 FORMAT = 1
 MAX_BYTES = 64 << 20
 # These keys are written only where they have a value.
@@ -197,7 +196,7 @@ def was_wrong(source: Best, config: Config, failures: Iterable[Failures]) -> boo
     return any(each.lists(config) and not each.superseded for each in own)
 
 
-def with_definition(entry: T, definition: str) -> T:
+def with_definition[T: Best | Failures](entry: T, definition: str) -> T:
     return cast(T, entry.model_copy(update={"definition": definition}))
 
 
@@ -237,7 +236,7 @@ def _add_case(index: Index, standing: "Standing | None", rows: Sequence["Row"]) 
     unsafe = {row.config for row in rows if row.status in UNSAFE}
     moved = _moved(case.problem, [*index.configs, *index.failures], lambda: [row.source_digest for row in rows])
 
-    def taken_over(entry: T) -> T:
+    def taken_over[T: Best | Failures](entry: T) -> T:
         has_moved_here = case.definition and entry.problem == case.problem and entry.definition in moved
         return with_definition(entry, case.definition) if has_moved_here else entry
 

@@ -20,7 +20,7 @@ from explorer.model.fingerprint import is_same_source, variant_digests
 from explorer.model.hardware import DeviceKind
 from explorer.model.problem import Problem
 from explorer.results.failures import Failures
-from explorer.results.index import Best, T, read_index, read_user_index, usable_by, was_wrong, with_definition
+from explorer.results.index import Best, read_index, read_user_index, usable_by, was_wrong, with_definition
 from explorer.results.nearness import OTHER_DEVICE, kind_distance, shape_distance, sizes_of
 
 MOST_CACHED = 4096
@@ -174,7 +174,7 @@ def _tuned() -> TunedConfigs:
     return TunedConfigs(map(_from_anywhere, index.configs), map(_from_anywhere, index.failures), f"the best in {named}")
 
 
-def _from_anywhere(entry: T) -> T:
+def _from_anywhere[T: Best | Failures](entry: T) -> T:
     """A file that the user names may be another machine's index, whose paths mean nothing here."""
     path = Path(entry.definition)
     return with_definition(entry, path.name) if path.is_absolute() and not path.exists() else entry

@@ -120,6 +120,8 @@ def test_a_check_that_gives_no_verdict_passes_nothing():
 
 def test_tensor_core_code_with_no_reference_is_compiled_and_not_run():
     problem = halving([SOUND])
-    Path("halve.cu").write_text(CUDA.replace("  float value", '  asm volatile("prefetch.global.L2 [%0];" :: "l"(x));\n  float value'))
+    Path("halve.cu").write_text(
+        CUDA.replace("  float value", '  asm volatile("prefetch.global.L2 [%0];" :: "l"(x));\n  float value')
+    )
     _, out, error = run("check", problem, "--device", "cpu", "--shape", 64)
     assert "was not run" in out and not error

@@ -60,6 +60,12 @@ EDITS = {
     "namespace package": ("from aid import sub", "getattr(sub, 'K')", {"aid/sub.py": "K = @"}),
     "helper's base class": ("from aid import B\nclass C(B): pass", "C().K", {"aid.py": "class B:\n    K = @"}),
     "late import": (LATE.format("aid"), "late()", {"aid.py": "from b import K", "b.py": "K = @"}),
+    "lazy import": ("lazy import aid", "aid.K", {"aid.py": "K = @"}),
+    "helper's lazy import": (
+        "import aid",
+        "aid.k()",
+        {"aid.py": "lazy from b import K\ndef k(): return K", "b.py": "K = @"},
+    ),
     "text file": ("", "float((HERE / 'k.txt').read_text())", {"k.txt": "@"}),
     "file in a folder": ("", "float(open(HERE / 'in' / f'k{len(x)}.txt').read())", {"in/k8.txt": "@"}),
 }

@@ -1,5 +1,7 @@
 """Problems as people write them: each spelling works, and each slip is named."""
 
+import re
+
 import pytest
 from user_files import run, write_problem
 
@@ -55,9 +57,9 @@ def test_zero_of_a_name_points_at_its_line():
     assert code == 2 and "scale.py:8" in printed and "Zero(case.y)" in printed
 
 
-def test_host_code_points_to_tune_file():
-    code, printed = check(cuda="#include <torch/extension.h>\n" + CUDA)
-    assert code == 1 and "scale.cu(1)" in printed and "tune-file" in printed
+def test_a_missing_header_is_named_with_its_line():
+    code, printed = check(cuda="#include <nowhere/gone.h>\n" + CUDA)
+    assert code == 1 and re.search(r"scale\.cu[(:]1\b.*nowhere/gone\.h", printed)
 
 
 @pytest.mark.parametrize(

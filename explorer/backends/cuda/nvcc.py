@@ -204,9 +204,7 @@ def _nvcc(unit: Unit, line_info: bool, folder: str, *arguments: str | Path) -> s
     given = "\n".join(unit.flags)
     suffixed = re.search(rf"{unit.arch}[af]\b", " ".join(_ARCH_FLAG.findall(given)))
     arch, flags = suffixed[0] if suffixed else unit.arch, filter(None, _ARCH_FLAG.sub("", given).split("\n"))
-    # torch builds its own extensions as C++20.
-    standard = "c++20" if any(each.parts[-2:] == ("torch", "include") for each in unit.include_dirs) else "c++17"
-    options = [f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}", f"-std={standard}", *_OPTIONS]
+    options = [f"-gencode=arch={arch.replace('sm', 'compute')},code={arch}", f"-std={unit.default_standard}", *_OPTIONS]
     options += [f"-I{_linked(each, folder)}" for each in unit.include_dirs]
     # If nvcc's own headers were named here too, g++ would move them behind those of another version.
     others = (each for each in library_include_dirs() if each.resolve() != (_home() / "include").resolve())

@@ -37,6 +37,11 @@ class Unit:
     def digest(self) -> str:
         return hashlib.sha256(repr(self).encode()).hexdigest()
 
+    @property
+    def default_standard(self) -> str:
+        """torch's headers need C++20."""
+        return "c++20" if any(each.parts[-2:] == ("torch", "include") for each in self.include_dirs) else "c++17"
+
     def name_expressions(self) -> tuple[dict[str, tuple[str, str]], dict[str, tuple[str, str]]]:
         """For each kernel, and then each variable, two addresses whose mangled names give its symbol and its types."""
         kernels = {name: (name, probe_expression(name)) for name in self.kernels}

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
 from typing import Any
@@ -48,6 +49,7 @@ class TritonBuild(Build):
         target = self._hardware.arch, self._hardware.shared_per_block
         if pooled:
             internals.assume_gpu(self._hardware.arch)
+            warnings.simplefilter("ignore")  # Each compiler would repeat what the caller's own launch says once.
         _, compiles = pickle.loads(self._pickled)
         try:
             with redirect_stdout(io.StringIO()) if pooled else nullcontext():  # A failed ptxas prints its whole input.

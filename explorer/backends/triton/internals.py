@@ -130,7 +130,7 @@ def specialisation(function: Any, arch: int, args: Sequence[Any]) -> list[tuple[
     binders = vars(function).setdefault("_explorer_binders", {})
     if arch not in binders:
         binders[arch] = create_function_from_signature(function.signature, function.params, make_backend(_target(arch)))
-    return binders[arch](*args)[1]
+    return binders[arch](**dict(zip(function.arg_names, args, strict=True)))[1]
 
 
 def settings() -> object:
@@ -161,8 +161,10 @@ def compile_kernel(
     parsed, signature, constants, attributes = function._pack_args(backend, keywords, bound, specialised, None)
     kind = import_module("triton.experimental.gluon._runtime").GluonASTSource if function.is_gluon() else ASTSource
 
-    def refuse_early(_: object, stages: dict[str, Any], *__: object) -> None:
+    def refuse_early(_: object = None, stages: dict[str, Any] | None = None, *__: object) -> Any:
         """The tiles that cannot fit are those that would take longest to assemble."""
+        if stages is None:  # Triton asks what the hook adds to its cache key, and the binary is the same without it.
+            return "", ""
         make_ptx = stages["ptx"]
 
         def make_ptx_if_it_fits(module: Any, metadata: dict[str, Any]) -> Any:
@@ -194,7 +196,7 @@ def compile_kernel(
 
 
 class LoadedKernel:
-    """A binary on torch's current GPU. Triton never unloads one."""
+    """A binary on torch's current GPU."""
 
     def __init__(self, binary: Binary) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -202,7 +204,7 @@ class LoadedKernel:
             for name, path in paths.items():
                 path.write_bytes(binary.files[name])
             kernel = CompiledKernel(SimpleNamespace(signature=binary.signature), paths, binary.hash)
-        self._launcher = kernel.run
+        self._kernel, self._launcher = kernel, kernel.run  # Triton unloads a kernel when its object goes.
         self._handles = kernel.function, kernel.packed_metadata, None, None, None  # The last three are for profilers.
         self.function, self.threads = kernel.function, kernel.metadata.num_warps * WARP_SIZE
 
@@ -225,11 +227,11 @@ def interpret(function: Any, grid: Sequence[int], args: Sequence[Any]) -> None:
             patches.set_attr(kind, "__call__", lambda each, /, *args, **named: _rewritten(each)(*args, **named))
         patches.set_attr(tl.tensor, "__index__", lambda each: int(each.handle.data.item()))  # NumPy 2.4 needs `item`.
         given = zip(function.params, args, strict=True)
-        args = [arg if each.is_constexpr else _as_interpreted(arg) for each, arg in given]
+        named = {each.name: arg if each.is_constexpr else _as_interpreted(arg) for each, arg in given}
         interpreter.interpreter_builder.set_grid_dim(*grid)
         for place in itertools.product(*map(range, grid)):
             interpreter.interpreter_builder.set_grid_idx(*place)
-            function(*args)
+            function(**named)
     finally:
         patches.restore()
 

@@ -49,7 +49,7 @@ def is_served(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
 
 
 def is_left_to_torch(x: Tensor, weight: Tensor, activation: str | None) -> bool:
-    """Whether an earlier call with these sizes went to cuBLAS. Most calls end here, so it asks little of the tensors."""
+    """Whether an earlier call with these sizes went to cuBLAS. Most calls end here, so it must be quick."""
     return (x.shape, x.stride(), weight.shape, weight.stride(), activation) in _left_to_torch
 
 

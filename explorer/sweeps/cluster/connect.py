@@ -25,9 +25,11 @@ def open_cluster(
         raise Unavailable("a sweep on several GPUs needs Dask: install explorer's `cluster` extra")
     from distributed import Client
 
+    from explorer.sweeps.cluster import tls
     from explorer.sweeps.cluster.local import gpu_environments, local_cluster
     from explorer.sweeps.cluster.session import Cluster
 
+    tls.dask_setup()
     with ExitStack() as stack:
         address = stack.enter_context(local_cluster(gpu_environments(gpus))) if scheduler is None else scheduler.strip()
         if not address.rpartition("://")[2].rpartition(":")[0]:  # Dask would start a cluster, or pick a host.

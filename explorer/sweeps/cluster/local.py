@@ -13,8 +13,10 @@ from contextlib import contextmanager
 from explorer.build.pool import compiler_count
 from explorer.errors import ExplorerError
 from explorer.processes import ChildDied, spawn_under
+from explorer.sweeps.cluster import tls
 
 LOOPBACK = "127.0.0.1"
+START_SECONDS = 120
 
 
 def gpu_environments(count: int) -> list[dict[str, str]]:
@@ -30,15 +32,16 @@ def local_cluster(environments: Sequence[Mapping[str, str]]) -> Iterator[str]:
     """Starts a worker with each environment, and gives the scheduler's address."""
     import dask
 
-    tls = _one_time_tls()
+    keys = _one_time_tls()
+    tls.dask_setup()
     with (
         tempfile.TemporaryDirectory(prefix="explorer-dask-", ignore_cleanup_errors=True) as scratch,
-        dask.config.set(tls),
+        dask.config.set(keys),
     ):
         host = spawn_under([], {"DASK_TEMPORARY_DIRECTORY": scratch})
         try:
             try:
-                host.create(f"{__name__}:ClusterProcess", environments, tls)
+                host.create(f"{__name__}:ClusterProcess", environments, keys)
                 address = host.call("address")
             except (ChildDied, RuntimeError) as error:
                 raise ExplorerError(f"the local Dask cluster could not start: {error}") from None
@@ -57,14 +60,20 @@ def _one_time_tls() -> dict[str, str]:
 
 
 class ClusterProcess:
-    def __init__(self, environments: Sequence[Mapping[str, str]], tls: Mapping[str, str]) -> None:
+    def __init__(self, environments: Sequence[Mapping[str, str]], keys: Mapping[str, str]) -> None:
         import dask
         from distributed import Nanny, Scheduler, SpecCluster
 
         # Without routes, the HTTP server that every Dask node starts serves nothing.
-        dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": [], **tls})
+        dask.config.set({"distributed.scheduler.http.routes": [], "distributed.worker.http.routes": [], **keys})
+        tls.dask_setup()
         listening = {"host": LOOPBACK, "protocol": "tls", "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
-        worker = listening | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
+        worker = listening | {
+            "nthreads": 1,
+            "memory_limit": 0,
+            "silence_logs": logging.ERROR,
+            "preload": [tls.__name__],
+        }
         self._count = len(environments)
         self._cluster = SpecCluster(
             workers={f"gpu{n}": {"cls": Nanny, "options": worker | {"env": env}} for n, env in enumerate(environments)},
@@ -73,5 +82,5 @@ class ClusterProcess:
         )
 
     def address(self) -> str:
-        self._cluster.wait_for_workers(self._count)
+        self._cluster.wait_for_workers(self._count, timeout=START_SECONDS)
         return self._cluster.scheduler_address

@@ -81,7 +81,7 @@ def compile_unit(unit: Unit, for_gpu: Binary, sanitize: bool = False) -> Binary:
 def _compile_unit(unit: Unit, for_gpu: Binary, sanitize: bool) -> Binary:
     scheduler = kept(cache_key(identity()), _compile_scheduler)
     started = time.perf_counter()
-    standard = re.findall(r"-std[= ](c\+\+\d+)", " ".join(unit.flags)) or ["c++17"]
+    standard = re.findall(r"-std[= ](c\+\+\d+)", " ".join(unit.flags)) or [unit.default_standard]
     common = [*_COMMON, *(_HOST_CODE if for_gpu.has_host_code else _DEVICE_CODE), f"-std={standard[-1]}", "-xc++"]
     text = _preprocess(unit, common, for_gpu.has_host_code)
     flags = [*common, "-fpreprocessed", *_LIKE_A_GPU, *_LIBRARY, *(_SANITIZE if sanitize else ["-Wl,-z,defs"])]

@@ -38,7 +38,7 @@ from explorer.model.trial import Status, TrialFailure
 
 _STACK_BYTES = 2 * MAX_FRAME_BYTES + 320  # The 320 bytes spread the tops of the stacks over the CPU's cache sets.
 _MAX_BLOCKS_PER_SM = 32
-_MAP_NORESERVE = 0x4000  # The mmap module names it only from Python 3.13.
+_MAP_NORESERVE = 0x4000  # The mmap module names it only from Python 3.13, and the GPU tests run under 3.12.
 _FAILURES = {1: Status.CRASHED, 2: Status.LAUNCH_ERROR, 3: Status.TIMEOUT}  # The keys are scheduler/state.h's Result.
 _ONE_LAUNCH = threading.Lock()  # Launches share the stacks and the signal handlers.
 # These two mirror `explorer_launcher` and `Property` in include/emulator/runtime.h.
