@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from explorer.errors import InputError, did_you_mean, match_name
@@ -137,6 +138,15 @@ def definition_of(problem: Problem) -> str:
     return defined_in[problem]
 
 
+def backward_of(problem: Problem) -> Any:
+    """The problem or function that gives its gradients. A name is looked for beside its file first."""
+    if not isinstance(problem.backward, str):
+        return problem.backward
+    home = Path(definition_of(problem))
+    beside = str((home.parent if home.is_file() else home) / problem.backward)
+    return find_problem(beside if definition_path(beside) else problem.backward)
+
+
 def has_moved(definition: str, digests: Collection[str], digests_here: Callable[[], Iterable[str]]) -> bool:
     """Whether results of a problem that is no longer where it was belong to another problem of that name. They do
     if they share a source with it, or are too old to tell."""
@@ -258,6 +268,9 @@ def _load_problem(path: Path, name: str | None) -> Problem:
             f"{path} defines no explorer.Problem. "
             "For a KernelBench or GPU MODE file, see `explorer tune-file` and `explorer new --from`"
         )
+    backwards = [each.backward for each in definitions if isinstance(each, Problem) and each.backward in definitions]
+    if name is None and len(forwards := [each for each in definitions if each not in backwards]) == 1:
+        names = _names(forwards[0])
     if name is None and len(names) > 1:
         raise InputError(f"{path} defines {', '.join(names)}: name one, as in {path.name}:{names[0]}")
     problem = _first_named(definitions, name or names[0])
@@ -265,5 +278,7 @@ def _load_problem(path: Path, name: str | None) -> Problem:
     assert problem
     if not problem.variants:
         raise InputError(f"{problem.name} has no variant: decorate a launch plan with its `variant`")
-    _loaded[problem], defined_in[problem] = PackedProblem(problem.name, path, files), str(path)
+    for each in (problem, *backwards):
+        if isinstance(each, Problem):
+            _loaded[each], defined_in[each] = PackedProblem(each.name, path, files), str(path)
     return problem

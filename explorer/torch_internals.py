@@ -13,12 +13,20 @@ from torch.autograd.function import _SingleLevelFunction
 
 SingleLevelFunction = _SingleLevelFunction
 below_autograd = torch._C._AutoDispatchBelowAutograd
+scoped_library = torch.library._scoped_library
+profiled_range = torch._C._profiler._RecordFunctionFast  # Unlike `record_function`, it calls no op.
 forward_grad_enabled = forward_ad._set_fwd_grad_enabled
 
 # The public forms of these three take longer than a launch. A CPU build of torch lacks them.
 current_raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 current_device_index: Any = getattr(torch._C, "_cuda_getDevice", None)
 empty_on_current_device: Any = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
+
+def constant_when_compiled[Function](function: Function) -> Function:
+    """torch.compile calls it once, and keeps the result. The public decorator imports the compiler, which is slow."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def is_forward_mode() -> bool:
@@ -33,6 +41,15 @@ def is_intercepted() -> bool:
         or forward_ad._current_level >= 0
         or _is_tracing()
     )
+
+
+def is_in_backward() -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def profiled_events(profile: Any) -> list[Any]:
+    """The profiler's own records. Its public list of events takes tens of times longer to build."""
+    return list(profile.profiler.kineto_results.events())
 
 
 @contextmanager

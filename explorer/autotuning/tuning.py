@@ -1,11 +1,9 @@
 """Sweeps a call's configs on copies of its tensors, and remembers the winner."""
 
-import hashlib
 import shlex
 import sys
 import tempfile
 import threading
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
@@ -13,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
-from filelock import FileLock
 
 from explorer.autotuning.call import TritonCall
 from explorer.autotuning.head_start import COMPILER_MODULES
@@ -26,7 +23,7 @@ from explorer.measure.opening import open_device
 from explorer.model.config import Config
 from explorer.model.problem import MAJORITY, NoMajority, Problem
 from explorer.model.trial import Status, differing_output
-from explorer.paths import cache_folder, results_folder
+from explorer.runtime.tuning import sweep_and_remember, tuning_lock
 from explorer.sweeps.proposals import give_head_start
 from explorer.sweeps.request import Job
 from explorer.units import duration
@@ -38,9 +35,7 @@ _FAULT_ADVICE = "\nThe copies hold only what the tensor arguments span, and no m
 
 
 def tune(call: TritonCall) -> Config:
-    """Of the processes of one job that meet a key together, one tunes and the others take its winner."""
-    name = hashlib.sha256(f"{call.digest} {call.case} {call.hardware.name}".encode()).hexdigest()[:16]
-    with FileLock(cache_folder() / "locks" / f"autotune-{name}.lock"):
+    with tuning_lock((call.digest, str(call.case), call.hardware.name)):
         return call.stored_winner() or _tune(call)
 
 
@@ -73,19 +68,11 @@ def _tune(call: TritonCall) -> Config:
 
 
 def _sweep(job: Job, device: Device, timeout_s: float) -> "CaseResult":
-    """These imports are slow, so they wait until the compiles have begun."""
-    from explorer.results.index import remember
-    from explorer.runtime.choice import forget_choices, tuned_configs
-    from explorer.sweeps.case_sweep import Run
     from explorer.sweeps.progress import ProgressDisplay
-    from explorer.sweeps.session import sweep_jobs
 
-    run = Run(uuid.uuid4().hex, timeout_s=timeout_s, known=tuned_configs())
-    with closing(ProgressDisplay(quiet=False)) as progress:
-        # Stored trials of this key may have had other tensors, so none is reused.
-        (result,) = sweep_jobs([job], device, run, results_folder(), progress, fresh=True)
-    remember(result.standing, result.trials)
-    forget_choices()
+    progress = ProgressDisplay(quiet=False)
+    # Stored trials of this key may have had other tensors, so none is reused.
+    result = sweep_and_remember(job, device, timeout_s, progress, fresh=True)
     if standing := result.standing:
         failed = Counter(row.status for row in result.trials if not row.is_right)
         counts = "".join(f", {count} {status}" for status, count in failed.most_common())

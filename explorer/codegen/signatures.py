@@ -34,7 +34,7 @@ class SampleCall:
     @cached_property
     def bound(self) -> Case:
         problem = self.signature.problem
-        return problem.bind(self.case, self.hardware, dict.fromkeys(problem.tensors, self.alignment))
+        return problem.bind(self.case, self.hardware, dict.fromkeys(problem.tensors, self.alignment), strides={})
 
     @cached_property
     def sizes(self) -> dict[str, Any]:
@@ -90,7 +90,8 @@ class Signature:
         return types | dict.fromkeys(self.sizes, "long long")
 
     def traced_case(self, path: ExecutionPath, sample: SampleCall) -> Case:
-        """The sample's case with symbols for its sizes, its tensors' alignments and the GPU's properties."""
+        """The sample's case with symbols for its sizes, its tensors' alignments and the GPU's properties.
+        An export takes contiguous tensors, whichever layout its configs were tuned on."""
         for name in self.sizes[self.rank :]:
             path.assume(path.wrap(size_variable(name)) == sample.sizes[name], f"it was built for another {name}")
         gpu = {name: path.wrap(variable(f"gpu.{name}", 1, LARGEST)) for name in GPU_PROPERTIES}
@@ -99,7 +100,7 @@ class Signature:
             for name in self.problem.tensors
         }
         return self.problem.bind(
-            self._open_case(path, sample.case.options), replace(sample.hardware, **gpu), alignments
+            self._open_case(path, sample.case.options), replace(sample.hardware, **gpu), alignments, strides={}
         )
 
     def _open_case(self, path: ExecutionPath, options: Mapping[str, Any]) -> Case:

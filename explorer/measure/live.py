@@ -109,16 +109,14 @@ class LiveDevice(Device):
         aligned = {config: self._build(config) for config in configs}
         itemsizes = {name: DTYPES[tensor.dtype(self._case)].size for name, tensor in self._problem.tensors.items()}
         off_alignment = self._problem.bind(self._case, self.hardware, itemsizes)
-        shifted = {
-            config: self._build(config, off_alignment)
-            for config in configs
-            if self._problem.variants[config.variant].alignment < MAX_ALIGNMENT
-            and self._problem.why_illegal(off_alignment, config) is None
-        }
-        for build in (*aligned.values(), *shifted.values()):
-            self._pool.submit(build)
-        passes = [(InputSet(name), aligned) for name in self._opened.result().every]
-        passes.append((InputSet(shifted=True), shifted))
+        shiftable = [each for each in configs if self._problem.variants[each.variant].alignment < MAX_ALIGNMENT]
+        others = [(InputSet(shifted=True), self._legal_builds(shiftable, off_alignment))]
+        for other in self._problem.in_other_layouts(self._case):
+            others.append((InputSet(case=other), self._legal_builds(configs, self._problem.bind(other, self.hardware))))
+        for builds in (aligned, *(builds for _, builds in others)):
+            for build in builds.values():
+                self._pool.submit(build)
+        passes = [*((InputSet(name), aligned) for name in self._opened.result().every), *others]
         outcomes = dict.fromkeys(configs, Outcome(Status.OK))
         for together in _by_process(aligned):
             for inputs, builds in passes:  # This loop is the outer one, since a huge input set is slow to make.
@@ -196,6 +194,9 @@ class LiveDevice(Device):
 
     def _build(self, config: Config, bound: Case | None = None) -> Build:
         return self._problem.lower(bound or self._bound, config, bool(self._spec.sanitizer))
+
+    def _legal_builds(self, configs: Iterable[Config], bound: Case) -> dict[Config, Build]:
+        return {each: self._build(each, bound) for each in configs if self._problem.why_illegal(bound, each) is None}
 
     def _open(self, stand_in: Future[Any] | None, opening: tuple[Any, ...], digest: object) -> SetNames:
         try:

@@ -12,8 +12,8 @@ Dimension = str | int | Callable[[Case], int | Sequence[int]]
 
 
 class Tensor:
-    """A contiguous tensor. A dimension is an axis or option name, a number, or a function of the case that gives one
-    size or several. The dtype is the case's unless it is given, also as a function of the case."""
+    """A dimension is an axis or option name, a number, or a function of the case that gives one size or several.
+    The dtype is the case's unless it is given, also as a function of the case."""
 
     reads = True
     writes = True
@@ -24,11 +24,13 @@ class Tensor:
         dtype: object = None,
         optional: bool = False,
         checked: bool = True,
+        strided: bool = False,
     ) -> None:
         self.dimensions: Sequence[Dimension] = [each for group in dimensions for each in as_list(group)]
         self.declared_dtype = dtype
         self.optional = optional  # An optional tensor may be None, which the kernel sees as a null pointer.
         self.checked = checked  # Some results rightly depend on the config, as partial sums do.
+        self.strided = strided  # The plan then reads the strides, and other tensors are contiguous.
 
     def shape(self, case: Case) -> Shape:
         sizes: list[int] = []

@@ -52,6 +52,13 @@ def problem_digest(problem: Problem) -> str | None:
     return None if digest.endswith(UNKNOWN_FILES) else digest
 
 
+def interface_digest(problem: Problem, backward: Any) -> str:
+    """A short digest of what a compiled program relies on: a call's arguments, and how its gradients are computed."""
+    problems = [each for each in (problem, backward) if isinstance(each, Problem)]
+    parts = [(each.axes, each.arguments, each.options, each.fold) for each in problems]
+    return _digest([parts, None if backward in problems else backward], _home(problem), edited_modules())[:8]
+
+
 def is_old_digest(digest: str) -> bool:
     return len(digest) == _OLD_LENGTH
 

@@ -1,6 +1,5 @@
 """The launches that make one call. The GPU worker, the emulator, the runtime and the exports all follow this plan."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +10,7 @@ from explorer.errors import InputError
 from explorer.model.config import Value, plain
 from explorer.model.dtypes import DTYPES, dtype_name
 from explorer.model.hardware import Hardware
+from explorer.model.layouts import dense_strides
 
 MAX_ALIGNMENT = 16
 MAX_THREADS = 1024
@@ -92,6 +92,11 @@ class Pointer:
     alignment: int
     shape: tuple[int, ...] = ()
     dtype: str = "uint8"
+    given_strides: tuple[int, ...] | None = field(default=None, repr=False)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.given_strides or dense_strides(self.shape)
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,7 @@ class TensorMap:
         if isinstance(tensor, Pointer):
             dtype = dtype or tensor.dtype
             if sizes is None and DTYPES[dtype_name(dtype)].size == DTYPES[tensor.dtype].size:
-                sizes = tensor.shape
+                sizes, strides = tensor.shape, tensor.given_strides if strides is None else strides
         if not isinstance(tensor, Pointer | Workspace) or sizes is None or dtype is None:
             raise TypeError(
                 "TensorMap takes a tensor of the case. A Workspace, or another element size, needs `sizes` and `dtype`"
@@ -157,7 +162,7 @@ class TensorMap:
         self.tensor, self.dtype, self.swizzle = tensor, dtype_name(dtype), plain(swizzle)
         self.box, self.sizes = tuple(map(plain, box)), tuple(map(plain, sizes))
         if strides is None:
-            strides = [math.prod(self.sizes[axis + 1 :]) for axis in range(len(self.sizes))]
+            strides = dense_strides(self.sizes)
         if not 1 <= len(self.box) == len(self.sizes) == len(strides) <= 5:
             raise TypeError(f"the TensorMap of {tensor.name} needs as many sizes as strides and box sides, from 1 to 5")
         if self.swizzle not in SWIZZLES:

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from types import NoneType
@@ -15,8 +15,9 @@ from explorer.errors import InputError, match_name
 from explorer.model.arguments import Scalar, Tensor
 from explorer.model.case import Case, Shape, as_list, parse_shape, shape_text
 from explorer.model.config import Config, Value, plain
-from explorer.model.dtypes import dtype_name
+from explorer.model.dtypes import DTYPES, dtype_name
 from explorer.model.hardware import Hardware
+from explorer.model.layouts import CONTIGUOUS, LAYOUTS
 from explorer.model.plan import MAX_ALIGNMENT, Illegal, Number, Pointer, require
 from explorer.model.space import Space
 from explorer.model.user_code import blaming_user_code, needed_names
@@ -82,6 +83,10 @@ class Option:
         return int(text)
 
 
+def layout_option(name: str) -> str:
+    return f"{name}_layout"
+
+
 Maker = Inputs | Callable[[Case], Any]
 
 # Most fields are first used in the worker, where a slip would be hard to trace.
@@ -124,6 +129,7 @@ class Problem:
     borrows_within: float = math.inf
     model_arguments: Mapping[str, Any] = field(default_factory=dict)  # KernelBench's model is constructed with these.
     harness: Any = None  # A contest's task has here the rules by which that contest calls a file.
+    backward: "Problem | str | Callable[..., Any] | None" = None
     variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -136,13 +142,24 @@ class Problem:
             raise InputError(f"{self.name}: `reference` must be a function, None or {MAJORITY!r}")
         self.axes = as_list(self.axes)
         self.dtypes = [dtype_name(dtype) for dtype in as_list(self.dtypes)]
-        self.options = {name: Option.of(name, given) for name, given in self.options.items()}
         shapes = as_list(self.shapes)
         is_one = len(self.axes) > 1 and all(isinstance(plain(size), int) for size in shapes)
         self.shapes = [parse_shape(shape) for shape in ([shapes] if shapes and is_one else shapes)]
         for name, argument in self.arguments.items():
             if not isinstance(argument, Tensor | Scalar):
                 raise InputError(f"{self.name}: {name} must be an Input(...), Output(...), InPlace(...) or Scalar(...)")
+            if isinstance(argument, Tensor) and argument.writes and argument.strided:
+                raise InputError(f"{self.name}: only an Input can be strided, and {name} is written")
+        layouts = {layout_option(name): list(LAYOUTS) for name in self.strided}
+        self.options = {name: Option.of(name, given) for name, given in {**layouts, **self.options}.items()}
+        for name in layouts:
+            for layout in self.options[name].allowed:
+                if layout not in LAYOUTS:
+                    raise InputError(f"{self.name}: {name} can be {', '.join(LAYOUTS)}, and not {layout!r}")
+        if not (isinstance(self.backward, Problem | str | None) or callable(self.backward)):
+            raise InputError(f"{self.name}: `backward` must be a problem, its name or a function")
+        if self.backward and any(each.reads and each.writes for each in self.tensors.values()):
+            raise InputError(f"{self.name} changes a tensor in place, so it can have no `backward`")
         self.family = self.family or self.name
         names = [*self.axes, *self.options, *self.arguments]
         for name in names:
@@ -184,16 +201,20 @@ class Problem:
 
         return register
 
-    @property
+    @cached_property
     def tensors(self) -> dict[str, Tensor]:
         return {name: argument for name, argument in self.arguments.items() if isinstance(argument, Tensor)}
 
-    @property
+    @cached_property
+    def strided(self) -> list[str]:
+        return [name for name, argument in self.arguments.items() if isinstance(argument, Tensor) and argument.strided]
+
+    @cached_property
     def operands(self) -> list[str]:
         """What a caller passes, in order: inputs, in-place tensors and scalars."""
         return [name for name, argument in self.arguments.items() if isinstance(argument, Scalar) or argument.reads]
 
-    @property
+    @cached_property
     def results(self) -> list[str]:
         """What a call returns, in order: outputs and in-place tensors."""
         return [name for name, tensor in self.tensors.items() if tensor.writes]
@@ -208,12 +229,16 @@ class Problem:
     @property
     def work_parameters(self) -> dict[str, Value]:
         """The parameters that the reference or `flops` takes, each with its first value."""
+        lists = (item for variant in reversed(self.variants.values()) for item in variant.params.items())
+        return {name: values[0] for name, values in lists if name in self._other_names} if self._other_names else {}
+
+    @cached_property
+    def _other_names(self) -> set[str]:
+        """What the reference and `flops` take beside the arguments. Reading a signature would slow each new shape."""
         taken = needed_names(self.reference)
         if self.arguments.keys().isdisjoint(taken):  # It gets the operands in order, under names of its own.
             taken = taken[len(self.operands) :]
-        names = {*taken, *needed_names(self.flops)[1:]} - {*self.arguments, "case"}
-        lists = (item for variant in reversed(self.variants.values()) for item in variant.params.items())
-        return {name: values[0] for name, values in lists if name in names}
+        return {*taken, *needed_names(self.flops)[1:]} - {*self.arguments, "case"}
 
     def work(self, case: Case, config: Config) -> Work:
         firsts = self.work_parameters
@@ -263,7 +288,17 @@ class Problem:
 
     def case(self, shape: object, dtype: object = None, options: Mapping[str, object] | None = None) -> Case:
         """A checked case, from a shape, dtype and options as users spell them."""
-        sizes = parse_shape(shape)
+        case = self.case_of_sizes(parse_shape(shape), dtype, options)
+        try:
+            with blaming_user_code(f"`requires` of {self.name}"):
+                if self.requires:
+                    self.requires(case)
+        except Illegal as reason:
+            raise Illegal(f"{case}: {reason}") from None
+        return case
+
+    def case_of_sizes(self, sizes: Shape, dtype: object, options: Mapping[str, object] | None) -> Case:
+        """The sizes are not looked at, so they may be torch.compile's symbols."""
         with blaming_user_code(f"folding the shape of {self.name}"):
             folded = self.fold(sizes) if self.fold else sizes
         if len(folded) != len(self.axes):
@@ -276,27 +311,46 @@ class Problem:
         for spelling, value in (options or {}).items():
             key = match_name(f"option of {self.name}", spelling, self.options)
             chosen[key] = self.options[key].parse(key, value)
-        case = Case(self.name, sizes, name, dict(zip(self.axes, folded, strict=True)), chosen)
-        try:
-            with blaming_user_code(f"`requires` of {self.name}"):
-                if self.requires:
-                    self.requires(case)
-        except Illegal as reason:
-            raise Illegal(f"{case}: {reason}") from None
-        return case
+        return Case(self.name, sizes, name, dict(zip(self.axes, folded, strict=True)), chosen)
 
-    def bind(self, case: Case, device: Hardware, alignments: Mapping[str, int] | None = None) -> Case:
-        """The case as plans see it: on a device, with its arguments' addresses aligned as given (fully, by default)."""
+    def strides(self, case: Case) -> dict[str, Shape]:
+        """Those of each strided input that is not contiguous in this case."""
+        layouts = {name: str(case.options[layout_option(name)]) for name in self.strided}
+        return {
+            name: LAYOUTS[layout](self.tensors[name].shape(case))
+            for name, layout in layouts.items()
+            if layout != CONTIGUOUS
+        }
+
+    def in_other_layouts(self, case: Case) -> list[Case]:
+        """One input changes at a time, which also shows a kernel that takes one's strides for another's."""
+        others = (
+            replace(case, options={**case.options, layout_option(name): layout})
+            for name in self.strided
+            for layout in LAYOUTS
+        )
+        return [other for other in others if other != case]
+
+    def bind(
+        self,
+        case: Case,
+        device: Hardware,
+        alignments: Mapping[str, int] | None = None,
+        strides: Mapping[str, Shape] | None = None,
+    ) -> Case:
+        """The case as plans see it: on a device, with its arguments' addresses aligned as given (fully, by default).
+        A caller's own `strides` replace those of the case's layouts."""
         bound: dict[str, Any] = {"device": device}
+        strides = self.strides(case) if strides is None else strides
         for name, argument in self.arguments.items():
             if isinstance(argument, Scalar):
                 bound[name] = Number(name, argument.default)
             else:
                 with blaming_user_code(f"the shape of {name}"):
-                    alignment = (alignments or {}).get(name, MAX_ALIGNMENT)
-                    bound[name] = Pointer(
-                        name, argument.nbytes(case), alignment, argument.shape(case), argument.dtype(case)
-                    )
+                    shape, dtype = argument.shape(case), argument.dtype(case)
+                    nbytes = math.prod(shape) * DTYPES[dtype].size
+                alignment = (alignments or {}).get(name, MAX_ALIGNMENT)
+                bound[name] = Pointer(name, nbytes, alignment, shape, dtype, strides.get(name))
         return replace(case, bound=bound)
 
     def plan(self, case: Case, config: Config) -> Any:

@@ -20,7 +20,7 @@ from explorer.model.user_code import is_user_file
 
 _NO_EFFECT_ON_A_TRIAL = {
     *("shapes", "check_shapes", "dtypes", "options", "rivals"),
-    *("family", "borrows_within", "requires", "model_arguments"),
+    *("family", "borrows_within", "requires", "model_arguments", "backward"),
 }
 _NEVER_USERS = {"torch", *sys.builtin_module_names}  # Torch may run from a checkout.
 SCALARS = (type(None), bool, int, float, complex, str, bytes, range)

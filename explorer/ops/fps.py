@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from explorer.errors import InputError
-from explorer.ops.dispatch import is_plain, register
 from explorer.runtime.choice import ChoiceCache
+from explorer.runtime.dispatch import is_plain, register
 from explorer.runtime.kernel import is_emulating, kernel
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from explorer.errors import InputError
-from explorer.ops.dispatch import is_plain, register
 from explorer.runtime.choice import ChoiceCache
+from explorer.runtime.dispatch import is_plain, register
 from explorer.runtime.kernel import kernel
 from explorer.runtime.memory import allocator
 

@@ -155,6 +155,10 @@ def tuned_configs() -> list[Best]:
     return [best for _, best in tuned.configs if not was_wrong(best, best.config, tuned.failures)]
 
 
+def known_failures() -> list[Failures]:
+    return _tuned().failures
+
+
 def own_configs() -> list[Best]:
     """The named file's configs and then the user's, as they are now: another process may have added one."""
     named = _named()

@@ -6,39 +6,57 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch import is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from explorer.backends.cuda import driver
 from explorer.catalog import ProblemLike, built_in, definition_path, find_problem
 from explorer.errors import ExplorerError, InputError
 from explorer.model.case import Case
 from explorer.model.config import Config
-from explorer.model.hardware import EMULATED
+from explorer.model.hardware import EMULATED, Hardware
 from explorer.model.problem import Problem
 from explorer.model.space import NEAREST_LOOKED_AT
 from explorer.model.trial import TrialFailure
 from explorer.results.index import swept_file
+from explorer.runtime import registration
 from explorer.runtime.call import CheckedCall, read_call
 from explorer.runtime.choice import Choice, ChoiceCache, choices, forget_choices
 from explorer.runtime.launcher import Launcher
 from explorer.runtime.prepared import PreparedCall, traits
+from explorer.torch_internals import constant_when_compiled, is_intercepted
 
 _MOST_ATTEMPTS = 4  # A config tuned for another dtype or older source may no longer compile.
 _kernels = ChoiceCache()
 _emulating = False
 
 
-def kernel(problem: ProblemLike) -> "Kernel":
-    """The problem, callable with its best known config. It never starts a sweep."""
-    if (found := _kernels.get(problem)) is None:
+def kernel(problem: ProblemLike, tune: bool = False) -> "Kernel":
+    """The problem, callable with its best known config. Only with `tune` does a call start a sweep."""
+    if is_dynamo_compiling():  # It cannot follow the search for a problem, nor keep the object that is found.
+        token = _registered(problem, tune)
+        return cast(Kernel, lambda *operands, **keywords: registration.through_dispatcher(token, operands, keywords))
+    return _found(problem, tune)
+
+
+def _found(problem: ProblemLike, tune: bool) -> "Kernel":
+    if (found := _kernels.get((problem, tune))) is None:
         is_fixed = isinstance(problem, Problem) or (isinstance(problem, str) and built_in(problem))
-        key = problem if is_fixed else (Path.cwd(), problem)
+        key = (problem, tune) if is_fixed else (Path.cwd(), problem, tune)
         if (found := _kernels.get(key)) is None:
             is_elsewhere = isinstance(problem, str) and not is_fixed and not definition_path(problem)
-            found = _kernels[key] = Kernel(find_problem(swept_file(str(problem)) if is_elsewhere else problem))
+            named = swept_file(str(problem)) if is_elsewhere else problem
+            found = _kernels[key] = Kernel(find_problem(named), tune=tune)
     return found
+
+
+@constant_when_compiled
+def _registered(problem: ProblemLike, tune: bool) -> str:
+    registration.operator_of(token := _found(problem, tune).token)
+    return token
 
 
 @contextmanager
@@ -58,30 +76,50 @@ def is_emulating() -> bool:
     return _emulating
 
 
+def hardware_of(device: torch.device) -> Hardware | None:
+    if device.type == "cuda":
+        return driver.describe(device.index)
+    return EMULATED if device.type == "cpu" and _emulating else None
+
+
 class Kernel:
     """Call it with the problem's inputs in order. Keywords give scalars, options, axes that no tensor shows, and
     outputs to write into. It returns the outputs and in-place tensors: one, or a tuple."""
 
-    def __init__(self, problem: Problem, config: Config | None = None) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, config: Config | None = None, tune: bool = False) -> None:
+        self.problem, self.tune = problem, tune
         self._config = config
         self._prepared = ChoiceCache()
         self._sizes = frozenset([*problem.axes, *problem.options])
+        self.token = registration.token_of(self)
 
     def __call__(self, *operands: Any, **keywords: Any) -> Any:
+        if not (is_dynamo_compiling() or is_intercepted()):
+            prepared = self.prepared(operands, keywords)
+            if not (prepared.wants_gradient and is_grad_enabled()):
+                return prepared.run([*operands, *keywords.values()])
+        return registration.through_dispatcher(self.token, operands, keywords)
+
+    def __deepcopy__(self, memo: object) -> "Kernel":
+        """A module that holds a kernel may be copied, and the copies can share it."""
+        return self
+
+    @property
+    def op(self) -> Any:
+        """The registered torch op. It takes the operands, and then the axes and the options."""
+        return registration.operator_of(self.token).overload
+
+    def prepared(self, operands: tuple[Any, ...], keywords: dict[str, Any]) -> PreparedCall:
         key = tuple(map(traits, operands))
         if keywords:
             key += tuple([(name, each if name in self._sizes else traits(each)) for name, each in keywords.items()])
-        prepared = self._prepared.get(key)
-        if prepared is None:
-            call = read_call(self.problem, operands, keywords)
-            given = [*self.problem.operands[: len(operands)], *keywords]
-            prepared = self._prepared[key] = PreparedCall(self.problem, call, self._launcher(call), given)
-        return prepared.run([*operands, *keywords.values()] if keywords else list(operands))
+        if (found := self._prepared.get(key)) is None:
+            found = self._prepared[key] = self._prepare(operands, keywords)
+        return found
 
     def explain(self, *operands: Any, **keywords: Any) -> Choice:
         """The config that such a call gets, and why."""
-        return self.specialise(*operands, **keywords).choice
+        return self.prepared(operands, keywords).choice
 
     def choose(self, *operands: Any, **keywords: Any) -> tuple[Case, Choice]:
         """The bound case of such a call, and the first config that it would try. Nothing is compiled."""
@@ -95,20 +133,35 @@ class Kernel:
         return Kernel(self.problem, config)
 
     def specialise(self, *operands: Any, **keywords: Any) -> Launcher:
-        """A launcher for calls with the same shapes, dtypes, device and alignments. It checks nothing more."""
-        return self._launcher(read_call(self.problem, operands, keywords))
+        """A launcher for calls with the same shapes, strides, dtypes, device and alignments. It checks nothing more."""
+        call = read_call(self.problem, operands, keywords)
+        if call.copied:
+            raise InputError(f"{call.copied[0]} is not contiguous: pass {call.copied[0]}.contiguous()")
+        return self._launcher(call)
+
+    def _prepare(self, operands: tuple[Any, ...], keywords: dict[str, Any]) -> PreparedCall:
+        call = read_call(self.problem, operands, keywords)
+        try:
+            launcher = self._launcher(call)
+        except InputError:  # Some config may take copies, where none takes these strides or addresses.
+            as_given, call = call, read_call(self.problem, operands, keywords, copies_all=True)
+            if call.copied == as_given.copied:
+                raise
+            launcher = self._launcher(call)
+        return PreparedCall(self.problem, call, launcher, [*self.problem.operands[: len(operands)], *keywords])
 
     def _launcher(self, call: CheckedCall) -> Launcher:
-        return self._first_usable(self._bound(call), call.device)
+        case = self._bound(call)
+        if self.tune:
+            from explorer.runtime.tuning import tune_range
+
+            tune_range(self.problem, case, call.device)
+        return self._first_usable(case, call.device)
 
     def _bound(self, call: CheckedCall) -> Case:
-        if call.device.type == "cuda":
-            hardware = driver.describe(call.device.index)
-        elif call.device.type == "cpu" and _emulating:
-            hardware = EMULATED
-        else:
+        if (hardware := hardware_of(call.device)) is None:
             raise InputError(f"{self.problem.name} takes CUDA tensors, and these are on {call.device}")
-        return self.problem.bind(call.case, hardware, call.alignments)
+        return self.problem.bind(call.case, hardware, call.alignments, call.strides)
 
     def _first_usable(self, case: Case, device: torch.device) -> Launcher:
         first_failure, smaller = None, partial(self._for_half_the_sms, case, device)

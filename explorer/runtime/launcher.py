@@ -24,6 +24,8 @@ from explorer.torch_internals import current_raw_stream
 # Argument buffers are shared, and a call's launches must not interleave with another thread's on one stream.
 _locks: dict[int | None, threading.Lock] = defaultdict(threading.Lock)
 _artifacts: dict[str | None, Artifact] = {}
+# During a trace, this has a function that wraps each new launcher's `enqueue`.
+watchers: list[Callable[[Problem, Case, torch.device, Any], Any]] = []
 _TOO_MANY_AT_ONCE = ("CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE", "CUDA_ERROR_INVALID_CLUSTER_SIZE")
 
 
@@ -49,7 +51,7 @@ class Launcher:
             _artifacts[build.key] = compiled(build)
         with self._lock, self._in_context() if self._context else nullcontext():
             program = build.load(_artifacts[build.key], problem, case)
-        self._enqueue = program.run
+        self._enqueue = watchers[-1](problem, case, device, program.run) if watchers else program.run
         self._workspaces = Workspaces(program.workspaces, device) if program.workspaces else None
 
     def run(self, *arguments: Any) -> None:

@@ -1,6 +1,5 @@
 """Device memory for a call: its results and its workspaces."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,6 +8,7 @@ import torch
 
 from explorer.backends.cuda import driver
 from explorer.backends.cuda.driver import checked
+from explorer.model.layouts import dense_strides
 from explorer.model.plan import Workspace, ceil_div
 from explorer.torch_internals import current_device_index, empty_on_current_device
 
@@ -30,7 +30,7 @@ def allocator(shape: Sequence[int], dtype: torch.dtype, device: torch.device) ->
     on_any_device = partial(torch.empty, sizes, dtype=dtype, device=device)
     if device.type != "cuda":
         return on_any_device
-    strides = tuple(math.prod(max(size, 1) for size in sizes[dim + 1 :]) for dim in range(len(sizes)))
+    strides = dense_strides([max(size, 1) for size in sizes])
     index = device.index
     return lambda: (
         empty_on_current_device(sizes, strides, dtype) if current_device_index() == index else on_any_device()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from explorer.errors import InputError
+from explorer.model.layouts import span
 from explorer.model.plan import MAX_ALIGNMENT
 from explorer.model.problem import Problem
 from explorer.runtime.call import CheckedCall
@@ -15,9 +16,13 @@ from explorer.runtime.memory import allocator
 
 def traits(value: Any) -> Any:
     """All that `read_call` looks at. Calls whose arguments agree on these share a PreparedCall."""
-    if isinstance(value, torch.Tensor) and value.is_contiguous():
+    if isinstance(value, torch.Tensor):
         device = value.get_device() if value.is_cuda else value.device  # A number is quicker to make and to hash.
-        return value.shape, value.dtype, device, value.data_ptr() % MAX_ALIGNMENT, value.requires_grad
+        try:
+            place = value.data_ptr() % MAX_ALIGNMENT
+            return value.shape, value.stride(), value.dtype, device, place, value.requires_grad, value.is_neg()
+        except RuntimeError:  # It is sparse or nested, which `read_call` refuses.
+            pass
     return type(value)
 
 
@@ -38,30 +43,42 @@ class PreparedCall:
         order = [position[name] for name in problem.arguments]
         self._in_declared_order = itemgetter(*order) if len(order) > 1 else itemgetter(slice(order[0], order[0] + 1))
         self._results = itemgetter(*(position[name] for name in problem.results))
-        self._tensors = {name: position[name] for name in tensors}
+        self._copied = [(position[name], name in problem.results) for name in call.copied]
+        self._extents = {
+            name: (
+                position[name],
+                each.itemsize * span(each.shape, call.strides[name]) if name in call.strides else each.nbytes,
+            )
+            for name, each in tensors.items()
+        }
         self._overwritten = [name for name in problem.results if name in tensors]
-        self._wants_gradient = next((name for name, tensor in tensors.items() if tensor.requires_grad), None)
+        self.choice = launcher.choice
+        self.wants_gradient = any(tensor.requires_grad for tensor in tensors.values())
 
     def run(self, values: list[Any]) -> Any:
-        if self._wants_gradient and torch.is_grad_enabled():
-            raise InputError(
-                f"{self._wants_gradient} requires a gradient, which a kernel does not give: "
-                "call it under torch.no_grad(), or from a torch.autograd.Function"
-            )
-        if self._overwritten:
-            self._before_overwriting(values)
         values += self._defaults
         for allocate in self._allocators:
             values.append(allocate())
-        self._launch(*self._in_declared_order(values))
+        if self._copied or self._overwritten:
+            self._launch_with_care(values)
+        else:
+            self._launch(*self._in_declared_order(values))
         return self._results(values)
 
-    def _before_overwriting(self, values: list[Any]) -> None:
+    def _launch_with_care(self, values: list[Any]) -> None:
+        passed = list(values)
+        for index, _ in self._copied:
+            passed[index] = values[index].detach().clone(memory_format=torch.contiguous_format)
         for name in self._overwritten:
-            written = values[self._tensors[name]]
-            start = written.data_ptr()
-            for other_name, index in self._tensors.items():
-                other = values[index]
-                if other_name != name and -other.nbytes < other.data_ptr() - start < written.nbytes:
-                    raise InputError(f"{name} is written, and shares memory with {other_name}")
-            torch.autograd.graph.increment_version(written)  # Autograd must notice, if it saved the old values.
+            self._before_overwriting(name, passed)
+        self._launch(*self._in_declared_order(passed))
+        for index, is_written in self._copied:
+            if is_written:
+                values[index].detach().copy_(passed[index])
+
+    def _before_overwriting(self, name: str, values: list[Any]) -> None:
+        written = values[self._extents[name][0]]
+        for other, (index, nbytes) in self._extents.items():
+            if other != name and -nbytes < values[index].data_ptr() - written.data_ptr() < written.nbytes:
+                raise InputError(f"{name} is written, and shares memory with {other}")
+        torch.autograd.graph.increment_version(written)  # Autograd must notice, if it saved the old values.

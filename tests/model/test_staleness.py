@@ -147,7 +147,7 @@ def test_a_new_field_in_one_of_explorers_classes_changes_nothing():
     newer = dataclasses.make_dataclass("Input", fields, bases=(Input,), init=False, eq=False, frozen=True)
     newer.__module__ = Input.__module__
     object.__setattr__(problem.arguments["x"], "__class__", newer)
-    vars(problem.arguments["x"])["strided"] = False
+    vars(problem.arguments["x"])["a_later_field"] = False
     vars(problem)["backward"] = None
     assert variant_digests(problem) == before
 

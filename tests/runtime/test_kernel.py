@@ -101,8 +101,9 @@ def test_scalars_keywords_and_outputs(axpy, device):
         (lambda k, x: k(x, x[:4]), r"y has the shape \(4,\), and axpy length=8 float32 takes \(8,\)"),
         (lambda k, x: k(x.double(), x.double()), "axpy takes float32, not float64"),
         (lambda k, x: k(x, x.half()), "y is torch.float16"),
-        (lambda k, x: k(x[::2], x[:4]), "x is not contiguous"),
-        (lambda k, x: k(x[1:5], x[:4]), "x must start at a multiple of 16 bytes"),
+        (lambda k, x: k(x.to_sparse(), x), "x is sparse or nested"),
+        (lambda k, x: k.specialise(x[::2], x[:4]), "x is not contiguous"),
+        (lambda k, x: k.specialise(x[1:5], x[:4]), "x must start at a multiple of 16 bytes"),
         (lambda k, x: k(x.view(2, 4), x), r"x has the shape \(2, 4\)"),
         (lambda k, x: k(x, x.to("meta")), "y is on meta"),
         (lambda k, x: k(x), "needs a tensor as y"),
@@ -118,6 +119,29 @@ def test_tensors_that_the_kernel_cannot_take_are_refused_even_after_a_good_call(
     axpy(x, x), axpy(x[:4], x[:4]), axpy(x, x, out=torch.empty_like(x))
     with pytest.raises(explorer.InputError, match=message):
         call(axpy, x)
+
+
+def test_tensors_with_other_strides_or_addresses_are_copied_in_and_out(axpy, device):
+    memory = torch.randn(64, device=device)
+    for x in (memory[:16:2], memory[1:9], memory[:1].expand(8), torch.complex(memory, memory)[:8].conj().imag):
+        out = torch.zeros(17, device=device)
+        torch.testing.assert_close(axpy(x, memory[:8]), 2 * x + memory[:8])
+        assert axpy(x, x, out=out[1::2]).data_ptr() == out[1:].data_ptr()
+        torch.testing.assert_close(out[1::2], 3 * x)
+        assert not out[::2].any()
+
+
+def test_a_call_tunes_once_in_each_range_of_sizes_and_the_next_process_never(device, capsys):
+    twice = explorer.kernel(doubling("zeros", "none", block_sizes=[64]), tune=True)
+    for length in (100, 128, 65, 129):
+        x = torch.randn(length, device=device)
+        result = twice(x)
+        assert device == "cpu" or torch.equal(result, 2 * x)  # The emulator's winners serve no call.
+    trials = explorer.load()
+    assert set(trials["shape"]) == {"100", "129"}
+    forget_choices()
+    explorer.kernel("twice", tune=True)(torch.randn(90, device=device))
+    assert len(explorer.load()) == len(trials) and capsys.readouterr() == ("", "")
 
 
 def test_cpu_tensors_are_refused():

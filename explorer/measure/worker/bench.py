@@ -196,6 +196,8 @@ class Bench:
         is_guessed = self.problem.inputs or inputs.name.startswith("another")
         if inputs.shifted:
             where = ", with each tensor starting one element past an aligned address"
+        elif inputs.case and (others := inputs.case.options.items() - self.case.options.items()):
+            where += "".join(f", with {name}={value}" for name, value in others)
         elif is_guessed and inputs.name not in names.declared and not self.problem.harness:
             where += " (if no real inputs are like those, give the problem `awkward={}`)"
         poison = HUGE_BYTE if names.every.index(inputs.name) % 2 or inputs.shifted else NAN_BYTE

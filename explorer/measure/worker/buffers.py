@@ -4,6 +4,9 @@ import math
 
 import torch
 
+from explorer.model.case import Shape
+from explorer.model.layouts import span
+
 GUARD_BYTES = 16_384
 _CHECKSUM_WORDS = 1023  # It is odd, so that the same change to every word cannot cancel out.
 
@@ -15,11 +18,14 @@ def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
 class GuardedTensor:
     """A tensor between two guard bands. `offset` moves its start off the allocator's alignment."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, device: str, guard: int, offset: int = 0) -> None:
-        nbytes = math.prod(shape) * dtype.itemsize
+    def __init__(
+        self, shape: Shape, dtype: torch.dtype, device: str, guard: int, offset: int = 0, strides: Shape | None = None
+    ) -> None:
+        nbytes = (span(shape, strides) if strides else math.prod(shape)) * dtype.itemsize
         self.raw = torch.empty(2 * guard + offset + nbytes, dtype=torch.uint8, device=device)
         self.bytes = self.raw[guard + offset : guard + offset + nbytes]
-        self.tensor = self.bytes.view(dtype).view(shape)
+        elements = self.bytes.view(dtype)
+        self.tensor = elements.as_strided(shape, strides) if strides else elements.view(shape)
         self.address = self.raw.data_ptr() + guard + offset
         self._bands = self.raw.as_strided((2, guard), (guard + nbytes, 1), offset)
         self._poison = 0

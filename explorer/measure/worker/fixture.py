@@ -61,11 +61,12 @@ class Fixture:
         """Inputs are copied between guard bands only if memory is `roomy`."""
         self.problem, self.case, self._references, self._device = problem, case, references, device
         self._buffers: dict[str, GuardedTensor] = {}
+        self._strides = problem.strides(case)
         for name, argument in problem.tensors.items():
-            if argument.writes or roomy:
+            if argument.writes or roomy or name in self._strides:
                 dtype = getattr(torch, argument.dtype(case))
                 self._buffers[name] = GuardedTensor(
-                    argument.shape(case), dtype, device, guard, dtype.itemsize * shifted
+                    argument.shape(case), dtype, device, guard, dtype.itemsize * shifted, self._strides.get(name)
                 )
                 self._buffers[name].poison(NAN_BYTE)  # A read past the end then spoils the result.
         self.arguments: dict[str, Any] = {}
@@ -74,7 +75,7 @@ class Fixture:
     def clear(self) -> None:
         """Frees the memory of the values, and keeps the buffers."""
         self.arguments.clear()
-        self.operands: dict[str, Any] = {}  # In-place tensors are here as they were before any call.
+        self.operands: dict[str, Any] = {}  # These are contiguous, and as they were before any call.
         self._work = UNIT
         self._answers: dict[Work, _Answer] = {}
         self._checksums: dict[str, Checksum] = {}
@@ -98,13 +99,15 @@ class Fixture:
         given = [name for name, each in self.problem.tensors.items() if not each.reads or operands[name] is not None]
         self._written = {name: self._buffers[name] for name in given if self.problem.tensors[name].writes}
         self.problem.adjust_inputs(operands, self.results_for)
+        copied = [name for name in given if name in self._written or name in self._strides]
         for name in given:
             if name not in self._written:
                 buffer = self._buffers.get(name)
-                operands[name] = buffer.tensor.copy_(operands[name]) if buffer else operands[name]
-                self._checksums[name] = Checksum(buffer.raw if buffer else operands[name])
-        self.arguments |= operands | {name: buffer.tensor for name, buffer in self._written.items()}
-        self._own_checksums[None] = [Checksum(operands[name]) for name in self._written if name in operands]
+                placed = buffer.tensor.copy_(operands[name]) if buffer else operands[name]
+                operands[name] = operands[name] if name in copied else placed
+                self._checksums[name] = Checksum(buffer.raw if buffer else placed)
+        self.arguments |= operands | {name: self._buffers[name].tensor for name in copied}
+        self._own_checksums[None] = [Checksum(operands[name]) for name in copied if name in operands]
         self._add_answer(UNIT)
 
     def expect(self, work: Work) -> bool:
@@ -157,7 +160,12 @@ class Fixture:
             name: operands[name].clone() if name in operands else torch.empty_like(buffer.tensor)
             for name, buffer in self._written.items()
         }
-        return self._run(self._references(self.case, self._work), {**operands, **written})
+        laid_out = {  # A config that stands in for the reference has these strides built in.
+            name: given.new_empty_strided(given.shape, strides).copy_(given)
+            for name, strides in self._strides.items()
+            if (given := operands[name]) is not None
+        }
+        return self._run(self._references(self.case, self._work), {**operands, **laid_out, **written})
 
     def _add_answer(self, work: Work) -> None:
         answer, reference = _Answer(), self._references(self.case, work)

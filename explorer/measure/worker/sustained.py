@@ -20,6 +20,7 @@ from explorer.measure.worker.fixture import NAN_BYTE, Fixture, first_fault
 from explorer.measure.worker.loaded import Loaded
 from explorer.measure.worker.timer import Timer
 from explorer.model.goal import Goal
+from explorer.model.layouts import span
 from explorer.model.plan import ceil_div
 from explorer.model.trial import POWER_CAPPED, SHARED_GPU, Outcome, Status, TrialFailure
 from explorer.model.user_code import in_declared_order
@@ -152,9 +153,10 @@ class SustainedLoad:
         if self._pools[0] is not fixture.operands:  # Each filling of a fixture has a dict of its own.
             pools = {}
             for name, tensor in _tensors(fixture).items():
-                pitch = ceil_div(tensor.nbytes, _ALIGNMENT) * _ALIGNMENT // tensor.itemsize
+                nbytes = span(tensor.shape, tensor.stride()) * tensor.itemsize
+                pitch = ceil_div(nbytes, _ALIGNMENT) * _ALIGNMENT // tensor.itemsize
                 rows = tensor.new_empty(self._copies(fixture) - 1, pitch)
-                pools[name] = rows[:, : tensor.numel()].view(len(rows), *tensor.shape).copy_(tensor)
+                pools[name] = rows.as_strided((len(rows), *tensor.shape), (pitch, *tensor.stride())).copy_(tensor)
             self._pools = fixture.operands, pools
         rotating = {name: pool[number - 1] for name, pool in self._pools[1].items() if name not in program.weights}
         return fixture.arguments | rotating

@@ -8,9 +8,9 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from explorer.errors import InputError
-from explorer.ops.dispatch import is_plain
 from explorer.ops.products.registered import registered
 from explorer.ops.products.routes import by_torch, is_left_to_torch, is_served, route
+from explorer.runtime.dispatch import is_plain
 
 _ACTIVATIONS = None, "relu", "gelu", "swiglu"
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from explorer.ops.dispatch import differentiable, is_differentiated, is_plain, record_again, register
 from explorer.ops.products.routes import activate, by_torch, route
+from explorer.runtime.dispatch import differentiable, is_differentiated, is_plain, record_again, register
 from explorer.torch_internals import SingleLevelFunction, below_autograd
 
 

@@ -69,8 +69,8 @@ def _choose(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
         return Route(None, "torch: the kernels take float16 or bfloat16 on a GPU, a 2-D weight and a 1-D bias")
     if not (x.numel() and weight.numel()):
         return Route(None, "torch: a tensor is empty")
-    (n, k), (order_x, order_weight) = weight.shape, map(_order, (x, weight))
-    m, layout = x.numel() // k, ("t" if order_x == "columns" else "n") + ("n" if order_weight == "columns" else "t")
+    keywords, (order_x, order_weight) = keywords_of(x, weight, bias, activation), map(order, (x, weight))
+    m, n, k, layout = map(keywords.__getitem__, ("m", "n", "k", "layout"))
     is_hopper = x.is_cpu or torch.cuda.get_device_capability(x.device) == (9, 0)
     is_dense, address = bool(order_x and order_weight), x.data_ptr() | weight.data_ptr()
     is_expected = is_hopper and is_expected_to_win(m, n, k, layout, activation, address, is_dense)
@@ -80,15 +80,7 @@ def _choose(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
             _left_to_torch[x.shape, x.stride(), weight.shape, weight.stride(), activation] = True
         return _BY_CUBLAS
 
-    product, operands = kernel("matmul"), (_stored(x), _stored(weight), None if bias is None else bias.contiguous())
-    keywords = {
-        "m": m,
-        "n": n,
-        "k": k,
-        "layout": layout,
-        "biased": bias is not None,
-        "activation": activation or "none",
-    }
+    product, operands = kernel("matmul"), (stored(x), stored(weight), None if bias is None else bias.contiguous())
     try:
         _, choice = product.choose(*operands, **keywords)
     except InputError as error:
@@ -110,14 +102,22 @@ def _choose(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | No
     return Route(run, str(choice))
 
 
-def _order(tensor: Tensor) -> str | None:
+def keywords_of(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> dict[str, Any]:
+    """The axes and options of a product that is served, and not empty."""
+    n, k = weight.shape
+    layout = ("t" if order(x) == "columns" else "n") + ("n" if order(weight) == "columns" else "t")
+    options = {"layout": layout, "biased": bias is not None, "activation": activation or "none"}
+    return {"m": x.numel() // k, "n": n, "k": k, **options}
+
+
+def order(tensor: Tensor) -> str | None:
     """Whether the tensor is stored by rows or by columns. It is None for one that must be copied."""
     return "rows" if tensor.is_contiguous() else "columns" if tensor.dim() == 2 and tensor.T.is_contiguous() else None
 
 
-def _stored(tensor: Tensor) -> Tensor:
+def stored(tensor: Tensor) -> Tensor:
     """The matrix that the kernel is given."""
-    return tensor.T if _order(tensor) == "columns" else tensor.contiguous().view(-1, tensor.shape[-1])
+    return tensor.T if order(tensor) == "columns" else tensor.contiguous().view(-1, tensor.shape[-1])
 
 
 def _swept_shapes() -> set[tuple[int, ...]]:

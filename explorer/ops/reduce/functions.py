@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from explorer.ops.dispatch import is_plain
 from explorer.ops.reduce.recipes import run
 from explorer.ops.reduce.reduction import ARITHMETIC, HALVES, SEVERAL_DIMS, WITH_INDICES, Dim
 from explorer.ops.reduce.registered import through_dispatcher
+from explorer.runtime.dispatch import is_plain
 
 
 def _arithmetic(name: str) -> Callable[..., Tensor]:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from explorer.ops.dispatch import differentiable, is_differentiated, record_again
 from explorer.ops.reduce.reduction import FLOAT8, HALVES, WITH_INDICES, Reduction, as_rows
+from explorer.runtime.dispatch import differentiable, is_differentiated, record_again
 from explorer.torch_internals import SingleLevelFunction, below_autograd
 
 

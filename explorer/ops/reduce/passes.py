@@ -19,6 +19,10 @@ Step = Callable[[Any], Any]
 _OPERATIONS = {"amin": "min", "amax": "max", "min.dim": "minidx", "max.dim": "maxidx"}
 
 
+def problem_name(reduction: str) -> str:
+    return f"{_OPERATIONS.get(reduction, reduction)}_dim1"
+
+
 def count_steps(reduction: Reduction, layout: Layout) -> int:
     return len(layout.passes) + _counts_repeats(reduction, layout) + (not layout.is_in_order)
 
@@ -26,7 +30,6 @@ def count_steps(reduction: Reduction, layout: Layout) -> int:
 def in_passes(reduction: Reduction, x: Tensor, layout: Layout) -> Step:
     """For a sum, mean or product, `reduction.dtype` is the result's, and the kernel can convert to it."""
     name, shape = reduction.name, reduction.result_shape(x.shape)
-    problem = f"{_OPERATIONS.get(name, name)}_dim1"
     steps: list[Step] = []
     source, accumulate = x, reduction.accumulate
     for left, block in zip(reversed(range(len(layout.passes))), layout.passes, strict=True):
@@ -35,7 +38,7 @@ def in_passes(reduction: Reduction, x: Tensor, layout: Layout) -> Step:
             is_final = not left and not _counts_repeats(reduction, layout)
             options = {"accumulate": accumulate, "result": dtype_name(reduction.dtype) if is_final else "accumulator"}
         written = shape if layout.is_in_order and not left else [block[0] * block[2]]
-        step, allocate = _launch(problem, source, block, options, written)
+        step, allocate = _launch(problem_name(name), source, block, options, written)
         steps.append(step)
         if left:
             source, accumulate = allocate(), "native"

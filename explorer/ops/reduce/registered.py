@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from explorer.ops.dispatch import is_plain, register
 from explorer.ops.reduce.gradients import differentiate
 from explorer.ops.reduce.passes import each_tensor
 from explorer.ops.reduce.recipes import run
@@ -21,6 +20,7 @@ from explorer.ops.reduce.reduction import (
     Reduction,
     as_rows,
 )
+from explorer.runtime.dispatch import is_plain, register
 
 _DIMS = "int[1]? dim=None, bool keepdim=False"
 _SIGNATURES = {
