@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from explorer.acceleration.replacing import accelerate as accelerate
+    from explorer.acceleration.tracing import trace as trace
     from explorer.api import sweep as sweep
     from explorer.autotuning.decorator import autotune as autotune
     from explorer.errors import ExplorerError as ExplorerError
@@ -49,6 +51,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _NAMES_BY_MODULE = {
+    "acceleration.replacing": ["accelerate"],
+    "acceleration.tracing": ["trace"],
     "api": ["sweep"],
     "autotuning.decorator": ["autotune"],
     "judging": ["judge"],

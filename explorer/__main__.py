@@ -9,6 +9,10 @@ _INTERRUPTED = 130
 
 
 def main() -> None:
+    if sys.argv[1:2] in (["trace"], ["run"]):  # The user's script needs the process as Python leaves it.
+        from explorer.cli import app
+
+        return app.main()
     # A command is mostly imports, whose objects all survive: searching them for cycles took up to 40% of its time.
     gc.set_threshold(50_000)
     atexit.register(_skip_last_collection)

@@ -86,6 +86,10 @@ def sweep(
             opened = open_device(spec, rivals, keeps_worker=True)
             stack.callback(opened.close)
         jobs = _jobs(problem, shapes, dtypes, options, budget, narrowing)
+        if not jobs:
+            if not quiet:
+                print(f"{problem} has no case with room to gain, so there is nothing to sweep.")
+            return []
         jobs = [replace(job, goal=goal or job.goal, start_from=tuple(start_from)) for job in jobs]
         jobs = list({job.identity: job for job in jobs}.values())  # A plan's cases may have differed only in goal.
         goals = {job.goal for job in jobs}
@@ -133,6 +137,13 @@ def sweep(
                 print(f"{cover_summary(served, percent)}\nconfigs: {path}")
     if report:
         _write_report(problem, folder, finished, quiet)
+    traced = [
+        (part, each.standing) for each in finished if each.standing and (part := jobs[places[each.identity]].traced)
+    ]
+    if traced and not quiet:
+        from explorer.sweeps.summary import expected_saving
+
+        print(expected_saving(traced))
     if failed := [result for result in finished if result.standing is None]:
         first = failed[0].trials[0]
         others = f" (nor for {len(failed) - 1} more cases)" if len(failed) > 1 else ""

@@ -19,6 +19,7 @@ from explorer.cli import (
     profile,
     replay,
     report,
+    scripts,
     sweep,
     tune_file,
     watch,
@@ -40,6 +41,12 @@ app.command()(sweep.sweep)
 app.command("tune-file", short_help="Tune the marked constants of a load_inline file.")(tune_file.tune_file)
 app.command(short_help="Check and time a KernelBench or GPU MODE file.")(judge.judge)
 app.command(short_help="Tune again on every save.")(watch.watch)
+app.command(short_help="Write a plan of the cases that a script runs.", context_settings=scripts.PASSING_ARGUMENTS)(
+    scripts.trace
+)
+app.command(short_help="Run a script with your winners in place.", context_settings=scripts.PASSING_ARGUMENTS)(
+    scripts.run
+)
 app.command()(best.best)
 app.command()(report.report)
 app.command(short_help="Run a winner under Nsight Compute.")(profile.profile)

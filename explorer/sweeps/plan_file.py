@@ -4,16 +4,16 @@ import math
 import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from explorer.catalog import built_in, definition_path, find_problem, locator
 from explorer.errors import InputError, match_name
 from explorer.model.case import as_list
 from explorer.model.goal import Goal
 from explorer.paths import SHIPPED, read_file
-from explorer.sweeps.request import Budget, Job, Narrowing, cases_of
+from explorer.sweeps.request import Budget, Job, Narrowing, Traced, cases_of
 
 MAX_PLAN_BYTES = 1 << 20
 MAX_CASES = 100_000
@@ -27,6 +27,7 @@ class _Table(BaseModel):
     exhaustive: bool = False
     load: str | None = None
     objective: str | None = None
+    gpu_us: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None  # A trace measured this.
 
     @model_validator(mode="before")
     @classmethod
@@ -63,6 +64,8 @@ class _Sweep(_Table):
     options: dict[str, Any] = {}
     variants: list[str] = []
     params: dict[str, Any] = {}
+    replaces: str = ""
+    count: int | None = None
 
     _one_or_many = field_validator("problems", "shapes", "dtypes", "variants", mode="before")(as_list)
 
@@ -79,6 +82,8 @@ def read_plan(path: Path) -> list[Job]:
     try:
         plan = _PlanFile.model_validate(tomllib.loads(content.decode("utf-8-sig")))
         if not plan.sweep:
+            if plan.gpu_us is not None:  # The traced program ran nothing that can be served.
+                return []
             raise InputError("a plan needs a [[sweep]] table that names `problems`")
         count = sum(_case_count(sweep) for sweep in plan.sweep)
         if not 0 < count <= MAX_CASES:
@@ -111,6 +116,9 @@ def _case_count(sweep: _Sweep) -> int:
 
 
 def _jobs(sweep: _Sweep, plan: _PlanFile, folder: Path) -> Iterator[Job]:
+    if sweep.trials == 0 and sweep.gpu_us is not None:
+        return
+    traced = Traced(sweep.gpu_us, plan.gpu_us, bool(sweep.replaces)) if sweep.gpu_us and plan.gpu_us else None
     budget = sweep.budget if sweep.budget.is_given else plan.budget
     stating = sweep if sweep.load or sweep.objective else plan
     goal = Goal.parse(stating.load, stating.objective)
@@ -118,4 +126,4 @@ def _jobs(sweep: _Sweep, plan: _PlanFile, folder: Path) -> Iterator[Job]:
         is_beside = not built_in(name.strip()) and definition_path(str(folder / name))
         problem = find_problem(str(folder / name) if is_beside else name)
         for case in cases_of(problem, sweep.shapes, sweep.dtypes, sweep.options):
-            yield Job(problem, case, budget, Narrowing(sweep.variants, sweep.params), goal)
+            yield Job(problem, case, budget, Narrowing(sweep.variants, sweep.params), goal, traced=traced)

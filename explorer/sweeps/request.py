@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from explorer.errors import InputError, match_name
 from explorer.model.case import Case, as_list
@@ -63,6 +63,14 @@ class Narrowing:
         return replace(space, variants=variants, defaults=defaults) if self else space
 
 
+class Traced(NamedTuple):
+    """A case's part in a traced program."""
+
+    gpu_us: float
+    program_us: float
+    replaces_torch: bool
+
+
 @dataclass(frozen=True)
 class Job:
     problem: Problem
@@ -73,6 +81,7 @@ class Job:
     stored_as: str = ""  # The trials of a file that the problem only judges are stored under a name of their own.
     command: str = ""  # This repeats the trials, where `explorer sweep` does not.
     start_from: Sequence[Config] = ()  # A search tries these first, as `watch` does with the last winners.
+    traced: Traced | None = None
 
     @property
     def identity(self) -> tuple[object, ...]:

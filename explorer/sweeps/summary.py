@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from explorer.model.case import Case, shape_text
 from explorer.model.hardware import DeviceKind, gpu_name
 from explorer.model.trial import POWER_CAPPED, Status, differing_output
+from explorer.results.gains import LEAST_GAIN, gain_over_torch
 from explorer.results.history import group_failures
+from explorer.results.index import Best
 from explorer.results.schema import Row
 from explorer.results.standing import Standing
+from explorer.sweeps.request import Traced
 from explorer.units import duration, energy, rate, size
 
 _MOST_CAUSES = 5
@@ -57,6 +60,21 @@ def summary(result: CaseResult) -> str:
     return "\n".join(
         [f"{result.case} on {device}, {result.trials[0].cache_mode} cache{result.trials[0].goal.label}", *body]
     )
+
+
+def expected_saving(swept: Sequence[tuple[Traced, Standing]]) -> str:
+    """A winner is set against torch's kernel where it would replace that, and otherwise against the default config."""
+    saved_us, program_us = 0.0, swept[0][0].program_us
+    for traced, standing in swept:
+        if traced.replaces_torch:
+            gain = gain_over_torch(Best.of(standing))
+        else:
+            gain = (standing.default and standing.speedup_over(standing.default)) or 0
+        saved_us += traced.gpu_us * (1 - 1 / gain) if gain >= LEAST_GAIN else 0
+    if not 0 < saved_us < program_us:
+        return "expected saving: none, since no winner is enough faster than what the program runs now"
+    speedup = program_us / (program_us - saved_us)
+    return f"expected saving: {duration(saved_us)} of the {duration(program_us)} traced ({speedup:.2f}x)"
 
 
 def _standing_lines(standing: Standing) -> Iterator[tuple[str, str]]:
