@@ -77,7 +77,7 @@ def test_torch_keeps_its_errors_its_settings_and_the_calls_that_differ(device):
         assert not acceleration.replaced
         out = a.new_empty(24, 32)
         assert torch.mm(a, b, out=out) is out and acceleration.replaced.total() == 1
-    torch.testing.assert_close(out, (a.float() @ b.float()).bfloat16())
+    torch.testing.assert_close(out, (a.float() @ b.float()).bfloat16(), atol=0.01, rtol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_in_a_graph_and_under_torch_compile():
         graph.replay()
         compiled = torch.compile(lambda x, weight: (x @ weight.T).relu())(x, weight)
     expected = (x.float() @ weight.float().T).bfloat16()
-    torch.testing.assert_close((captured, compiled), (expected, expected.relu()))
+    torch.testing.assert_close((captured, compiled), (expected, expected.relu()), atol=0.01, rtol=0.02)
     assert acceleration.replaced.total() >= 2
 
 

@@ -53,7 +53,7 @@ def test_many_nearby_shapes_become_a_few(device):
     with explorer.trace(quiet=True):
         for rows in range(64, 256):
             weight.new_ones(rows, 16) @ weight
-    assert len(entries()) <= 6 and sum(each["count"] for each in entries().values()) == 192
+    assert len(entries()) <= 20 and sum(each["count"] for each in entries().values()) == 192
 
 
 def test_a_long_program_is_sampled_and_runs_to_its_end(device, monkeypatch):

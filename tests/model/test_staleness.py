@@ -143,12 +143,12 @@ def test_a_new_field_in_one_of_explorers_classes_changes_nothing():
     write("", "2", {})
     problem = find_problem("k")
     before = variant_digests(problem)
-    fields = [("strided", bool, dataclasses.field(default=False, kw_only=True))]
+    fields = [("a_later_field", bool, dataclasses.field(default=False, kw_only=True))]
     newer = dataclasses.make_dataclass("Input", fields, bases=(Input,), init=False, eq=False, frozen=True)
     newer.__module__ = Input.__module__
     object.__setattr__(problem.arguments["x"], "__class__", newer)
     vars(problem.arguments["x"])["a_later_field"] = False
-    vars(problem)["backward"] = None
+    vars(problem)["another_later_field"] = None
     assert variant_digests(problem) == before
 
 
