@@ -148,10 +148,13 @@ def test_in_a_graph_and_under_torch_compile():
 )
 def test_a_script_gets_its_arguments_and_gives_its_exit_code(words, ending, code, said):
     Path("folder").mkdir()
-    Path("folder/script.py").write_text(f"import sys\nprint(__name__, sys.argv[1:], sys.path[0])\n{ending}")
+    Path("folder/script.py").write_text(
+        "import atexit, pickle, sys\nclass Checkpoint: pass\n"
+        f"atexit.register(lambda: pickle.dumps(Checkpoint()) and print(__name__, sys.argv[1:], sys.path[0]))\n{ending}"
+    )
     command = [sys.executable, "-m", "explorer", "run", *words, "-h", "--lr=3", "-m", "--", "a b"]
     ended = subprocess.run(command, env=environment(), text=True, capture_output=True, check=False)
     folder = os.path.realpath("." if "-m" in words else "folder")
     assert (ended.returncode, ended.stdout) == (code, f"__main__ ['-h', '--lr=3', '-m', '--', 'a b'] {folder}\n")
-    assert said in ended.stderr and "runpy" not in ended.stderr
+    assert said in ended.stderr and "scripts.py" not in ended.stderr
     assert ended.stderr.splitlines()[-1].startswith("explorer replaced nothing")

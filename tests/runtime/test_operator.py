@@ -92,6 +92,15 @@ def test_an_edited_backward_gives_the_op_another_name_so_no_cached_graph_is_stal
     assert len(names) == 2
 
 
+def test_a_graph_whose_backward_calls_another_kernel_is_never_taken_from_a_cache():
+    names = set()
+    for folder in "ab":
+        Path(folder).mkdir()
+        with chdir(folder):
+            names.add(scale("lambda grad_y: __import__('explorer').kernel('other')(grad_y)").op.name().rstrip("_"))
+    assert len(names) == 2
+
+
 @pytest.mark.parametrize(
     ("backward", "x", "message"),
     [

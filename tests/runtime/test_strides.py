@@ -1,9 +1,12 @@
 """Inputs that declare `strided=True`."""
 
 import random
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
+from export.fakes import export, swept
 from user_files import sweep, write_problem
 
 import explorer
@@ -64,6 +67,16 @@ def test_a_call_reads_in_place_what_its_plan_takes_and_copies_the_rest(call_devi
             torch.testing.assert_close(kernel(x, y), x + 2 * y)
     with pytest.raises(explorer.InputError, match="z is written, and shares memory with x"):
         kernel(k, k.clone(), z=qkv.view(-1)[128:].view(4, 4, 4))
+
+
+def test_an_export_of_a_config_that_was_tuned_on_a_slice_takes_contiguous_tensors():
+    name, code = add(), {}
+    for layout in ("sliced", "contiguous"):
+        shutil.rmtree("sweeps", ignore_errors=True)
+        swept(name, (3, 4, 8), options={"x_layout": layout})
+        export("--format", "header", "-o", "add.cuh")
+        code[layout] = [line for line in Path("add.cuh").read_text().splitlines() if "layout" not in line]
+    assert code["sliced"] == code["contiguous"] != []
 
 
 def test_no_layout_overlaps_itself_and_each_is_recognised():
