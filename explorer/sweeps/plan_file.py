@@ -27,7 +27,7 @@ class _Table(BaseModel):
     exhaustive: bool = False
     load: str | None = None
     objective: str | None = None
-    gpu_us: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None  # A trace measured this.
+    gpu_us: Annotated[float, Field(ge=0, allow_inf_nan=False, strict=False)] | None = None  # A trace measured this.
 
     @model_validator(mode="before")
     @classmethod
@@ -47,7 +47,7 @@ class _Table(BaseModel):
             spelt[name] = value
         return spelt
 
-    @field_validator("trials", mode="before")
+    @field_validator("trials", "count", mode="before", check_fields=False)
     @classmethod
     def _unquote(cls, given: Any) -> Any:
         return int(given) if isinstance(given, str) else given

@@ -90,7 +90,7 @@ def test_a_sweep_skips_what_cannot_gain_and_ends_with_the_saving(device):
         0,
         "plan.toml has no case with room to gain, so there is nothing to sweep.\n",
     )
-    table = "[[sweep]]\nproblems = '{}'\nshapes = [{}]\ncount = 2\ngpu_us = 40\ntrials = {}\n".format
+    table = "[[sweep]]\nproblems = '{}'\nshapes = [{}]\ncount = 2\ngpu_us = '40'\ntrials = {}\n".format
     Path("plan.toml").write_text(f"gpu_us = 100\n{table(doubling(), 100, 1)}{table('twice', 200, 0)}")
     code, out, _ = run("sweep", "plan.toml", "--device", device, "--no-report")
     assert code == 0 and "length=100" in out and "length=200" not in out
