@@ -48,8 +48,11 @@ def operator_of(token: str) -> "Operator":
 
 def through_dispatcher(token: str, operands: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """torch.compile traces this function, so it works on plain names alone."""
-    name, operand_names, size_names, texts, results = _signature(token, len(operands), tuple(keywords))
+    name, operand_names, size_names, texts, results, shown = _signature(token, len(operands), tuple(keywords))
     given = dict(zip(operand_names, operands, strict=False)) | keywords
+    for size_name, output, dim in shown:
+        if given.get(output) is not None:
+            given.setdefault(size_name, given[output].shape[dim])
     passed = [
         str(given[each]) if each in texts and each in given else given.get(each) for each in operand_names + size_names
     ]
@@ -70,7 +73,16 @@ def _signature(token: str, count: int, keywords: tuple[str, ...]) -> tuple[Any, 
     operator = operator_of(token)
     problem = operator.kernel.problem
     require_names(problem, count, keywords)
-    return operator.name, tuple(problem.operands), operator.sizes, operator.texts, tuple(problem.results)
+    # The op never sees the caller's outputs, so it is told the sizes that only they show.
+    of_operands = [size for each in problem.tensors.values() if each.reads for size in each.dimensions]
+    shown = tuple(
+        (size, name, dim)
+        for name in operator.outputs
+        if not any(map(callable, problem.tensors[name].dimensions))
+        for dim, size in enumerate(problem.tensors[name].dimensions)
+        if isinstance(size, str) and size not in of_operands
+    )
+    return operator.name, tuple(problem.operands), operator.sizes, operator.texts, tuple(problem.results), shown
 
 
 class Operator:

@@ -83,6 +83,13 @@ def test_compiled_calls_change_tensors_in_place_and_fill_given_outputs(call_devi
     assert (x.tolist(), y.tolist(), total.item()) == ([2] * 8, [[-5] * 8], -24)
 
 
+def test_a_size_that_only_a_given_output_shows_reaches_the_op():
+    kernel, y = scale(BY_FUNCTION), torch.zeros(2, 8)
+    with emulate():
+        compiled(lambda x, y: kernel(x, y=y), "cpu")(torch.ones(8), y)
+    assert y.tolist() == [[2] * 8] * 2
+
+
 def test_an_edited_backward_gives_the_op_another_name_so_no_cached_graph_is_stale(call_device):
     names = set()
     for number, backward in enumerate([BY_FUNCTION, "lambda grad_y: grad_y[0]", BY_FUNCTION]):
