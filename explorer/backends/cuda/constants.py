@@ -7,6 +7,7 @@ import ctypes
 import math
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from explorer.backends.cuda.aliases import TEXT_PREFIX, with_aliases
@@ -31,12 +32,27 @@ _TYPE = r"int|unsigned|bool|long|short|char|auto|float|double|class|typename|\w+
 VALUE_PREFIX = "EXPLORER_VALUE_"
 
 
+@dataclass(frozen=True)
+class _Constants:
+    """They are compared as text, since 1, 1.0 and True are equal in Python and differ in C++."""
+
+    text: str
+    values: Mapping[str, Value] = field(compare=False)
+
+
 def with_constants(
     source: Source, constants: Mapping[str, Value], kernels: tuple[str, ...], tuned: frozenset[tuple[str, bool]]
 ) -> tuple[str, str]:
     """The prelude, and the text that follows it. Only what the source names goes in, so configs and cases that differ
     in nothing else share a binary. `tuned` is as for `with_hiding_errors`."""
-    from_plan = " ".join(kernels)
+    return _with_constants(source, _Constants(repr(constants), constants), kernels, tuned)
+
+
+@lru_cache(maxsize=256)  # A call at a new shape mostly meets the same constants again.
+def _with_constants(
+    source: Source, given: _Constants, kernels: tuple[str, ...], tuned: frozenset[tuple[str, bool]]
+) -> tuple[str, str]:
+    constants, from_plan = given.values, " ".join(kernels)
     in_kernels = IDENTIFIER.findall(from_plan)
     in_types = IDENTIFIER.findall(" ".join(value for value in constants.values() if isinstance(value, str)))
     skips_defaults = "kernel_tuner" not in constants and has_kernel_tuner_defaults(source, tuned)
