@@ -21,8 +21,11 @@ from explorer.search.draws import Draws
 from explorer.search.encoding import Encoding
 from explorer.search.surrogate import Forecast, Surrogate, normal_scores
 
-OPENING_RESULTS = 6  # This many are drawn at random before there is anything to model.
+OPENING_CONFIGS, OPENING_RESULTS = 6, 2  # The opening lasts until this many are proposed, and this many have finished.
 OPENING_DRAWS = 200  # Each proposal has this many draws to find a legal config.
+OPENING_CHOICES = 50  # It takes the best of this many at a time. More would always give the same few corners.
+PRIOR_IN_OPENING = 0.15  # This weighs a config's log odds against the logarithm of its novelty.
+PRIOR_IN_MODEL = 0.1  # A config is expected to score this times its log odds, and the model learns the rest.
 FAR_CHECKS = 40  # After this many illegal candidates, a proposal considers only those that are likely legal.
 SPARE_DRAWS, MOST_SPARES = 64, 512
 PROPOSALS_PER_ROUND = 16
@@ -76,9 +79,10 @@ class BayesianSampler(BaseSampler):
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
         self._catch_up(study)
+        is_opening = len(self._taken) < OPENING_CONFIGS or len(self._costs) < OPENING_RESULTS
         # BLAS threads only slow matrices this small, and the compile pool needs the cores.
         with self._blas.limit(limits=1, user_api="blas"):
-            config = self._most_promising() if len(self._costs) >= OPENING_RESULTS else self._opening()
+            config = self._opening() if is_opening else self._most_promising()
         if not (config := config or next(iter(self._spares), None) or self._draws.draw()):
             raise Exhausted("every legal config has been tried")
         self._pending[trial.number] = self._take(config)
@@ -123,10 +127,14 @@ class BayesianSampler(BaseSampler):
         return config if self._space.is_legal(config) else None
 
     def _opening(self) -> Config | None:
-        """A random config, from each variant in turn."""
-        count = len(self._encoding.variants)
-        variants = (self._turn + np.arange(OPENING_DRAWS) * count // OPENING_DRAWS) % count
-        config = next(filter(None, map(self._if_open, self._encoding.draw(variants, self._rng))), None)
+        """A config that the prior favours and that is unlike those before it, from each variant in turn."""
+        encoding, count, places = self._encoding, len(self._encoding.variants), np.arange(OPENING_DRAWS)
+        turns = places * count // OPENING_DRAWS
+        codes = encoding.draw((self._turn + turns) % count, self._rng)
+        novelty = self._surrogate.novelty(encoding.features(self._codes + self._waiting()), encoding.features(codes))
+        appeal = np.log(novelty) + PRIOR_IN_OPENING * encoding.log_odds(codes)
+        order = np.lexsort((-appeal, places // OPENING_CHOICES, turns))
+        config = next(filter(None, map(self._if_open, codes[order])), None)
         if config:
             self._turn = self._encoding.variants.index(config.variant) + 1
         return config
@@ -164,10 +172,14 @@ class BayesianSampler(BaseSampler):
         firsts = firsts[[key not in self._closed for key in keys.tolist()]]
 
         modelled = np.union1d(ranking[:BEST_MODELLED], np.arange(len(codes))[-LATEST_MODELLED:])
-        features = self._encoding.features(codes[modelled])
-        waiting = [code for code in self._pending.values() if code is not None][-PENDING_MODELLED:]
-        pending = self._encoding.features(np.array(waiting, int).reshape(-1, codes.shape[1]))
+        features, candidates = self._encoding.features(codes[modelled]), bred[firsts]
+        surprises = scores[modelled] - PRIOR_IN_MODEL * self._encoding.log_odds(codes[modelled])
+        to_beat = scores.max() - PRIOR_IN_MODEL * self._encoding.log_odds(candidates)
         for _ in range(2):
-            self._surrogate.learn(features, scores[modelled])
-        forecast = self._surrogate.forecast(features, scores[modelled], pending, self._encoding.features(bred[firsts]))
-        return Round(bred[firsts], firsts < likely_legal, np.ones(len(firsts), bool), forecast, len(codes))
+            self._surrogate.learn(features, surprises)
+        pending, others = self._encoding.features(self._waiting()), self._encoding.features(candidates)
+        forecast = self._surrogate.forecast(features, surprises, pending, others, to_beat)
+        return Round(candidates, firsts < likely_legal, np.ones(len(firsts), bool), forecast, len(codes))
+
+    def _waiting(self) -> list[np.ndarray]:
+        return [code for code in self._pending.values() if code is not None][-PENDING_MODELLED:]

@@ -11,17 +11,14 @@ import numpy as np
 
 from explorer.model.config import Config, Value
 from explorer.model.space import Space
+from explorer.search.prior import block_doublings, block_log_odds, chances, is_ordered, powers_of_two, value_log_odds
 
 # Each kind of difference is expected to be worth this squared distance, until the trials say otherwise.
 OTHER_VARIANT = 1.0
 OTHER_CHOICE = 0.3  # This is between unordered values, or the only two.
 OTHER_NUMBER = 0.08
 WHOLE_RANGE = 0.6  # This is from the smallest number to the largest.
-POWER_OF_TWO = 0.3  # This is between a power of two and a size that is none.
-
-# A random draw is this much likelier to take a power of two. GPU kernels tend to peak at them.
-POWER_OF_TWO_ODDS = 3.0
-RANGE_END_ODDS = 2.0
+POWER_OF_TWO = 0.8  # This is between a power of two and a size that is none.
 
 MOST_TOLD_APART = 64  # A longer list of values reuses indicator columns.
 
@@ -32,18 +29,6 @@ class FeatureGroup:
 
     features: np.ndarray
     weight: float
-
-
-def is_ordered(values: Sequence[Value]) -> bool:
-    return len(values) > 2 and all(isinstance(value, int | float) and np.isfinite(float(value)) for value in values)
-
-
-def powers_of_two(values: Sequence[Value]) -> np.ndarray:
-    """Which values are powers of two. None is, in a list that is too short or does not look like sizes."""
-    sizes = [value for value in values if isinstance(value, int) and value > 0]
-    if not 3 < len(sizes) == len(values):
-        return np.zeros(len(values), bool)
-    return np.array([size.bit_count() == 1 for size in sizes])
 
 
 def indicators(count: int) -> np.ndarray:
@@ -64,25 +49,21 @@ def feature_groups(values: Sequence[Value]) -> Iterator[FeatureGroup]:
         yield FeatureGroup(~powers[:, None] * 1.0, POWER_OF_TWO)
 
 
-def chances(values: Sequence[Value]) -> np.ndarray:
-    odds = np.where(powers_of_two(values), POWER_OF_TWO_ODDS, 1.0)
-    if is_ordered(values):
-        odds[np.array(values, float).argsort()[[0, -1]]] *= RANGE_END_ODDS
-    return odds / odds.sum()
-
-
 class Encoding:
     def __init__(self, space: Space) -> None:
         self.variants = list(space.variants)
         self._width = 1 + max(map(len, space.variants.values()), default=0)
         # Each numbered entry says what a value is, and where it goes in a code.
         self._entries: list[tuple[str, int, str | None, Value]] = [(name, 0, None, name) for name in self.variants]
-        ladder = [np.zeros(len(self.variants))]
+        ladder, log_odds, doublings = ([np.zeros(len(self.variants))] for _ in range(3))
         for variant, params in space.variants.items():
             padding: list[tuple[None, list[Value]]] = [(None, [0])] * (self._width - 1 - len(params))
             for place, (name, values) in enumerate([*params.items(), *padding], 1):
                 self._entries += [(variant, place, name, value) for value in values]
                 ladder.append(len(ladder) - 1 + np.minimum(chances(values).cumsum(), 1))
+                log_odds.append(value_log_odds(values))
+                doublings.append(block_doublings(name, values))
+        self._log_odds, self._doublings = np.concatenate(log_odds), np.concatenate(doublings)
         self._ladder = np.concatenate(ladder)  # The k-th list of values divides the range from k to k + 1.
         self._numbers = {(variant, name, value): n for n, (variant, _, name, value) in enumerate(self._entries) if name}
         self._places = np.array([place for _, place, _, _ in self._entries])
@@ -106,11 +87,16 @@ class Encoding:
         """A 64-bit hash of each code."""
         return np.bitwise_xor.reduce(self._hashes[codes], axis=-1)
 
-    def features(self, codes: np.ndarray) -> np.ndarray:
+    def features(self, codes: np.ndarray | list[np.ndarray]) -> np.ndarray:
+        codes = np.asarray(codes, int).reshape(-1, self._width)
         features = self._table[codes[:, 0]]
         for place in range(1, self._width):
             features += self._table[codes[:, place]]
         return features
+
+    def log_odds(self, codes: np.ndarray) -> np.ndarray:
+        """How promising each code is before anything has been measured."""
+        return self._log_odds[codes].sum(axis=1) + block_log_odds(self._doublings[codes].sum(axis=1))
 
     def draw(self, variants: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A random code, legal or not, for each of the given variant numbers."""

@@ -9,6 +9,9 @@ NOISE = 0.04  # This share of the variance is expected to be noise.
 LEAST_NOISE = 1e-4  # This keeps the covariance invertible.
 PRIOR_SPREAD = 0.8  # This is the spread of a log weight about its expected value.
 LEARNING_RATE = 0.15
+CURIOSITY = (
+    1.5  # A forecast's spread is widened by this, since a kernel's times have spikes that no smooth fit expects.
+)
 
 _NORMAL = NormalDist()
 _GAPS = np.linspace(-12, 12, 241)
@@ -36,7 +39,6 @@ class Posterior:
     def __init__(self, points: np.ndarray, scores: np.ndarray, noise: float) -> None:
         self.points = points
         self.noise = noise
-        self.best = scores.max()
         self.covariance = similarity(points, points)
         self.precision = np.linalg.inv(self.covariance + noise * np.eye(len(points)))
         influence = self.precision.sum(axis=0)
@@ -48,12 +50,12 @@ class Posterior:
 class Forecast:
     """How promising each candidate is. A config under trial leaves little to learn near it, which spreads a batch."""
 
-    def __init__(self, fit: Posterior, pending: np.ndarray, candidates: np.ndarray) -> None:
+    def __init__(self, fit: Posterior, pending: np.ndarray, candidates: np.ndarray, to_beat: np.ndarray) -> None:
         known = np.vstack([fit.points, pending])
         self._fit = fit
         self._candidates = candidates
         self._covariances = similarity(candidates, known)
-        self._lead = fit.mean + self._covariances[:, : len(fit.points)] @ fit.coefficients - fit.best
+        self._lead = fit.mean + self._covariances[:, : len(fit.points)] @ fit.coefficients - to_beat
         precision = fit.precision
         if len(pending):
             precision = np.linalg.inv(similarity(known, known) + fit.noise * np.eye(len(known)))
@@ -62,7 +64,7 @@ class Forecast:
         self._updates: list[np.ndarray] = []
 
     def log_expected_improvement(self) -> np.ndarray:
-        spread = np.sqrt(np.maximum(self._variance, 1e-9) * self._fit.variance)
+        spread = CURIOSITY * np.sqrt(np.maximum(self._variance, 1e-9) * self._fit.variance)
         return np.log(spread) + np.interp(self._lead / spread, _GAPS, _LOG_GAINS)
 
     def mark_pending(self, index: int) -> None:
@@ -101,8 +103,17 @@ class Surrogate:
             LEARNING_RATE * self._momentum / (np.sqrt(self._second_moment / (1 - 0.9**self._steps)) + 0.1)
         )
 
-    def forecast(self, features: np.ndarray, scores: np.ndarray, pending: np.ndarray, others: np.ndarray) -> Forecast:
-        return Forecast(self._fit(features, scores), self._scaled(pending), self._scaled(others))
+    def forecast(
+        self, features: np.ndarray, scores: np.ndarray, pending: np.ndarray, others: np.ndarray, to_beat: np.ndarray
+    ) -> Forecast:
+        return Forecast(self._fit(features, scores), self._scaled(pending), self._scaled(others), to_beat)
+
+    def novelty(self, known: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The share of each other point's variance that the known points leave, whatever their scores."""
+        known = self._scaled(known)
+        covariances = similarity(self._scaled(others), known)
+        weights = covariances @ np.linalg.inv(similarity(known, known) + NOISE * np.eye(len(known)))
+        return 1 - np.einsum("ij,ij->i", weights, covariances)
 
     def _fit(self, features: np.ndarray, scores: np.ndarray) -> Posterior:
         return Posterior(self._scaled(features), scores, math.exp(self._log_weights[-1]) + LEAST_NOISE)

@@ -44,6 +44,31 @@ def test_it_finds_the_best_of_ten_thousand_in_a_hundred(pending):
     assert min(map(bowl, searched({"v": GRID}, lambda config: 1.0 + bowl(config), 100, pending=pending))) == 0
 
 
+def test_a_batch_with_no_results_favours_powers_of_two_and_covers_the_choices():
+    variants = {"v": {"width": list(range(16, 257, 16)), "kind": list("abcde"), "tile": [1, 2, 3, 4, 5, 6, 7, 8]}}
+    batch = Search(Space(variants, lambda config: None)).ask(20)
+    assert sum(config.params["width"].bit_count() == 1 for config in batch) >= 12
+    assert {config.params["kind"] for config in batch[:8]} == set("abcde")
+
+
+def test_the_prior_judges_a_block_by_the_product_of_its_sides():
+    sides = [1, 2, 4, 8, 16, 32]
+
+    def log_odds(x, y, side):
+        encoding = Encoding(Space({"v": {x: sides, y: sides}}, lambda config: None))
+        return encoding.log_odds(encoding.encode(Config("v", {x: side, y: side}))[None])[0]
+
+    assert log_odds("block_size_x", "BLOCK_SIZE_Y", 16) == log_odds("a", "b", 16)
+    assert log_odds("block_size_x", "BLOCK_SIZE_Y", 4) < log_odds("a", "b", 4)
+    assert log_odds("BLOCK_SIZE_M", "BLOCK_SIZE_N", 4) == log_odds("a", "b", 4)  # These are Triton's tiles.
+
+
+@pytest.mark.parametrize("values", [[0, 64, 128], ["auto", 64], [0.5, 2.0], [512, 4096], [True, False], [-1], [1]])
+def test_a_block_size_may_have_any_values(values):
+    configs = searched({"v": {"block_size": values, "a": list(range(10))}}, lambda config: 1 + config.params["a"], 10)
+    assert len(set(configs)) == 10
+
+
 def test_it_learns_to_avoid_failures():
     def time_of(config):
         return None if config.params["a"] < 5 else 1.0 + bowl(config)
@@ -100,11 +125,11 @@ def test_codes_stand_for_their_configs_whatever_the_values():
 def test_marking_a_candidate_as_pending_equals_a_new_forecast():
     rng = np.random.default_rng(0)
     fit, others = Posterior(rng.random((9, 3)), rng.normal(size=9), 0.05), rng.random((20, 3)) * 2
-    stepwise = Forecast(fit, others[:1], others)
+    stepwise = Forecast(fit, others[:1], others, np.ones(20))
     stepwise.mark_pending(1)
     stepwise.mark_pending(2)
     assert stepwise.log_expected_improvement() == pytest.approx(
-        Forecast(fit, others[:3], others).log_expected_improvement()
+        Forecast(fit, others[:3], others, np.ones(20)).log_expected_improvement()
     )
 
 
