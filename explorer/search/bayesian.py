@@ -127,11 +127,17 @@ class BayesianSampler(BaseSampler):
         return config if self._space.is_legal(config) else None
 
     def _opening(self) -> Config | None:
-        """A config that the prior favours and that is unlike those before it, from each variant in turn."""
+        """A config that the prior favours and that is unlike those before it. The variants take one turn each and then
+        compete, so that a variant of a few configs does not get as many as one of thousands."""
         encoding, count, places = self._encoding, len(self._encoding.variants), np.arange(OPENING_DRAWS)
-        turns = places * count // OPENING_DRAWS
-        codes = encoding.draw((self._turn + turns) % count, self._rng)
-        novelty = self._surrogate.novelty(encoding.features(self._codes + self._waiting()), encoding.features(codes))
+        known = self._codes + self._waiting()
+        if len(known) < count:
+            turns = places * count // OPENING_DRAWS
+            variants = (self._turn + turns) % count
+        else:
+            turns, variants = np.zeros_like(places), np.resize(np.unique([code[0] for code in known]), OPENING_DRAWS)
+        codes = encoding.draw(variants, self._rng)
+        novelty = self._surrogate.novelty(encoding.features(known), encoding.features(codes))
         appeal = np.log(novelty) + PRIOR_IN_OPENING * encoding.log_odds(codes)
         order = np.lexsort((-appeal, places // OPENING_CHOICES, turns))
         config = next(filter(None, map(self._if_open, codes[order])), None)

@@ -51,6 +51,12 @@ def test_a_batch_with_no_results_favours_powers_of_two_and_covers_the_choices():
     assert {config.params["kind"] for config in batch[:8]} == set("abcde")
 
 
+def test_a_small_variant_gets_little_of_the_first_batch():
+    variants = {"large": GRID, "small": {"size": list(range(12))}}
+    batch = Search(Space(variants, lambda config: None)).ask(20)
+    assert 1 <= sum(config.variant == "small" for config in batch) <= 5
+
+
 def test_the_prior_judges_a_block_by_the_product_of_its_sides():
     sides = [1, 2, 4, 8, 16, 32]
 
