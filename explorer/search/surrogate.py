@@ -9,9 +9,7 @@ NOISE = 0.04  # This share of the variance is expected to be noise.
 LEAST_NOISE = 1e-4  # This keeps the covariance invertible.
 PRIOR_SPREAD = 0.8  # This is the spread of a log weight about its expected value.
 LEARNING_RATE = 0.15
-CURIOSITY = (
-    1.5  # A forecast's spread is widened by this, since a kernel's times have spikes that no smooth fit expects.
-)
+CURIOSITY = 1.5  # This widens a forecast's spread, since a kernel's times have spikes that no smooth fit expects.
 
 _NORMAL = NormalDist()
 _GAPS = np.linspace(-12, 12, 241)
