@@ -115,7 +115,7 @@ def test_the_keyboard_walks_a_chart_from_its_winner(show):
 def test_the_readmes_sweep_says_why_nothing_mattered(show, replayed):
     page = show(replayed / "min_dim1.html")
     assert "The default config was already at the floor" in text_of(page, ".findings")
-    assert "To learn more, sweep again with --variant folded --trials" in text_of(page, ".findings")
+    assert "within 1% of its best time at trial 1 of" in text_of(page, ".findings")
     assert "The winner is at the floor, with 99.6%" in text_of(page, ".advice")
     assert "Share of the floor's speed 99.6%" in text_of(page, ".tiles")
     assert re.search(r"against \d other configs \|.*1.00× \(too close to call\) \| 99.6% \|", copied_markdown(page))

@@ -70,6 +70,8 @@ def test_noise_names_no_parameter_and_says_how_to_learn_more(seed, sampler):
     rows = searched(seed, sampler, lambda **_: 1)
     assert sentences(rows).startswith("No parameter of folded stands out in 80 configs")
     assert "sweep again with --trials 160 --sampler random" in sentences(rows)
+    other = row(variant="rows", params={}, time_us=1e4)
+    assert "sweep again with --variant folded --trials 160" in sentences([*rows, other])
     assert effects_of(rows).heat_axes == []
 
 
