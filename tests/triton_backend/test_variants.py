@@ -1,9 +1,12 @@
 """A `@triton.jit` function as a variant's source."""
 
+import copy
 import pickle
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -159,3 +162,14 @@ def test_a_compile_process_does_without_torch():
 
 def test_a_copy_of_a_kernel_shares_tritons_cache_with_the_original():
     assert KernelSource(add_rows).function().cache_key == add_rows.cache_key
+
+
+def test_torch_compile_can_still_copy_and_pickle_its_own_kernels():
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+    Path("generated.py").write_text("import triton\n@triton.jit\ndef generated(x):\n    pass\n")
+    kernel = runpy.run_path("generated.py")["generated"]
+    explorer.kernel(ROOT / "examples/rms_norm")  # This loads the backend, which teaches pickle about Triton's kernels.
+    CachingAutotuner.prepare_for_pickle(MagicMock(fn=kernel))
+    for again in (copy.deepcopy(kernel), pickle.loads(pickle.dumps(kernel))):
+        assert (again.src, again.fn) == (kernel.src, None)

@@ -71,6 +71,11 @@ def is_decorated(value: Any) -> bool:
     return isinstance(value, JITFunction | ConstexprFunction) or _is_interpreted(value)
 
 
+def is_stripped(function: Any) -> bool:
+    """torch.compile takes the Python function and the lock out of its kernels, and then copies and pickles the rest."""
+    return function.fn is None or function._hash_lock is None
+
+
 def is_interpreting() -> bool:
     """Under TRITON_INTERPRET=1, Triton's own library cannot be compiled."""
     return bool(knobs.runtime.interpret)

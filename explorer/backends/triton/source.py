@@ -123,6 +123,8 @@ def _free_paths(tree: ast.AST) -> list[list[str]]:
 
 
 def _reduce_kernel(function: Any) -> Any:
+    if internals.is_stripped(function):
+        return function.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     source = KernelSource(function)
     return _kernel, (source.digest, source)
 
