@@ -50,7 +50,7 @@ def may_serve(op: str, problem: Problem, case: Case) -> bool:
     )
 
 
-def is_allowed(x: Tensor) -> bool:
+def may_split_k(x: Tensor) -> bool:
     """Whether torch's settings let a product split K. The kernels meet all its others: they sum in float32, and
     give the same bits every time."""
     kind = "bf16" if x.dtype == torch.bfloat16 else "fp16"

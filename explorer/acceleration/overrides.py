@@ -26,12 +26,12 @@ def overriding(ops: Iterable[str], choose: Callable[[str, Arguments, Keywords], 
     with scoped_library("aten", "IMPL") as library:
         with warnings.catch_warnings(action="ignore"):  # torch warns of any override.
             for op in ops:
-                torchs = torch.library.get_kernel(f"aten::{op}", device).call_boxed
-                library.impl(op, _kernel(op, torchs, choose), device, with_keyset=True, allow_override=True)
+                original = torch.library.get_kernel(f"aten::{op}", device).call_boxed
+                library.impl(op, _kernel(op, original, choose), device, with_keyset=True, allow_override=True)
         yield
 
 
-def _kernel(op: str, torchs: Any, choose: Callable[[str, Arguments, Keywords], Override | None]) -> Any:
+def _kernel(op: str, original: Any, choose: Callable[[str, Arguments, Keywords], Override | None]) -> Any:
     chosen = ChoiceCache()
 
     def run(keys: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -43,8 +43,8 @@ def _kernel(op: str, torchs: Any, choose: Callable[[str, Arguments, Keywords], O
         except KeyError:
             override = chosen[key] = choose(op, arguments, keywords)
         if override is None:
-            return torchs(keys, *arguments, **keywords)
-        return override(lambda: torchs(keys, *arguments, **keywords), arguments, keywords)
+            return original(keys, *arguments, **keywords)
+        return override(lambda: original(keys, *arguments, **keywords), arguments, keywords)
 
     return run
 

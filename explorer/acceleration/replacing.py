@@ -78,7 +78,7 @@ class Acceleration:
         is_product = served.problem == "matmul"
 
         def replace(by_torch: Callable[[], Any], arguments: Arguments, keywords: Keywords) -> Any:
-            if is_product and not aten.is_allowed(arguments[0]):
+            if is_product and not aten.may_split_k(arguments[0]):
                 return by_torch()
             results = [keywords["out"]] if "out" in keywords else [allocate() for allocate in allocators]
             launch(*pick(arguments), *results)

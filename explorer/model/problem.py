@@ -230,10 +230,14 @@ class Problem:
     def work_parameters(self) -> dict[str, Value]:
         """The parameters that the reference or `flops` takes, each with its first value."""
         lists = (item for variant in reversed(self.variants.values()) for item in variant.params.items())
-        return {name: values[0] for name, values in lists if name in self._other_names} if self._other_names else {}
+        return (
+            {name: values[0] for name, values in lists if name in self._work_parameter_candidates}
+            if self._work_parameter_candidates
+            else {}
+        )
 
     @cached_property
-    def _other_names(self) -> set[str]:
+    def _work_parameter_candidates(self) -> set[str]:
         """What the reference and `flops` take beside the arguments. Reading a signature would slow each new shape."""
         taken = needed_names(self.reference)
         if self.arguments.keys().isdisjoint(taken):  # It gets the operands in order, under names of its own.

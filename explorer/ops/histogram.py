@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from explorer.errors import InputError
+from explorer.model import layouts
 from explorer.runtime.choice import ChoiceCache
 from explorer.runtime.dispatch import is_plain, register
 from explorer.runtime.kernel import kernel
@@ -66,7 +67,7 @@ def _run(x: Tensor, out: Tensor | None = None) -> Tensor:
 def _prepare(x: Tensor) -> _Prepared:
     sizes, strides = _stored_axes(x)
     stored = math.prod(sizes)
-    span = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    span = layouts.span(sizes, strides)
     launch: Callable[[Tensor, Tensor], None]
     match sizes, strides:
         case [_], [1]:

@@ -60,12 +60,12 @@ class PreparedCall:
         for allocate in self._allocators:
             values.append(allocate())
         if self._copied or self._overwritten:
-            self._launch_with_care(values)
+            self._launch_copying_or_overwriting(values)
         else:
             self._launch(*self._in_declared_order(values))
         return self._results(values)
 
-    def _launch_with_care(self, values: list[Any]) -> None:
+    def _launch_copying_or_overwriting(self, values: list[Any]) -> None:
         passed = list(values)
         for index, _ in self._copied:
             passed[index] = values[index].detach().clone(memory_format=torch.contiguous_format)
